@@ -1,0 +1,1 @@
+"""Engines behind one protocol: `base` defines it, and `registry` builds a backend from its config."""

@@ -1,0 +1,40 @@
+"""The `paceline` command.
+
+Each subcommand is a module with `configure(parser)` and `run(args) -> int`, imported only when it is the one asked for.
+Exit codes: 1 failure or missed threshold, 2 bad usage or config, 3 invalid run.
+"""
+
+import argparse
+import importlib
+import logging
+import sys
+from importlib.metadata import version
+
+from gateway.errors import ConfigError
+
+COMMANDS = {
+    "serve": ("gateway.cli.serve", "run the gateway"),
+    "bench": ("loadtests.cli.bench", "compare targets under load"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="paceline", description="One gateway in front of unequal inference engines.")
+    parser.add_argument("--version", action="version", version=f"paceline {version('paceline')}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (module, summary) in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=summary, description=summary.capitalize() + ".")
+        if sys.argv[1:2] == [name]:
+            command = importlib.import_module(module)
+            command.configure(subparser)
+            subparser.set_defaults(run=command.run)
+    args = parser.parse_args()
+
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    logging.getLogger("gateway").setLevel(logging.INFO)
+    try:
+        sys.exit(args.run(args))
+    except ConfigError as error:
+        parser.exit(2, f"{error}\n")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,93 @@
+"""What can go wrong, as a tree, so that dispatch asks about a type and never reads a message.
+
+* ConfigError
+* GatewayError
+  * ClientError              the request's own fault: no other target is tried, no backend is blamed
+    * NotFound
+    * Unfit                  this target cannot take it (too long, no vision), but another might
+      * ContextExceeded
+  * Refused                  the gateway declines: nothing is up, the queue is full, the deadline cannot be met
+  * BackendError             the attempt failed, and the backend is to blame
+    * Unreachable
+    * BackendTimeout
+    * Overloaded             the backend asks for a pause
+    * EngineError            the engine reported an error, which the request may have caused
+"""
+
+from typing import Any, ClassVar
+
+
+class ConfigError(Exception):
+    """The message names the file, the key and the likely fix."""
+
+
+class GatewayError(Exception):
+    """An error that a client may see, so its message holds no key and no file path."""
+
+    status = 500
+    code: str | None = None
+    type: ClassVar[str] = "server_error"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        code: str | None = None,
+        param: str | None = None,
+        retry_after_s: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.status = status or self.status
+        self.code = code or self.code
+        self.param = param
+        self.retry_after_s = retry_after_s
+
+    def to_openai(self) -> dict[str, Any]:
+        return {"error": {"message": self.message, "type": self.type, "param": self.param, "code": self.code}}
+
+
+class ClientError(GatewayError):
+    status = 400
+    type = "invalid_request_error"
+
+
+class NotFound(ClientError):
+    status = 404
+    code = "model_not_found"
+
+
+class Unfit(ClientError):
+    code = "unsupported_request"
+
+
+class ContextExceeded(Unfit):
+    code = "context_length_exceeded"
+
+
+class Refused(GatewayError):
+    status = 503
+
+
+class BackendError(GatewayError):
+    status = 502
+    code = "backend_error"
+
+
+class Unreachable(BackendError):
+    code = "backend_unreachable"
+
+
+class BackendTimeout(BackendError):
+    status = 504
+    code = "backend_timeout"
+
+
+class Overloaded(BackendError):
+    status = 503
+    code = "backend_overloaded"
+
+
+class EngineError(BackendError):
+    status = 500

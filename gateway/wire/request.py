@@ -1,0 +1,163 @@
+"""A client's request, with the few facts that routing needs. Everything else passes through unread."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import msgspec
+
+from gateway.errors import ClientError
+
+Endpoint = Literal["chat/completions", "completions", "embeddings"]
+Input = Literal["text", "image", "video", "audio"]
+
+MEDIA_PARTS: dict[str, Input] = {
+    "image_url": "image",
+    "input_image": "image",
+    "image": "image",
+    "video_url": "video",
+    "input_video": "video",
+    "video": "video",
+    "audio_url": "audio",
+    "input_audio": "audio",
+}
+LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
+_COUNT_LIMIT = 2**31
+
+
+@dataclass
+class Request:
+    endpoint: Endpoint
+    body: dict[str, Any]
+    size_bytes: int
+    model: str
+    stream: bool
+    wants_usage: bool
+    max_tokens: int | None
+    choices: int
+    text: str  # the prompt's text, in the order an engine would read it
+    media: list[Input]  # one entry for each media part
+
+    @cached_property
+    def words(self) -> int:
+        """Tokenisers split at spaces, so the prompt has at least this many tokens."""
+        return len(self.text.split())
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        return merge_fields(defaults, self.body) if defaults else dict(self.body)
+
+
+def merge_fields(defaults: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+    """`fields` win. Template arguments merge key by key, and the two names of the length limit count as one field."""
+    has_length = any(fields.get(name) is not None for name in LENGTH_FIELDS)
+    merged = dict(fields)
+    for name, default in defaults.items():
+        value = fields.get(name)
+        if value is None and not (has_length and name in LENGTH_FIELDS):
+            merged[name] = default
+        elif name == "chat_template_kwargs" and isinstance(value, dict) and isinstance(default, dict):
+            merged[name] = default | value
+    return merged
+
+
+def decode_object(raw: bytes) -> dict[str, Any]:
+    try:
+        body = msgspec.json.decode(raw.removeprefix(b"\xef\xbb\xbf"))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ClientError(f"The request body is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise ClientError("The request body must be a JSON object.")
+    return body
+
+
+def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> Request:
+    model = body.get("model")
+    if not isinstance(model, str) or not model:
+        raise ClientError("`model` is required: GET /v1/models lists the names.", param="model")
+    stream = _optional(body, "stream", bool, "true or false") or False
+    options = _optional(body, "stream_options", dict, "an object") or {}
+    limits = [_count(body, name) for name in LENGTH_FIELDS]
+    media: list[Input] = []
+    if endpoint == "chat/completions":
+        text = _chat_text(body, media)
+        _unify_thinking_switch(body)
+    else:
+        text = _plain_text(body, "prompt" if endpoint == "completions" else "input")
+    return Request(
+        endpoint=endpoint,
+        body=body,
+        size_bytes=size_bytes,
+        model=model,
+        stream=stream and endpoint != "embeddings",
+        wants_usage=bool(options.get("include_usage")),
+        max_tokens=limits[0] if limits[0] is not None else limits[1],
+        choices=_count(body, "n") or 1,
+        text=text,
+        media=media,
+    )
+
+
+def _optional(body: dict[str, Any], name: str, kind: type, description: str) -> Any:
+    value = body.get(name)
+    if value is not None and type(value) is not kind:
+        raise ClientError(f"`{name}` must be {description}.", param=name)
+    return value
+
+
+def _count(body: dict[str, Any], name: str) -> int | None:
+    value = body.get(name)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or value != int(value) or not 0 <= value < _COUNT_LIMIT:
+        raise ClientError(f"`{name}` must be a whole number from 0 to {_COUNT_LIMIT - 1}.", param=name)
+    return int(value)
+
+
+def _chat_text(body: dict[str, Any], media: list[Input]) -> str:
+    messages = body.get("messages")
+    if not isinstance(messages, list) or not messages:
+        raise ClientError("`messages` must be a list of at least one message.", param="messages")
+    pieces = [_as_text(body["tools"])] if body.get("tools") else []
+    for index, message in enumerate(messages):
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+            raise ClientError(f"`messages[{index}]` must be an object with a `role`.", param="messages")
+        content = message.get("content")
+        if isinstance(content, str):
+            pieces.append(content)
+        elif isinstance(content, list):
+            for part in content:
+                if not isinstance(part, dict):
+                    raise ClientError(f"Each part of `messages[{index}].content` must be an object.", param="messages")
+                if kind := MEDIA_PARTS.get(str(part.get("type"))):
+                    media.append(kind)
+                elif isinstance(part.get("text"), str):
+                    pieces.append(part["text"])
+        elif content is not None:
+            raise ClientError(f"`messages[{index}].content` must be a string or a list of parts.", param="messages")
+        if message.get("tool_calls"):
+            pieces.append(_as_text(message["tool_calls"]))
+    return "\n".join(pieces)
+
+
+def _plain_text(body: dict[str, Any], name: str) -> str:
+    value = body.get(name)
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, list) or not value:
+        raise ClientError(f"`{name}` must be a string, or a list of strings or token ids.", param=name)
+    return _as_text(value)
+
+
+def _as_text(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _unify_thinking_switch(body: dict[str, Any]) -> None:
+    """Clients spell the switch three ways. Backends read one: `chat_template_kwargs.enable_thinking`."""
+    arguments = _optional(body, "chat_template_kwargs", dict, "an object") or {}
+    thinking = _optional(body, "enable_thinking", bool, "true or false")
+    if thinking is None and body.get("reasoning_effort") is not None:
+        thinking = body["reasoning_effort"] != "none"
+    if thinking is not None:
+        body["chat_template_kwargs"] = {"enable_thinking": thinking} | arguments

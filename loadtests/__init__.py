@@ -1,0 +1,1 @@
+"""Load profiles, the Locust file that plays them, and the reports made from their records."""
