@@ -1,0 +1,215 @@
+"""Keeps one checkpoint's worker alive: preflight, load, hand it jobs, and start it again when it dies."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import TypeVar
+
+from gateway.backends.base import ServedModel
+from gateway.backends.openvino import memory
+from gateway.backends.openvino.child import Child, ChildDied
+from gateway.backends.openvino.messages import Cancel, Job, Load, LoadFailed, Open, Plan, Progress, Ready, Report
+from gateway.config.openvino import OpenVinoBackendConfig
+from gateway.errors import ClientError, GatewayError, Unreachable
+
+log = logging.getLogger(__name__)
+
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 300
+STABLE_S = 60  # a worker that served this long starts the back-off afresh
+WATCH_INTERVAL_S = 0.02
+Answer = TypeVar("Answer", Plan, Ready, Report)
+
+
+class _Down(Exception):
+    def __init__(self, problem: str, fatal: bool = False) -> None:
+        self.problem, self.fatal = problem, fatal
+
+
+@dataclass
+class _Stream:
+    choices: int
+    chunks: list[bytes] = field(default_factory=list)
+    error: GatewayError | None = None
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Supervisor:
+    def __init__(self, backend: str, config: OpenVinoBackendConfig, checkpoint: str, turn: asyncio.Lock) -> None:
+        """`turn` is shared by a backend's supervisors, so that they claim memory in the config's order."""
+        path = PurePath(checkpoint)
+        self.label = path.name if path.is_absolute() or checkpoint.startswith((".", "~")) else checkpoint
+        self.status = ServedModel(problem="not loaded yet")
+        self.warnings: list[str] = []
+        self.settled = asyncio.Event()  # the first load has succeeded or failed
+        self.report = Report()
+        self._backend, self._config, self._checkpoint, self._turn = backend, config, checkpoint, turn
+        self._serving: tuple[Child, Ready] | None = None
+        self._claim: memory.Claim | None = None
+        self._too_little_bytes = 0  # the room in which a load had to be stopped
+        self._streams: dict[int, _Stream] = {}
+        self._deadline: asyncio.Timeout | None = None
+
+    @property
+    def choices(self) -> int:
+        """Sequences that the worker has been given and has not finished."""
+        return sum(stream.choices for stream in self._streams.values())
+
+    def serving(self) -> tuple[Child, Ready]:
+        if self._serving is None:
+            raise Unreachable(f"{self.label} is not loaded: {self.status.problem}.")
+        return self._serving
+
+    async def generate(self, job: Job) -> AsyncGenerator[list[bytes], None]:
+        child, _ = self.serving()
+        try:
+            child.send(job)
+        except (OverflowError, RecursionError):
+            raise ClientError("The request holds an integer beyond 64 bits, or is nested too deeply.") from None
+        stream = self._streams[job.id] = _Stream(job.fields.choices)
+        if self._deadline and self._deadline.when() is None:
+            self._expect_report(True)
+        try:
+            while job.id in self._streams or stream.chunks:
+                await stream.changed.wait()
+                stream.changed.clear()
+                chunks, stream.chunks = stream.chunks, []
+                if chunks:
+                    yield chunks
+            if stream.error:
+                raise stream.error
+        finally:
+            if self._streams.pop(job.id, None):
+                child.send(Cancel(job.id))
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        pause_s = FIRST_PAUSE_S
+        while True:
+            served_s = await self._attempt(load=True)
+            self.settled.set()
+            if served_s > STABLE_S:
+                pause_s = FIRST_PAUSE_S
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    async def check(self) -> None:
+        """The preflight alone. Its claim on memory stands until `release`, so that later checks count it."""
+        await self._attempt(load=False)
+
+    def release(self) -> None:
+        if self._claim:
+            memory.claims.discard(self._claim)
+
+    async def _attempt(self, load: bool) -> float:
+        """One worker's life. Returns the seconds for which it served."""
+        child, ready_at = None, None
+        try:
+            async with self._turn:
+                child = await Child.spawn("main")
+                child.send(Open(self._checkpoint, self.label, self._config.model_dump_json()))
+                claim = self._admit(await self._expect(child, Plan), child.pid)
+            if not load:
+                claim.pid = None
+                return 0
+            ready = await self._load(child, claim)
+            ready_at = time.monotonic()
+            await self._serve(child, ready)
+        except _Down as down:
+            self._fail(down)
+        except ChildDied as died:
+            when = "and is being restarted" if ready_at else "while loading, perhaps for lack of memory"
+            self._fail(_Down(f"the OpenVINO worker {died} {when}"))
+        except OSError as error:
+            self._fail(_Down(f"the OpenVINO worker could not be started: {error.strerror}"))
+        finally:
+            if child:
+                await child.close()
+        return time.monotonic() - ready_at if ready_at else 0
+
+    def _admit(self, plan: Plan, pid: int) -> memory.Claim:
+        self.release()
+        claim, room = memory.Claim(self._backend, plan, pid), memory.measure_room()
+        if room.free_bytes < 1.1 * self._too_little_bytes:
+            raise _Down(str(self.status.problem))
+        self.warnings = list(plan.warnings)
+        if shortage := memory.shortage(claim, self._config, room):
+            if not self._config.force_load:
+                raise _Down(shortage)
+            self.warnings.append(shortage.partition(". ")[0])
+        elif not plan.discrete and room.free_bytes < claim.host_bytes + plan.weights_bytes:
+            self.warnings.append("memory is tight: a load can briefly take twice the size of the weights")
+        self._claim = claim
+        memory.claims.add(claim)
+        self.status = ServedModel(plan.context, plan.inputs)
+        return claim
+
+    async def _load(self, child: Child, claim: memory.Claim) -> Ready:
+        self.status = ServedModel(claim.plan.context, claim.plan.inputs, problem="it is loading")
+        started, free_bytes = time.monotonic(), memory.measure_room().free_bytes
+        child.send(Load())
+        loading = asyncio.create_task(self._expect(child, Ready))
+        try:
+            while not (await asyncio.wait([loading], timeout=WATCH_INTERVAL_S))[0]:
+                if bound := memory.overrun(claim, self._config, memory.measure_room()):
+                    child.kill()
+                    self._too_little_bytes = free_bytes
+                    raise _Down(
+                        f"not enough memory: the load was stopped because it was about to exhaust {bound}. "
+                        "Free some memory, use a smaller build, or lower `cache_tokens`"
+                    )
+        finally:
+            loading.cancel()
+            await asyncio.gather(loading, return_exceptions=True)
+        ready = loading.result()
+        self.warnings += [warning for warning in ready.plan.warnings if warning not in self.warnings]
+        claim.plan, self._too_little_bytes = ready.plan, 0
+        log.info("%s: ready on %s after %.1f s", self.label, ready.plan.device, time.monotonic() - started)
+        return ready
+
+    async def _serve(self, child: Child, ready: Ready) -> None:
+        self._serving, self.status = (child, ready), ServedModel(ready.plan.context, ready.plan.inputs)
+        self.settled.set()
+        try:
+            async with asyncio.timeout(None) as self._deadline:
+                while True:
+                    self.report = await self._expect(child, Report)
+                    self._expect_report(bool(self._streams) and not self._streams.keys() <= self.report.ended.keys())
+                    for job_id, chunks in self.report.chunks.items():
+                        if stream := self._streams.get(job_id):
+                            stream.chunks += chunks
+                            stream.changed.set()
+                    for job_id, failure in self.report.ended.items():
+                        self._end(job_id, failure.error() if failure else None)
+        except TimeoutError:
+            raise _Down("the OpenVINO worker hung for longer than `first_token_s` and is being restarted") from None
+        finally:
+            self._serving, self._deadline, self.report = None, None, Report()
+
+    def _expect_report(self, expected: bool) -> None:
+        if self._deadline and not self._deadline.expired():
+            limit = asyncio.get_running_loop().time() + self._config.timeouts.first_token_s
+            self._deadline.reschedule(limit if expected else None)
+
+    async def _expect(self, child: Child, kind: type[Answer]) -> Answer:
+        while isinstance(message := await child.receive(), Progress):
+            log.info("%s: %s", self.label, message.text)
+        if isinstance(message, LoadFailed):
+            raise _Down(message.problem, message.fatal)
+        assert isinstance(message, kind)
+        return message
+
+    def _end(self, job_id: int, error: GatewayError | None) -> None:
+        if stream := self._streams.pop(job_id, None):
+            stream.error = error
+            stream.changed.set()
+
+    def _fail(self, down: _Down) -> None:
+        if self.settled.is_set() and down.problem != self.status.problem:
+            log.warning("%s: %s", self.label, down.problem)
+        self.release()
+        self.status = ServedModel(self.status.context, self.status.inputs, problem=down.problem, fatal=down.fatal)
+        for job_id in list(self._streams):
+            self._end(job_id, Unreachable(f"{self.label} stopped: {down.problem}."))

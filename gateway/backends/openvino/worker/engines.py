@@ -1,0 +1,167 @@
+"""The two ways to run a checkpoint: continuous batching, and one request at a time."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import openvino_genai as genai
+
+from gateway.backends.openvino.fields import Fields
+from gateway.backends.openvino.messages import Job
+from gateway.backends.openvino.worker.checkpoint import Checkpoint
+from gateway.backends.openvino.worker.devices import Device
+from gateway.backends.openvino.worker.faults import is_out_of_memory, plain_reason
+from gateway.backends.openvino.worker.jobs import Jobs
+from gateway.backends.openvino.worker.model import Model, media_arguments, token_tensor
+from gateway.backends.openvino.worker.reply import Choice, Reply
+from gateway.backends.openvino.worker.sizing import CacheSize
+from gateway.config.openvino import OpenVinoBackendConfig
+from gateway.errors import ClientError, EngineError, GatewayError
+
+Status = genai.GenerationStatus
+
+
+class BatchingEngine:
+    def __init__(self, checkpoint: Checkpoint, device: Device, cache: CacheSize, config: OpenVinoBackendConfig) -> None:
+        scheduler = genai.SchedulerConfig()
+        scheduler.enable_prefix_caching = True
+        scheduler.max_num_seqs = self._slots = config.slots
+        scheduler.max_num_batched_tokens = max(scheduler.max_num_batched_tokens, 2 * config.slots)
+        scheduler.num_kv_blocks = cache.kv_blocks
+        if cache.state_blocks:
+            scheduler.num_linear_attention_blocks = cache.state_blocks
+            scheduler.cache_interval_multiplier = cache.blocks_per_state
+        pipeline = genai.ContinuousBatchingPipeline(
+            checkpoint.path, scheduler, device.name, _properties(device, config)
+        )
+        self.model = Model(checkpoint, cache.context, pipeline.get_tokenizer(), pipeline.get_config)
+        self._pipeline = pipeline
+        self._request_ids = itertools.count()
+        self._handles: dict[Choice, Any] = {}
+
+    def warm_up(self) -> None:
+        handle = self._add(_warm_up_choice(self.model))
+        while self._pipeline.has_non_finished_requests():
+            self._pipeline.step()
+        handle.read_all()
+
+    def serve(self, jobs: Jobs) -> None:
+        """An error in a step leaves the pipeline unusable, so it ends the process, and the gateway starts another."""
+        jobs.report(0, 0)
+        while True:
+            jobs.receive(idle=not self._handles)
+            for choice, handle in self._handles.items():
+                if not choice.wanted:
+                    handle.cancel()  # the next step frees it
+            while sum(choice.wanted for choice in self._handles) < self._slots and (choice := jobs.next_choice()):
+                try:
+                    self._handles[choice] = self._add(choice)
+                except Exception as error:
+                    jobs.fail(choice.reply.job, _rejection(error, choice, self.model))
+            if self._handles:
+                self._pipeline.step()
+                self._collect(jobs)
+            if active := sum(choice.wanted for choice in self._handles):
+                metrics = self._pipeline.get_metrics()
+                jobs.report(min(active, metrics.scheduled_requests), metrics.cache_usage / 100)
+            else:
+                jobs.report(0, 0)  # the pipeline's figures go stale when it is idle
+
+    def _add(self, choice: Choice) -> Any:
+        request_id, prompt = next(self._request_ids), choice.prompt
+        if not self.model.vision:
+            return self._pipeline.add_request(request_id, token_tensor(prompt.ids), choice.config)
+        media = media_arguments(choice.reply.job)
+        return self._pipeline.add_request(request_id, prompt.text, generation_config=choice.config, **media)
+
+    def _collect(self, jobs: Jobs) -> None:
+        for choice, handle in list(self._handles.items()):
+            status = handle.get_status()
+            while status != Status.CANCEL and handle.can_read():  # `read` would block for ever
+                for output in handle.read().values():
+                    for token, logprob in zip(output.generated_ids, output.generated_log_probs, strict=True):
+                        choice.add(token, logprob)
+            if status == Status.RUNNING:
+                continue
+            del self._handles[choice]
+            if status == Status.IGNORED:
+                jobs.fail(choice.reply.job, EngineError("The engine's cache ran out: raise `cache_tokens`."))
+            elif not choice.reply.dropped:
+                choice.run_out()
+                choice.prompt.tokens = choice.prompt.tokens or handle.get_perf_metrics().get_num_input_tokens()
+
+
+class SerialEngine:
+    def __init__(self, checkpoint: Checkpoint, device: Device, cache: CacheSize, config: OpenVinoBackendConfig) -> None:
+        properties = _properties(device, config)
+        if not device.name.startswith("NPU"):
+            properties["ATTENTION_BACKEND"] = "SDPA"
+        else:
+            properties["MAX_PROMPT_LEN"] = cache.context
+            if checkpoint.vision:  # its encoders run on the CPU, which would refuse the NPU's properties
+                properties = {"DEVICE_PROPERTIES": {"NPU": properties}}
+        pipeline = (genai.VLMPipeline if checkpoint.vision else genai.LLMPipeline)(
+            checkpoint.path, device.name, **properties
+        )
+        self.model = Model(checkpoint, cache.context, pipeline.get_tokenizer(), pipeline.get_generation_config)
+        self._pipeline = pipeline
+
+    def warm_up(self) -> None:
+        self._generate(_warm_up_choice(self.model), lambda: None)
+
+    def serve(self, jobs: Jobs) -> None:
+        def between_tokens() -> None:
+            jobs.report(1)
+            jobs.receive(idle=False)
+
+        while True:
+            jobs.receive(idle=True)
+            if choice := jobs.next_choice():
+                jobs.report(1)
+                try:
+                    self._generate(choice, between_tokens)
+                except Exception as error:
+                    jobs.fail(choice.reply.job, _rejection(error, choice, self.model))
+            jobs.report(0)
+
+    def _generate(self, choice: Choice, between_tokens: Callable[[], None]) -> None:
+        streamer, prompt = _Streamer(choice, between_tokens), choice.prompt
+        if self.model.vision:
+            media = media_arguments(choice.reply.job)
+            result = self._pipeline.generate(prompt.text, generation_config=choice.config, streamer=streamer, **media)
+            prompt.tokens = prompt.tokens or result.perf_metrics.get_num_input_tokens()
+        else:
+            self._pipeline.generate(token_tensor(prompt.ids), choice.config, streamer)
+        choice.run_out()
+
+
+class _Streamer(genai.StreamerBase):  # type: ignore[misc]
+    def __init__(self, choice: Choice, between_tokens: Callable[[], None]) -> None:
+        super().__init__()
+        self._choice, self._between_tokens = choice, between_tokens
+
+    def write(self, tokens: int | list[int]) -> Any:
+        for token in [tokens] if isinstance(tokens, int) else tokens:
+            self._choice.add(token)
+        self._between_tokens()
+        return genai.StreamingStatus.RUNNING if self._choice.wanted else genai.StreamingStatus.STOP
+
+    def end(self) -> None:
+        pass
+
+
+def _properties(device: Device, config: OpenVinoBackendConfig) -> dict[str, Any]:
+    # Pinned, the threads of every worker would crowd onto the same first cores.
+    return ({"ENABLE_CPU_PINNING": False} if device.name == "CPU" else {}) | config.properties
+
+
+def _warm_up_choice(model: Model) -> Choice:
+    """The first request touches the weights and compiles kernels."""
+    return Reply(Job(0, Fields(prompt=["Hello"], max_tokens=2, ignore_eos=True)), model, "").choices[0]
+
+
+def _rejection(error: Exception, choice: Choice, model: Model) -> GatewayError:
+    if "'max_length' must be greater" in str(error):
+        return model.too_long(choice.reply.job, "too many with its images and videos")
+    kind = EngineError if is_out_of_memory(error) else ClientError
+    return kind(f"The engine cannot take this request: {plain_reason(error)}.")

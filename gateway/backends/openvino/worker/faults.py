@@ -1,0 +1,21 @@
+"""Makes OpenVINO's exceptions fit to show."""
+
+import re
+
+# Source positions and failed conditions, as OpenVINO and XGrammar put them before the reason.
+_PREAMBLE = re.compile(
+    r"Exception from \S+|Check '.*' failed at \S+|\[[\d:]+\] \S+:\d+:|Check failed: .* is false:|\S+\.[ch](pp|c):\d+:?"
+)
+_OUT_OF_MEMORY = re.compile(
+    r"bad_alloc|(failed to|cannot|can't) (allocate|map)|out of (host )?memory|OUT_OF_RESOURCES|more memory than|"
+    r"Resource temporarily unavailable|create file mapping",
+    re.IGNORECASE,
+)
+
+
+def plain_reason(error: Exception) -> str:
+    return " ".join(_PREAMBLE.sub("", str(error)).split())[:300].rstrip(".") or type(error).__name__
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
