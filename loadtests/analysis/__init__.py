@@ -1,0 +1,1 @@
+"""From raw records to figures, a verdict and its caveats."""

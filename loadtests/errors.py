@@ -1,0 +1,10 @@
+class Failure(Exception):
+    """The command cannot go on. The message names the cause and, where there is one, the remedy."""
+
+    exit_code = 1
+
+
+class UsageError(Failure):
+    """A flag, profile or input file is wrong."""
+
+    exit_code = 2

@@ -1,0 +1,62 @@
+"""Makes a plan from Locust's command line or its web form."""
+
+import argparse
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from loadtests import targets
+from loadtests.connect import DEFAULT_URL, Gateway
+from loadtests.plan import OPTIONS, Plan, make_plan, read_workload
+
+IN_WEB_FORM = ("--target", "--rate", "--duration", "--repeats", "--label")
+
+log = logging.getLogger(__name__)
+
+
+def add_options(parser: Any, **_: Any) -> None:
+    group = parser.add_argument_group("Paceline options")
+    for flag, settings in OPTIONS.items():
+        variable = "LOCUST_" + flag.removeprefix("--").replace("-", "_").upper()
+        group.add_argument(flag, env_var=variable, **settings).include_in_web_ui = flag in IN_WEB_FORM
+    group.add_argument(
+        "--metrics-port", type=int, env_var="LOCUST_METRICS_PORT", help="serve Prometheus metrics on this port"
+    )
+    group.add_argument("--plan", help=argparse.SUPPRESS)  # `paceline bench` has made it already
+    for action in group._group_actions:
+        action.is_secret = action.is_required = action.is_multiple = False
+
+
+def plan_from(locust_options: argparse.Namespace) -> Plan:
+    if locust_options.plan:
+        return msgspec.msgpack.decode(Path(locust_options.plan).read_bytes(), type=Plan)
+    # The web form sends every field, as text.
+    given = {key: None if value in ("", "null", [""]) else value for key, value in vars(locust_options).items()}
+    options = argparse.Namespace(**given, users=None)
+    if isinstance(options.target, str):
+        options.target = options.target.replace(",", " ").split()
+
+    workload = read_workload(options)
+    profile = workload.profile
+    if profile.users and options.num_users:  # the form always has a number of users, so an open loop ignores it
+        profile.users = options.num_users
+        if options.spawn_rate:
+            profile.ramp_s = profile.users / options.spawn_rate
+
+    url = options.host or os.environ.get("PACELINE_URL") or DEFAULT_URL
+    gateway = Gateway(url) if targets.needs_gateway(options.target or []) else None
+    if gateway and not gateway.answers():  # a bare server, then
+        options.target = [spec if "=" in spec else f"{spec}={url}" for spec in options.target or [""]]
+        gateway = None
+    plan = make_plan(options, workload, gateway)
+    if options.run_time and not options.duration:  # the whole test's, so the targets share it
+        share_s = options.run_time / len(plan.run.targets)
+        profile.repeats = profile.repeats if options.repeats else 1
+        profile.warmup_s = min(profile.warmup_s, share_s / 5)
+        profile.duration_s = (share_s - profile.warmup_s) / profile.repeats
+    for notice in plan.run.notices:
+        log.warning("%s", notice)
+    return plan

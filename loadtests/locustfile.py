@@ -1,0 +1,168 @@
+"""Paceline's load test, for Locust alone, its web UI, or a master with workers.
+
+    locust -f loadtests/locustfile.py --headless -H http://127.0.0.1:4000 --profile chat
+
+The master, or a lone Locust, conducts: it takes the targets in turn and stores the records. Every process that makes
+load runs one Locust user, which plays that process's share of the profile's users or arrivals.
+"""
+
+import argparse
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import gevent
+import msgspec
+import prometheus_client
+from gevent.queue import Queue
+from locust import LoadTestShape, User, events, task
+from locust.env import Environment
+from locust.runners import MasterRunner, WorkerRunner
+
+from loadtests.errors import Failure
+from loadtests.generator import metrics
+from loadtests.generator.conductor import HALT, ORDER, REPORT, Conductor
+from loadtests.generator.options import add_options, plan_from
+from loadtests.generator.player import Order, Player, Report
+from loadtests.records import Record
+
+log = logging.getLogger("loadtests")
+
+
+class Generator(User):
+    orders: Queue[Order] = Queue()
+    playing: gevent.Greenlet | None = None
+
+    @task
+    def play_a_stage(self) -> None:
+        Generator.playing = gevent.spawn(Player(self.orders.get(), self._report, self._count).play)
+        Generator.playing.get()
+
+    def on_stop(self) -> None:
+        self.halt()
+
+    @classmethod
+    def halt(cls, **_: Any) -> None:
+        if cls.playing:
+            cls.playing.kill()
+
+    def _report(self, report: Report) -> None:
+        self.environment.runner.send_message(REPORT, msgspec.msgpack.encode(report))
+
+    def _count(self, record: Record) -> None:
+        """Feeds Locust's own statistics and charts. They are rounded; the bench folder's are not."""
+        if record.warmup or record.cancelled:
+            return
+        self.environment.events.request.fire(
+            request_type="POST",
+            name=record.target,
+            response_time=record.e2e_s * 1000,
+            response_length=record.output_tokens or 0,
+            exception=record.error and Failure(record.error),
+            context={"record": record},
+        )
+
+
+class Test:
+    """One press of Start, on the master or a lone Locust."""
+
+    current: "Test | None" = None
+
+    def __init__(self, environment: Environment, options: argparse.Namespace) -> None:
+        self.conductor: Conductor | None = None
+        self.greenlet = gevent.spawn(self._run, environment, options)
+
+    def _run(self, environment: Environment, options: argparse.Namespace) -> None:
+        assert environment.runner
+        try:
+            plan = plan_from(options)
+        except Failure as failure:
+            log.error("%s", failure)
+            environment.runner.log_exception("local", str(failure), str(failure))
+            environment.process_exit_code = failure.exit_code
+            return
+        self.conductor = Conductor(plan, environment.runner)
+        self.conductor.conduct()
+        if not options.plan:  # otherwise `paceline bench` reports
+            from loadtests.report.publish import publish  # Matplotlib is slow to load, and workers need none
+
+            environment.process_exit_code = publish(Path(plan.folder))
+
+    def halt(self) -> None:
+        if self.conductor and not self.greenlet.dead:
+            self.conductor.halt()
+        else:
+            self.greenlet.kill()
+
+
+class UntilDone(LoadTestShape):
+    use_common_options = True  # --users, --spawn-rate and --run-time reach the profile
+
+    def tick(self) -> tuple[int, float] | None:
+        if Test.current and Test.current.greenlet.dead:
+            return None
+        return self.runner.worker_count if isinstance(self.runner, MasterRunner) else 1, 100
+
+
+def on_init(environment: Environment, **_: Any) -> None:
+    runner = environment.runner
+    assert runner
+    if not isinstance(runner, MasterRunner):
+        runner.register_message(
+            ORDER, lambda msg, **_: Generator.orders.put(msgspec.msgpack.decode(msg.data, type=Order))
+        )
+        runner.register_message(HALT, Generator.halt)
+    if not isinstance(runner, WorkerRunner):
+        runner.register_message(REPORT, on_report)
+        conduct_tests(environment)
+        export_metrics(environment)
+
+
+def on_report(msg: Any, **_: Any) -> None:
+    if Test.current and Test.current.conductor:
+        Test.current.conductor.reports.put(msgspec.msgpack.decode(msg.data, type=Report))
+
+
+def conduct_tests(environment: Environment) -> None:
+    options = environment.parsed_options
+    assert options
+    as_typed = argparse.Namespace(**vars(options))  # before Locust fills in one user
+
+    def start(**_: Any) -> None:
+        from_form = not options.headless and not (options.autostart and options.num_users == 1)
+        Test.current = test = Test(environment, options if from_form else as_typed)
+        if options.headless:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                gevent.signal_handler(number, test.halt)
+
+    def stop(**_: Any) -> None:
+        if test := Test.current:
+            test.halt()
+            test.greenlet.join(timeout=60)
+            Test.current = None
+
+    events.test_start.add_listener(start)
+    events.test_stopping.add_listener(stop)
+
+
+def export_metrics(environment: Environment) -> None:
+    options = environment.parsed_options
+    assert options
+    if options.metrics_port:
+        host = options.web_host.strip("*") or "0.0.0.0"
+        try:
+            prometheus_client.start_http_server(options.metrics_port, host, metrics.REGISTRY)
+        except OSError as error:
+            log.error("Cannot serve metrics on %s:%s: %s.", host, options.metrics_port, error.strerror)
+            sys.exit(2)
+    if environment.web_ui and environment.web_ui.app:
+        headers = {"content-type": prometheus_client.CONTENT_TYPE_LATEST}
+        environment.web_ui.app.add_url_rule(
+            "/metrics", "metrics", lambda: (prometheus_client.generate_latest(metrics.REGISTRY), headers)
+        )
+
+
+events.init_command_line_parser.add_listener(add_options)
+events.init.add_listener(on_init)

@@ -1,0 +1,1 @@
+"""A run's results as people and programs read them."""

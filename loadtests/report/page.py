@@ -1,0 +1,33 @@
+"""`report.html`: one file that needs no network and runs no script."""
+
+import jinja2
+import msgspec
+import yaml
+
+from loadtests import wording
+from loadtests.analysis import checks, verdict
+from loadtests.analysis.summary import Summary
+from loadtests.report import charts
+from loadtests.report.table import side_by_side
+
+
+def render(summary: Summary) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("loadtests", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"seconds": wording.seconds, "percent": wording.percent, "times": wording.times}
+    return environment.get_template("report.html.jinja").render(
+        summary=summary,
+        run=summary.run,
+        load=wording.describe_load(summary.run),
+        metric=verdict.NAMES.get(summary.verdict.metric),
+        table=side_by_side(summary),
+        colours=charts.colours(summary),
+        charts=charts,
+        checks=checks,
+        profile_yaml=yaml.safe_dump(msgspec.json.decode(msgspec.json.encode(summary.run.profile)), sort_keys=False),
+    )

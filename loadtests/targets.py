@@ -1,0 +1,118 @@
+"""Turns `--target` values into targets that are up and can take the workload."""
+
+import contextlib
+import re
+from collections import Counter
+from typing import Any
+
+import httpx
+
+from loadtests.connect import Gateway, authorization, http, root_url
+from loadtests.errors import Failure, UsageError
+from loadtests.records import Target
+from loadtests.workload.conversations import Workload
+from loadtests.workload.profile import bounds
+
+# The running and waiting gauges of vLLM, SGLang and llama-server.
+OPEN_REQUESTS = re.compile(
+    r"^\w+[:_](?:num_requests_(?:running|waiting)|num_(?:running|queue)_reqs|requests_(?:processing|deferred))"
+    r"(?:\{.*\})? (\d+)",
+    re.MULTILINE,
+)
+
+
+class Skip(Exception):
+    """Why a target is left out."""
+
+
+def needs_gateway(specs: list[str]) -> bool:
+    return not specs or any("=" not in spec for spec in specs)
+
+
+def resolve(specs: list[str], gateway: Gateway | None, workload: Workload) -> tuple[list[Target], list[str]]:
+    """The targets to measure, and a notice for each one skipped. No specs means all of the gateway's."""
+    served = gateway.targets() if gateway else []
+    targets, notices = [], []
+    for spec in dict.fromkeys(specs or [target["name"] for target in served]):
+        name, bare, url = spec.partition("=")
+        try:
+            targets.append(_behind(gateway, name, served, workload) if gateway and not bare else _bare(name, url))
+        except Skip as reason:
+            notices.append(f"Skipped {name}: {reason}.")
+    if not targets:
+        raise Failure("\n".join([*notices, "No target is left to measure."]))
+    uses = Counter(target.name for target in targets)
+    for target in targets:
+        if uses[target.name] > 1 and not target.gateway:
+            target.name += "@" + root_url(target.url).partition("://")[2]
+    return list({target.name: target for target in targets}.values()), notices
+
+
+def _behind(gateway: Gateway, name: str, served: list[dict[str, Any]], workload: Workload) -> Target:
+    target = Target(name, f"{gateway.url}/v1", name, gateway.url, needs_key=True, engine="routed")
+    matches = [candidate for candidate in served if name in _names(candidate)]
+    if not matches:
+        if re.split("[:@]", name)[0] in set(gateway.model_names()) - {candidate["model"] for candidate in served}:
+            return target  # an alias, which only the gateway can resolve
+        known = ", ".join(candidate["name"] for candidate in served)
+        raise UsageError(f"The gateway has no `{name}`. Its targets are {known}. A bare server is NAME=URL.")
+    problems = [_problem(match, workload) for match in matches]
+    if all(problems):
+        raise Skip(problems[0])
+    if len(matches) == 1:
+        target.engine, target.checkpoint = matches[0]["backend"]["kind"], matches[0]["checkpoint"]
+    for backend in {match["backend"]["name"]: match["backend"] for match in matches}.values():
+        engine = backend["engine"] or {}
+        target.busy += int(max(backend["inflight"], (engine.get("running") or 0) + (engine.get("waiting") or 0)))
+    return target
+
+
+def _names(target: dict[str, Any]) -> list[str]:
+    names = [target["model"], f"{target['model']}:{target['variant']}", target["checkpoint"]]
+    return names + [f"{name}@{target['backend']['name']}" for name in names]
+
+
+def _problem(target: dict[str, Any], workload: Workload) -> str | None:
+    profile = workload.profile
+    if not target["up"]:
+        return f"it is down ({target['problem'] or target['backend']['problem'] or target['backend']['state']})"
+    if workload.prompts or workload.trace:
+        return None
+    if profile.media and target["inputs"] and profile.media not in target["inputs"]:
+        return f"it takes no {profile.media} input"
+    tokens = profile.prefix_tokens + bounds(profile.input_tokens)[0] + bounds(profile.output_tokens)[0]
+    if target["context"] and tokens > target["context"]:
+        return f"its context is {target['context']} tokens, and the shortest request needs {tokens}"
+    return None
+
+
+def _bare(name: str, url: str) -> Target:
+    """`name` is the model to ask for or, where the server has only one, any label."""
+    root = root_url(url)
+    target = Target(name, f"{root}/v1", name, engine="bare server")
+    try:
+        reply = http.get(f"{target.url}/models")
+        if reply.status_code in (401, 403):  # the key goes only to a server that asks for one
+            target.needs_key = True
+            reply = http.get(f"{target.url}/models", headers=authorization())
+    except httpx.TransportError as error:
+        raise Skip(f"it is down ({target.url}/models: {error})") from None
+    if reply.status_code in (401, 403):
+        raise UsageError(f"{root} wants its key in PACELINE_API_KEY.")
+    if reply.is_server_error:
+        raise Skip(f"it is down ({target.url}/models answers {reply.status_code})")
+    cards = {}
+    with contextlib.suppress(ValueError, LookupError, TypeError):  # not every server lists its models
+        cards = {str(card["id"]): card for card in reply.json()["data"]}
+    if cards and not {name, f"{name}:latest"} & cards.keys():
+        if len(cards) > 1:
+            raise UsageError(f"{root} serves {', '.join(cards)}: name one, as in --target {next(iter(cards))}={root}")
+        (target.model,) = cards
+    if not target.model:
+        raise UsageError(f"{root} does not list its models: name one, as in --target MODEL={root}")
+    target.name, target.checkpoint = name or target.model, target.model
+    if owner := cards.get(target.model, {}).get("owned_by"):
+        target.engine = f"{owner}, bare"
+    with contextlib.suppress(httpx.TransportError):
+        target.busy = sum(map(int, OPEN_REQUESTS.findall(http.get(f"{root}/metrics").text)))
+    return target

@@ -1,0 +1,1 @@
+"""What is sent, and when: the same for every target, given a seed."""
