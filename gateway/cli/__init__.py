@@ -15,6 +15,7 @@ from gateway.errors import ConfigError
 COMMANDS = {
     "serve": ("gateway.cli.serve", "run the gateway"),
     "bench": ("loadtests.cli.bench", "compare targets under load"),
+    "export": ("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),
     "report": ("loadtests.cli.report", "report on a bench folder, or compare runs made apart"),
 }
 

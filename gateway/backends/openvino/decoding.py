@@ -6,7 +6,7 @@ import time
 import warnings
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
@@ -68,6 +68,7 @@ def fit(width: int, height: int, frames: int, limits: MediaLimits, budget: Pixel
     step, least, most = (budget.step, budget.least, budget.most) if budget else (1, 1, limits.resize_pixels * frames)
     most = min(most // frames, limits.resize_pixels)
     area = math.prod(round(side / step) * step for side in (width, height))
+    snap: Callable[[float], int]
     if area > most:
         scale, snap = math.sqrt(most / (width * height)), math.floor
     elif area * frames < least:

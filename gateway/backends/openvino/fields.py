@@ -141,7 +141,7 @@ def parse_fields(body: dict[str, Any], chat: bool) -> Fields:
     given["prompt"] = None if chat else _prompts(given.get("prompt"))
     if not chat:
         given |= {"logprobs": given.get("logprobs", False) is not False, "tools": []}
-    fields = _convert(given, Fields, "")
+    fields: Fields = _convert(given, Fields, "")
     _convert(fields.tools, list[Tool], "tools")
     fields.stop = [stop for stop in fields.stop if stop]
     if fields.choices > MAX_CHOICES:

@@ -10,7 +10,7 @@ from gateway.backends.openvino.messages import Plan
 from gateway.config.openvino import OpenVinoBackendConfig
 
 GIB = 2**30
-RUNTIME_BYTES = 384 * 2**20  # a worker apart from its weights and cache: about 330 MiB with the default model
+RUNTIME_BYTES = 512 * 2**20  # a worker apart from its weights and cache: 350 to 550 MiB with the default model
 RESERVE_BYTES = 128 * 2**20  # a load is stopped when less is left
 
 # The limit, the usage, and the prefix of the page-cache figures in memory.stat.

@@ -50,18 +50,14 @@ class BatchingEngine:
         jobs.report(0, 0)
         while True:
             jobs.receive(idle=not self._handles)
-            for choice, handle in self._handles.items():
-                if not choice.wanted:
-                    handle.cancel()  # the next step frees it
-            while sum(choice.wanted for choice in self._handles) < self._slots and (choice := jobs.next_choice()):
+            while self._active() < self._slots and (choice := jobs.next_choice()):
                 try:
                     self._handles[choice] = self._add(choice)
                 except Exception as error:
                     jobs.fail(choice.reply.job, _rejection(error, choice, self.model))
             if self._handles:
-                self._pipeline.step()
-                self._collect(jobs)
-            if active := sum(choice.wanted for choice in self._handles):
+                self._step(jobs)
+            if active := self._active():
                 metrics = self._pipeline.get_metrics()
                 jobs.report(min(active, metrics.scheduled_requests), metrics.cache_usage / 100)
             else:
@@ -74,7 +70,14 @@ class BatchingEngine:
         media = media_arguments(choice.reply.job)
         return self._pipeline.add_request(request_id, prompt.text, generation_config=choice.config, **media)
 
-    def _collect(self, jobs: Jobs) -> None:
+    def _active(self) -> int:
+        return sum(choice.wanted for choice in self._handles)
+
+    def _step(self, jobs: Jobs) -> None:
+        for choice, handle in self._handles.items():
+            if not choice.wanted:
+                handle.cancel()
+        self._pipeline.step()
         for choice, handle in list(self._handles.items()):
             status = handle.get_status()
             while status != Status.CANCEL and handle.can_read():  # `read` would block for ever

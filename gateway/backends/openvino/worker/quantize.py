@@ -28,7 +28,7 @@ def write_gguf(source: Path, target: Path, scheme: str) -> None:
     _add_tokenizer(writer, source)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
-    with safe_open(source / "model.safetensors", "numpy") as weights:  # type: ignore[no-untyped-call]
+    with safe_open(source / "model.safetensors", "numpy") as weights:
         for key in weights.keys():  # noqa: SIM118  # not iterable
             tensor = weights.get_tensor(key).astype(np.float32)
             name = str(names.get_name(key, try_suffixes=(".weight",)))

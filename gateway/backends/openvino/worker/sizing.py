@@ -47,8 +47,8 @@ def _token_bytes(model: dict[str, Any], linear_layers: int, precision: str) -> i
     heads = model.get("num_attention_heads") or model.get("n_head", 1)
     head_size = model.get("head_dim") or (model.get("hidden_size") or model.get("n_embd", 0)) // heads
     layers = (model.get("num_hidden_layers") or model.get("n_layer", 0)) - linear_layers
-    # A quantised head carries a scale and a zero point.
-    head_bytes = head_size * _VALUE_BYTES[precision] if precision in _VALUE_BYTES else head_size + 8
+    # Quantised values carry scales and zero points.
+    head_bytes = head_size * _VALUE_BYTES[precision] if precision in _VALUE_BYTES else head_size * 9 // 8 + 4
     return int(2 * layers * model.get("num_key_value_heads", heads) * head_bytes)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import huggingface_hub as hub
 from filelock import FileLock
 from huggingface_hub import errors
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from gateway.backends.openvino.cache import cache_folder
 from gateway.backends.openvino.worker.checkpoint import (
@@ -40,21 +41,22 @@ def describe(name: str) -> Checkpoint:
         if _builtin_path(name).exists():
             return _read_builtin(name)
         source = _cached(BUILTIN_REPOSITORY, _BUILTIN_FILES)
-        config = source / "config.json" if source else _list_remote(BUILTIN_REPOSITORY)[1]()
+        if source is None:
+            list_files(BUILTIN_REPOSITORY)
+        config = source / "config.json" if source else fetch_file(BUILTIN_REPOSITORY, "config.json")
         return Checkpoint(read_json(config), weights_bytes=BUILTINS[name][1])
     if (path := Path(name).expanduser()).exists():
         return read_checkpoint(path.absolute())
     if name.startswith("builtin/"):
         raise Unloadable(f"there is no such built-in checkpoint: use {' or '.join(BUILTINS)}")
-    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.lower().endswith(".gguf"):
-        raise Unloadable("there is no such file or folder: give a path that exists, or a hub id such as ORG/MODEL")
+    require_hub_id(name)
     if snapshot := _cached(name, _IR_FILES):
         with contextlib.suppress(Unloadable):  # perhaps only its config was fetched
             return read_checkpoint(snapshot)
-    sizes, fetch_config = _list_remote(name)
+    sizes = list_files(name)
     require_ir(set(sizes))
     weights_bytes = sum(size for file, size in sizes.items() if re.fullmatch(r"openvino_\w+\.bin", file))
-    return Checkpoint(read_json(fetch_config()), weights_bytes, VISION_MODEL in sizes)
+    return Checkpoint(read_json(fetch_file(name, "config.json")), weights_bytes, VISION_MODEL in sizes)
 
 
 def obtain(name: str, progress: Callable[[str], None]) -> Checkpoint:
@@ -93,21 +95,26 @@ def _read_builtin(name: str) -> Checkpoint:
 def _cached(repository: str, patterns: list[str]) -> Path | None:
     try:
         snapshot = Path(hub.snapshot_download(repository, allow_patterns=patterns, local_files_only=True))
-    except errors.LocalEntryNotFoundError:
+    except (errors.LocalEntryNotFoundError, errors.HFValidationError):
         return None
     return snapshot if all((snapshot / name).exists() for name in patterns if "*" not in name) else None
 
 
-def _list_remote(repository: str) -> tuple[dict[str, int], Callable[[], Path]]:
-    """The size of each file, and a function that fetches config.json."""
+def require_hub_id(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or name.lower().endswith(".gguf"):
+        raise Unloadable("there is no such file or folder: give a path that exists, or a hub id such as ORG/MODEL")
 
-    def fetch_config() -> Path:
-        with _explained(repository), hub.utils.disable_progress_bars():
-            return Path(hub.hf_hub_download(repository, "config.json"))
 
+def list_files(repository: str) -> dict[str, int]:
+    """With their sizes. It fails quickly, where a download would keep trying."""
     with _explained(repository):
         info = hub.model_info(repository, files_metadata=True, timeout=HUB_TIMEOUT_S)
-    return {file.rfilename: file.size or 0 for file in info.siblings or []}, fetch_config
+    return {file.rfilename: file.size or 0 for file in info.siblings or []}
+
+
+def fetch_file(repository: str, name: str) -> Path:
+    with _explained(repository), disable_progress_bars():
+        return Path(hub.hf_hub_download(repository, name))
 
 
 def _download(repository: str, patterns: list[str], progress: Callable[[str], None]) -> Path:
@@ -123,7 +130,8 @@ def _explained(repository: str) -> Iterator[None]:
     except errors.GatedRepoError:
         raise Unloadable(f"{repository} is gated: accept its terms on the hub and set HF_TOKEN") from None
     except Exception as error:  # the hub lets its HTTP client's errors through, and that client varies by version
-        if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise Unloadable(
                 f"{repository} is neither a folder here nor a repository that the hub gives us: "
                 "check the name, and set HF_TOKEN if it is private"
