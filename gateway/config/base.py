@@ -23,7 +23,7 @@ class Section(BaseModel):
 class Timeouts(Section):
     connect_s: Seconds = 5
     first_token_s: Seconds = 600  # a streamed call's wait for its first output, engine queue and model load included
-    stall_s: Seconds = 120  # silence in a stream that has begun
+    stall_s: Seconds = 300  # silence in a stream that has begun
     reply_s: Seconds = 3600  # a plain call, which is silent until it is done
 
 
