@@ -6,6 +6,7 @@
     * NotFound
     * Unfit                  this target cannot take it (too long, no vision), but another might
       * ContextExceeded
+      * MediaUnsupported
   * Refused                  the gateway declines: nothing is up, the queue is full, the deadline cannot be met
   * BackendError             the attempt failed, and the backend is to blame
     * Unreachable
@@ -64,6 +65,10 @@ class Unfit(ClientError):
 
 class ContextExceeded(Unfit):
     code = "context_length_exceeded"
+
+
+class MediaUnsupported(Unfit):
+    code = "unsupported_input"
 
 
 class Refused(GatewayError):

@@ -38,14 +38,13 @@ class Request:
     choices: int
     text: str  # the prompt's text, in the order an engine would read it
     media: list[Input]  # one entry for each media part
+    batched: bool  # the prompt is a list, so `text` is not one prompt
 
     @cached_property
-    def words(self) -> int:
-        """Tokenisers split at spaces, so the prompt has at least this many tokens."""
-        return len(self.text.split())
-
-    def with_defaults(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        return merge_fields(defaults, self.body) if defaults else dict(self.body)
+    def fewest_tokens(self) -> int:
+        """A floor under the prompt's length: tokenisers split at spaces, and average far under 16 letters a token."""
+        words = self.text.split()
+        return max(len(words), sum(map(len, words)) // 16)
 
 
 def merge_fields(defaults: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -59,6 +58,12 @@ def merge_fields(defaults: Mapping[str, Any], fields: Mapping[str, Any]) -> dict
         elif name == "chat_template_kwargs" and isinstance(value, dict) and isinstance(default, dict):
             merged[name] = default | value
     return merged
+
+
+def mirror_reasoning(message: dict[str, Any]) -> None:
+    """Engines and clients each know one of the two names, so a message or delta carries both."""
+    if reasoning := message.get("reasoning") or message.get("reasoning_content"):
+        message["reasoning"] = message["reasoning_content"] = reasoning
 
 
 def decode_object(raw: bytes) -> dict[str, Any]:
@@ -80,10 +85,10 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
     limits = [_count(body, name) for name in LENGTH_FIELDS]
     media: list[Input] = []
     if endpoint == "chat/completions":
-        text = _chat_text(body, media)
+        prompt: str | list[Any] = _chat_text(body, media)
         _unify_thinking_switch(body)
     else:
-        text = _plain_text(body, "prompt" if endpoint == "completions" else "input")
+        prompt = _plain_prompt(body, "prompt" if endpoint == "completions" else "input")
     return Request(
         endpoint=endpoint,
         body=body,
@@ -93,8 +98,9 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
         wants_usage=bool(options.get("include_usage")),
         max_tokens=limits[0] if limits[0] is not None else limits[1],
         choices=_count(body, "n") or 1,
-        text=text,
+        text=prompt if isinstance(prompt, str) else _as_text(prompt),
         media=media,
+        batched=isinstance(prompt, list),
     )
 
 
@@ -137,16 +143,15 @@ def _chat_text(body: dict[str, Any], media: list[Input]) -> str:
             raise ClientError(f"`messages[{index}].content` must be a string or a list of parts.", param="messages")
         if message.get("tool_calls"):
             pieces.append(_as_text(message["tool_calls"]))
+        mirror_reasoning(message)
     return "\n".join(pieces)
 
 
-def _plain_text(body: dict[str, Any], name: str) -> str:
+def _plain_prompt(body: dict[str, Any], name: str) -> str | list[Any]:
     value = body.get(name)
-    if isinstance(value, str):
+    if isinstance(value, str) or (isinstance(value, list) and value):
         return value
-    if not isinstance(value, list) or not value:
-        raise ClientError(f"`{name}` must be a string, or a list of strings or token ids.", param=name)
-    return _as_text(value)
+    raise ClientError(f"`{name}` must be a string, or a list of strings or token ids.", param=name)
 
 
 def _as_text(value: Any) -> str:

@@ -1,0 +1,70 @@
+"""Builds a plain reply from a stream's chunks, for engines that are only ever asked to stream."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from gateway.errors import BackendError
+
+MAX_REPLY_BYTES = 128 * 2**20
+_GROWING_TEXT = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments"}
+_INDEXED = {"choices", "tool_calls"}
+
+
+class _Pieces(list[str]):
+    """Text that is still growing."""
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self._reply: dict[str, Any] = {}
+        self._size = 0
+
+    def add(self, chunks: Sequence[bytes]) -> None:
+        self._size += sum(map(len, chunks))
+        if self._size > MAX_REPLY_BYTES:
+            raise BackendError(f"The backend sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB.")
+        for chunk in chunks:
+            _merge(self._reply, msgspec.json.decode(chunk))
+
+    def reply(self) -> bytes:
+        reply = _settle(self._reply)
+        for choice in reply["choices"]:
+            if "delta" in choice:
+                reply["object"] = "chat.completion"
+                choice["message"] = (choice.pop("delta") or {}) | {"role": "assistant"}
+                message = choice["message"]
+                for call in message.get("tool_calls") or ():
+                    call.pop("index", None)
+                message["content"] = message.get("content") or (None if message.get("tool_calls") else "")
+        return msgspec.json.encode(reply)
+
+
+def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:
+    for key, value in part.items():
+        known = whole.get(key)
+        if value is None or (value == "" and known):
+            whole.setdefault(key, None)
+        elif key in _INDEXED and isinstance(value, list):
+            by_index = whole[key] = known or {}
+            for item in value:
+                _merge(by_index.setdefault(item.get("index", 0), {}), item)
+        elif isinstance(value, dict):
+            whole[key] = known if isinstance(known, dict) else {}
+            _merge(whole[key], value)
+        elif isinstance(value, list) or (key in _GROWING_TEXT and isinstance(value, str)):
+            if not isinstance(known, list):
+                known = whole[key] = [] if isinstance(value, list) else _Pieces()
+            known.extend(value if isinstance(value, list) else [value])
+        else:
+            whole[key] = value
+
+
+def _settle(whole: dict[str, Any]) -> dict[str, Any]:
+    for key, value in whole.items():
+        if isinstance(value, _Pieces):
+            whole[key] = "".join(value)
+        elif isinstance(value, dict):
+            whole[key] = [_settle(value[index]) for index in sorted(value)] if key in _INDEXED else _settle(value)
+    return whole

@@ -1,0 +1,52 @@
+"""Server-sent events, as engines write them and clients read them."""
+
+from collections.abc import Sequence
+
+from gateway.errors import BackendError
+
+MAX_EVENT_BYTES = 16 * 2**20
+DONE = b"data: [DONE]\n\n"
+KEEP_ALIVE = b": keep-alive\n\n"
+
+
+def encode_events(documents: Sequence[bytes]) -> bytes:
+    return b"data: %b\n\n" % b"\n\ndata: ".join(documents)
+
+
+class EventParser:
+    """Finds the data of each event, however the bytes were divided. Data on several lines is joined with spaces."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()  # the start of a line whose end has not come yet
+        self._data = bytearray()
+        self._after_cr = False
+
+    def feed(self, received: bytes) -> list[bytes]:
+        if self._after_cr and received.startswith(b"\n"):
+            received = received[1:]
+        self._after_cr = received.endswith(b"\r")
+        if b"\r" in received:
+            received = received.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        *lines, rest = received.split(b"\n")
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+
+        events = []
+        data = self._data
+        for line in lines:
+            if line.startswith(b"data:"):
+                data += b" " + line[5:].strip() if data else line[5:].strip()
+            elif line.startswith(b"{"):  # OpenVINO Model Server writes errors with no field name
+                data += line
+            elif data and not line:
+                events.append(bytes(data))
+                data.clear()
+        if len(self._line) + len(data) > MAX_EVENT_BYTES:
+            raise BackendError(f"The backend sent an event of more than {MAX_EVENT_BYTES >> 20} MiB.")
+        return events
+
+    def flush(self) -> list[bytes]:
+        """The last event, if the stream ended without its blank line."""
+        return self.feed(b"\n\n\n")
