@@ -55,6 +55,9 @@ class Backend(ABC):
     streams_only = False
     """Whether chat and text calls must be streamed. Dispatch then assembles plain replies from the chunks."""
 
+    warnings: Sequence[str] = ()
+    """What looks wrong in its config, whether or not the engine is up."""
+
     def objection(self, request: Request) -> str | None:
         """Why this engine cannot honour the request, as in "does not support `stop`". Routing calls it: no I/O."""
         return None

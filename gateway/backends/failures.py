@@ -1,0 +1,107 @@
+"""Reads an engine's error, in any of their shapes, as one of ours."""
+
+import contextlib
+import email.utils
+import math
+import re
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from gateway.errors import (
+    BackendError,
+    ClientError,
+    ContextExceeded,
+    EngineError,
+    GatewayError,
+    MediaUnsupported,
+    Overloaded,
+    Unfit,
+)
+
+_MAX_MESSAGE = 2000
+_TRACEBACK = re.compile(r'\s*(Traceback \(most recent call last\)|File "[^"\n]+", line \d+).*', re.DOTALL)
+_FILE_PATH = re.compile(r"(?<![\w:/.~<-])(?:/(?!v\d/|engines/)|[A-Za-z]:\\)(?:[\w.@+~-]+[/\\])+([\w.@+~-]*)")
+_TOO_LONG = re.compile(
+    r"maximum context length|context[ _](size|window|length)|max_model_len|maximum allowed length|"
+    r"tokens is too large|exceeds model max length|max length reached|prompt is too long",
+    re.IGNORECASE,
+)
+_NO_MEDIA = re.compile(
+    r"not a multimodal model|at most 0 (image|video|audio)|"
+    r"only supports text|supports only text|input is not supported",
+    re.IGNORECASE,
+)
+_CANNOT_HERE = re.compile(r"request too large|does not support|is not supported|requires --enable", re.IGNORECASE)
+
+
+def is_error(document: bytes) -> bool:
+    """Whether a document that came under HTTP 200 is an error. Nearly all are cleared without decoding."""
+    if b'"error"' not in document:
+        return False
+    body = decode_leniently(document)
+    return isinstance(body, dict) and bool(body.get("error") or body.get("object") == "error")
+
+
+def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Iterable[str]) -> GatewayError:
+    body = decode_leniently(raw)
+    fields = body if isinstance(body, dict) else {}
+    if isinstance(fields.get("error"), dict):
+        fields = fields["error"]
+    text = fields.get("message") or fields.get("error") or fields.get("detail") or raw.decode(errors="replace")
+    code, param = fields.get("code"), fields.get("param")
+    if status == 200:
+        status = code if isinstance(code, int) and 400 <= code < 600 else 500
+    error = classify(status, scrub(str(text), secrets) or f"The backend answered {status}.", retry_after)
+    if isinstance(error, ClientError):
+        error.param = param if isinstance(param, str) else None
+        if code == Unfit.code or code == MediaUnsupported.code:  # from another Paceline
+            return Unfit(error.message, code=code, param=error.param)
+    return error
+
+
+def classify(status: int, message: str, retry_after: str | None = None) -> GatewayError:
+    """llama-server calls some of the client's mistakes a 500, so the message is read along with the status."""
+    if status in (401, 403):
+        return BackendError(f"The backend refused the gateway's credentials ({status}): check its `api_key`.")
+    if status in (429, 503):
+        return Overloaded(message, status=status, retry_after_s=_seconds(retry_after))
+    if status in (400, 422, 500) and _NO_MEDIA.search(message):
+        return MediaUnsupported(message)
+    if status in (400, 413, 422) and _TOO_LONG.search(message):
+        return ContextExceeded(message)
+    if status == 404 and "model" in message.lower():
+        return BackendError(f"The backend does not have the model: {message}")
+    if status in (404, 405, 413, 501) or (status == 400 and _CANNOT_HERE.search(message)):
+        return Unfit(f"The backend cannot take this request: {message}", status=413 if status == 413 else 400)
+    if 400 <= status < 500 and status != 408:
+        return ClientError(message, status=400 if status == 422 else status)
+    if status == 500:
+        return EngineError(message)
+    return BackendError(f"The backend answered {status}: {message}", status=504 if status in (408, 504) else 502)
+
+
+def scrub(message: str, secrets: Iterable[str]) -> str:
+    """Takes out what a client must not learn of the engine's host: keys, tracebacks and folders."""
+    for secret in secrets:
+        for part in secret.split()[-1:]:  # without a scheme such as `Bearer`
+            message = message.replace(part, "***") if len(part) >= 4 else message
+    return _FILE_PATH.sub(r"\1", _TRACEBACK.sub("", message[:_MAX_MESSAGE])).strip()
+
+
+def decode_leniently(raw: bytes) -> Any:
+    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return msgspec.json.decode(raw)
+    return None
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    if retry_after is None:
+        return None
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(retry_after)) if math.isfinite(float(retry_after)) else None
+    with contextlib.suppress(ValueError):
+        return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
+    return None

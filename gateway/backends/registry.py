@@ -1,0 +1,33 @@
+"""Builds the backend that a config section describes."""
+
+from gateway.backends.base import Backend
+from gateway.backends.dialects.docker_model_runner import DockerModelRunner
+from gateway.backends.dialects.fastflowlm import FastFlowLm
+from gateway.backends.dialects.llamacpp import LlamaCpp
+from gateway.backends.dialects.openai import Dialect
+from gateway.backends.dialects.sglang import Sglang
+from gateway.backends.dialects.vllm import Vllm
+from gateway.backends.litellm import LiteLlm
+from gateway.backends.relay import Relay
+from gateway.config.remote import HttpKind
+from gateway.config.schema import Config
+
+DIALECTS: dict[HttpKind, type[Dialect]] = {
+    "vllm": Vllm,
+    "sglang": Sglang,
+    "llamacpp": LlamaCpp,
+    "docker-model-runner": DockerModelRunner,
+    "fastflowlm": FastFlowLm,
+    "openai": Dialect,
+}
+
+
+def create_backend(config: Config, name: str) -> Backend:
+    settings, checkpoints = config.backends[name], config.checkpoints_on(name)
+    if settings.kind == "openvino":
+        from gateway.backends.openvino.backend import OpenVinoBackend  # a gateway without it is spared the import
+
+        return OpenVinoBackend(name, settings, checkpoints)
+    if settings.kind == "litellm":
+        return LiteLlm(settings, checkpoints)
+    return Relay(settings, DIALECTS[settings.kind], checkpoints)
