@@ -1,0 +1,100 @@
+"""The names that a request's `model` may hold, and the targets that each one means."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from gateway.config.schema import Config, served_name
+from gateway.errors import NotFound
+from gateway.routing.targets import BackendState, Target
+from gateway.routing.workload import Workload
+from gateway.wire.request import merge_fields
+
+
+@dataclass(frozen=True)
+class Selection:
+    name: str
+    model: str
+    targets: list[Target]
+    fallbacks: tuple[list[Target], ...] = ()
+    pins_backend: bool = False
+
+
+class Catalog:
+    def __init__(self, config: Config, backends: Mapping[str, BackendState]) -> None:
+        """`backends` holds the enabled ones."""
+        by_model = {name: _targets_of(config, name, backends) for name in config.models}
+        self.targets = [target for targets in by_model.values() for target in targets]
+
+        def routed(model: str) -> list[Target]:
+            return [target for target in by_model[model] if target.backend.role != "manual"]
+
+        models = {
+            name: Selection(name, model, routed(model), tuple(routed(other) for other in settings.fallbacks))
+            for model, settings in config.models.items()
+            for name in (model, *settings.aliases)
+        }
+        whole = {name: by_model[selection.model] for name, selection in models.items()}
+        variants = _group((f"{name}:{target.variant}", target) for name in whole for target in whole[name])
+        checkpoints = _group((target.checkpoint, target) for target in self.targets)
+        on_backend = _group(
+            (f"{name}@{target.backend.name}", target)
+            for name, targets in (variants | checkpoints | whole).items()
+            for target in targets
+        )
+        # Later entries win: a whole configured name over one that must be split, and a model over a checkpoint.
+        self._selections = {
+            name: Selection(name, group[0].model, group, (), True) for name, group in on_backend.items()
+        }
+        self._selections |= {name: _variant_pin(name, group) for name, group in (variants | checkpoints).items()}
+        self._selections |= models
+        self.listed = [
+            *(selection for selection in models.values() if selection.targets or any(selection.fallbacks)),
+            *(
+                self._selections[name]
+                for name in dict.fromkeys(f"{one.model}:{one.variant}" for one in self.targets)
+                if name not in models
+            ),
+        ]
+
+    def resolve(self, name: str) -> Selection:
+        if selection := self._selections.get(name):
+            return selection
+        name = name[:200]
+        close = difflib.get_close_matches(name, self._selections, n=1)
+        hint = f"Did you mean `{close[0]}`?" if close else "GET /v1/models lists the names."
+        raise NotFound(f"The model `{name}` does not exist. {hint}", param="model")
+
+
+def _targets_of(config: Config, name: str, backends: Mapping[str, BackendState]) -> list[Target]:
+    model, workload = config.models[name], Workload()
+    return [
+        Target(
+            model=name,
+            variant=variant_name,
+            backend=backends[placement.backend],
+            checkpoint=variant.checkpoint,
+            served_name=served_name(variant, placement),
+            defaults=merge_fields(model.defaults, variant.defaults),
+            workload=workload,
+            configured_inputs=frozenset(inputs) if (inputs := placement.inputs or variant.inputs) else None,
+            configured_context=placement.context or variant.context,
+        )
+        for variant_name, variant in model.variants.items()
+        for placement in variant.backends
+        if placement.backend in backends
+    ]
+
+
+def _group(pairs: Iterable[tuple[str, Target]]) -> dict[str, list[Target]]:
+    groups = defaultdict(list)
+    for name, target in pairs:
+        groups[name].append(target)
+    return dict(groups)
+
+
+def _variant_pin(name: str, targets: list[Target]) -> Selection:
+    """A manual backend is reached by its own name, or by a variant that lives nowhere else."""
+    routed = [target for target in targets if target.backend.role != "manual"]
+    return Selection(name, targets[0].model, routed or targets)

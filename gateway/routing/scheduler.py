@@ -1,0 +1,151 @@
+"""Gives each request a place on a target: at once, after a wait in the queue, or not at all.
+
+A waiting request is bound to nothing. Whenever a place may have come free, it is weighed again against all its targets.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from math import inf
+
+from gateway.config.schema import Routing
+from gateway.errors import GatewayError, Refused
+from gateway.routing.cost import Estimate, estimate
+from gateway.routing.eligibility import eligible, preferred
+from gateway.routing.job import Job
+from gateway.routing.learning import learn_from_abandoned, learn_from_reply
+from gateway.routing.ledger import Ticket
+from gateway.routing.policies import POLICIES
+from gateway.routing.queue import Queue
+from gateway.routing.targets import BackendState, Target
+from gateway.wire.reply import Usage
+
+_STALE_S = 30.0  # an idle target not heard from for this long gets the benefit of the doubt on a deadline
+_WAIT_MARGIN = 0.25  # a new request must make its deadline even if the wait is this much longer than predicted
+_NOBODY: Mapping[BackendState | None, int] = Counter()
+
+
+class Scheduler:
+    def __init__(self, config: Routing, clock: Callable[[], float], streams: Callable[[Job, Target], bool]) -> None:
+        """`streams` tells whether a job's reply will come from a target in chunks."""
+        self.config = config
+        self.queue = Queue()
+        self._clock = clock
+        self._streams = streams
+        self._policy = POLICIES[config.policy]()
+
+    def submit(self, job: Job) -> None:
+        """Sets `job.ticket`, or raises the refusal, or queues the job: until `job.wake` is called."""
+        job.ticket = None
+        ahead = self.queue.give_turn(job) if self.queue else _NOBODY
+        choice = self._place(job, ahead, _WAIT_MARGIN)
+        if job.ticket:
+            return
+        if not self.queue:
+            self.queue.give_turn(job)
+        self.queue.add(job)
+        if len(self.queue) > self.config.max_queue:
+            last = self.queue.last()
+            self.queue.remove(last)
+            message = f"The gateway's queue is full, with {len(self.queue)} requests (`routing.max_queue`)."
+            refusal = Refused(message, status=429, code="queue_full", retry_after_s=choice.wait_s)
+            if last is job:
+                raise refusal
+            self._wake(last, refusal)
+
+    def withdraw(self, job: Job) -> None:
+        """For a queued job that will wait no longer. It may have been given a place, or refused, a moment ago."""
+        if job.ticket:
+            self.failed(job.ticket)
+        elif not job.refusal:
+            self.queue.remove(job)
+
+    def finished(self, job: Job, ticket: Ticket, usage: Usage | None) -> None:
+        backend = ticket.estimate.target.backend
+        learn_from_reply(job, ticket, backend.ledger.mark(self._clock()), usage)
+        backend.breaker.reset()
+        self._release(ticket, finished=True)
+
+    def abandoned(self, ticket: Ticket) -> None:
+        learn_from_abandoned(ticket, ticket.estimate.target.backend.ledger.mark(self._clock()))
+        self._release(ticket, finished=False)
+
+    def failed(self, ticket: Ticket) -> None:
+        self._release(ticket, finished=False)
+
+    def reconsider(self, changed: Iterable[BackendState] = ()) -> None:
+        """Places the waiting requests that can now be placed. Those that await a `changed` backend are weighed anew."""
+        if not self.queue:
+            return
+        changed = set(changed)
+        ahead: Counter[BackendState | None] = Counter()
+        has_room: dict[int, bool] = {}  # by selection: nearly all of a long queue is passed over on this alone
+        for job in list(self.queue):
+            key = id(job.selection)
+            if key not in has_room:
+                groups = (job.selection.targets, *job.selection.fallbacks)
+                has_room[key] = any(one.backend.has_room and not one.problem for group in groups for one in group)
+            if has_room[key] or job.awaits in changed:
+                try:
+                    self._place(job, ahead, 0.0)
+                except GatewayError as refusal:
+                    self.queue.remove(job)
+                    self._wake(job, refusal)
+                    continue
+                if job.ticket:
+                    self.queue.remove(job)
+                    self._wake(job, None)
+                    has_room.clear()
+                    continue
+            ahead[job.awaits] += 1
+
+    def _place(self, job: Job, ahead: Mapping[BackendState | None, int], margin: float) -> Estimate:
+        now = self._clock()
+        targets = eligible(job, now)
+        demand = job.demand = job.demand or targets[0].workload.demand(job.request)
+        targets = preferred(job, targets, demand, now)
+        estimates = job.estimates = [estimate(target, demand, ahead[target.backend], now) for target in targets]
+        if job.deadline < inf:
+            estimates = _in_time(estimates, job.deadline - now, margin, now)
+
+        def has_room(target: Target) -> bool:
+            backend = target.backend
+            return backend.has_room or (job.ignores_learned_limits and backend.capacity.source == "learned")
+
+        choice = self._policy.pick(job, estimates, has_room)
+        target, backend = choice.target, choice.target.backend
+        job.awaits = backend
+        if has_room(target):
+            job.ticket = backend.ledger.add(now, choice, demand, self._streams(job, target))
+            backend.recount(now)
+            backend.breaker.attempted(now)
+            backend.attempts[job.source] += 1
+            target.prefixes.add(demand.blocks, choice.uncached_tokens)
+        return choice
+
+    def _release(self, ticket: Ticket, finished: bool) -> None:
+        backend = ticket.estimate.target.backend
+        backend.ledger.remove(ticket, finished)
+        backend.recount(self._clock())
+        self.reconsider()
+
+    @staticmethod
+    def _wake(job: Job, refusal: GatewayError | None) -> None:
+        assert job.wake is not None
+        job.refusal = refusal
+        job.wake()
+
+
+def _in_time(estimates: list[Estimate], left_s: float, margin: float, now: float) -> list[Estimate]:
+    def makes_it(one: Estimate) -> bool:
+        unknown = now - one.target.speed.heard_at > _STALE_S and not one.target.backend.ledger.open
+        return one.ttft_s + margin * one.wait_s <= left_s or (unknown and left_s > 0)
+
+    if in_time := [one for one in estimates if makes_it(one)]:
+        return in_time
+    soonest_s = min(one.ttft_s for one in estimates)
+    raise deadline_missed(f"generation would start in about {soonest_s * 1000:.0f} ms", soonest_s - left_s)
+
+
+def deadline_missed(why: str, retry_after_s: float) -> Refused:
+    message = f"The `x-paceline-ttft-ms` deadline cannot be met: {why}."
+    return Refused(message, status=429, code="deadline_exceeded", retry_after_s=retry_after_s)

@@ -1,0 +1,84 @@
+"""What routing knows of each backend and each target."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any
+
+from gateway.config.base import BackendSection
+from gateway.routing.breaker import Breaker
+from gateway.routing.capacity import Capacity
+from gateway.routing.ledger import Ledger
+from gateway.routing.prefix import PrefixIndex
+from gateway.routing.speed import Speed
+from gateway.routing.workload import Workload
+from gateway.wire.request import Input, Request
+
+
+class BackendState:
+    def __init__(self, name: str, config: BackendSection, objection: Callable[[Request], str | None]) -> None:
+        self.name = name
+        self.role = config.role
+        self.objection = objection
+        self.problem: str | None = "It is starting."  # None while it passes its probes
+        self.paused_until = 0.0  # it asked for a pause with Retry-After
+        self.breaker = Breaker(config.health.failures, config.health.cooldown_s)
+        self.capacity = Capacity(config.max_concurrency)
+        self.ledger = Ledger()
+        self.attempts: Counter[str] = Counter()  # by source
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.ledger.open) < self.capacity.limit
+
+    def recount(self, now: float) -> None:
+        """To be called when the requests on the engine, ours or others', have changed."""
+        self.ledger.set_batch(now, min(self.capacity.slots, len(self.ledger.open) + self.capacity.foreign))
+
+
+@dataclass(eq=False)
+class Target:
+    model: str
+    variant: str
+    backend: BackendState
+    checkpoint: str
+    served_name: str
+    defaults: dict[str, Any]
+    workload: Workload  # shared by the model's targets
+    configured_inputs: frozenset[Input] | None = None
+    configured_context: int | None = None
+
+    # What the engine says, or has shown.
+    reported_inputs: frozenset[Input] | None = None
+    reported_context: int | None = None
+    rejected_inputs: set[Input] = field(default_factory=set)
+    model_problem: str | None = None
+    cold: bool = False
+
+    speed: Speed = field(default_factory=Speed)
+    prefixes: PrefixIndex = field(default_factory=PrefixIndex)
+    trial_credit_s: float = 0.0
+    trials: int = 0  # since it last won a request on merit
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}:{self.variant}@{self.backend.name}"
+
+    @property
+    def problem(self) -> str | None:
+        return self.backend.problem or self.model_problem
+
+    @property
+    def inputs(self) -> frozenset[Input] | None:
+        return self.configured_inputs or self.reported_inputs
+
+    @property
+    def context(self) -> int | None:
+        return self.configured_context or self.reported_context
+
+    def forget_engine(self) -> None:
+        """After an outage: its cache is empty, and its speed is to be checked at the first chance."""
+        self.prefixes.clear()
+        self.rejected_inputs.clear()
+        self.speed.heard_at, self.trials = -inf, 0
