@@ -14,6 +14,8 @@ from gateway.errors import ConfigError
 
 COMMANDS = {
     "serve": ("gateway.cli.serve", "run the gateway"),
+    "check": ("gateway.cli.check", "validate a config and probe its backends"),
+    "status": ("gateway.cli.status", "show a running gateway's health, load and learned speeds"),
     "bench": ("loadtests.cli.bench", "compare targets under load"),
     "export": ("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),
     "report": ("loadtests.cli.report", "report on a bench folder, or compare runs made apart"),

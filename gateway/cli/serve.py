@@ -1,0 +1,93 @@
+"""`paceline serve`."""
+
+import argparse
+import ipaddress
+import json
+import logging
+import os
+import shlex
+from pathlib import Path
+
+from gateway.api.app import App
+from gateway.api.server import Server, listen
+from gateway.cli.config_flags import add_config_flags, chosen_config, config_path
+from gateway.config.schema import Config
+from gateway.dispatch.fleet import Fleet
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_config_flags(parser)
+    parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
+    parser.add_argument("--port", type=_port, default=4000, help="default: %(default)s")
+    parser.add_argument(
+        "--calibration",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a bench folder to learn speeds from",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    path, config = config_path(args), chosen_config(args)
+    routing = config.routing.model_copy(update={"calibration": config.routing.calibration + args.calibration})
+    app = App(config.model_copy(update={"routing": routing}))
+    try:
+        listener = listen(args.host, args.port)
+    except OSError as error:
+        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "the host name is unknown"
+        log.error("Cannot listen on %s:%d: %s. Choose another --host or --port.", args.host, args.port, cause)
+        return 1
+    address, port = listener.getsockname()[:2]
+    _warn_if_open(config, address)
+
+    def on_started() -> bool:
+        if not path and _is_hopeless(app.fleet):
+            return False
+        _greet(app.fleet, _url(address, port), builtin=not path and not args.model)
+        return True
+
+    Server(app, on_started).run([listener])
+    return 0 if app.fleet.draining else 1
+
+
+def _port(text: str) -> int:
+    if not text.isdigit() or int(text) > 65535:
+        raise argparse.ArgumentTypeError("expected a number up to 65535")
+    return int(text)
+
+
+def _url(address: str, port: int) -> str:
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+def _warn_if_open(config: Config, address: str) -> None:
+    if not config.server.api_keys and not ipaddress.ip_address(address).is_loopback:
+        log.warning("Warning: listening on %s without `server.api_keys`: anyone who can reach it can use it.", address)
+
+
+def _is_hopeless(fleet: Fleet) -> bool:
+    probes = [member.probe for member in fleet.members.values()]
+    return all(probe and all(model.fatal for model in probe.models.values()) for probe in probes)
+
+
+def _greet(fleet: Fleet, url: str, builtin: bool) -> None:
+    serving = [one.name for one in fleet.catalog.listed if any(not target.problem for target in one.targets)]
+    if not serving:
+        log.warning("Paceline is listening on %s, but no target is up yet. Each is served as soon as it is.", url)
+        return
+    model = "smollm2:int8" if builtin and "smollm2:int8" in serving else serving[0]
+    body = {
+        "model": model,
+        "messages": [{"role": "user", "content": "What is the capital of France?"}],
+        "max_tokens": 32,
+    }
+    key = ' -H "Authorization: Bearer $PACELINE_API_KEY"' if fleet.config.server.api_keys else ""
+    curl = f"curl {url}/v1/chat/completions{key} -H 'Content-Type: application/json' -d {shlex.quote(json.dumps(body))}"
+    log.info("\nPaceline is ready at %s/v1, serving %s. Try:\n\n  %s\n", url, ", ".join(serving), curl)
+    if builtin:
+        log.info("INT4 visibly hurts so small a model, and the bare name `smollm2` uses both variants.\n")

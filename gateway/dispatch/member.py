@@ -1,0 +1,111 @@
+"""One backend in service: its engine, what routing knows of it, and the probes that keep that knowledge true."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from math import inf
+
+from gateway.backends.base import Backend, Load, Probe
+from gateway.config.remote import HttpBackendConfig
+from gateway.config.schema import BackendConfig
+from gateway.errors import BackendError, BackendTimeout
+from gateway.routing.targets import BackendState, Target
+
+log = logging.getLogger(__name__)
+
+
+class Member:
+    def __init__(self, name: str, config: BackendConfig, backend: Backend) -> None:
+        self.config = config
+        self.backend = backend
+        self.state = BackendState(name, config, backend.objection)
+        self.targets: list[Target] = []
+        self.probe: Probe | None = None  # the latest, unless it is down
+        self.probed = asyncio.Event()  # start-up probing is over
+        self.output_at = -inf  # when it last produced anything for a request
+        self.on_hang: dict[object, Callable[[BackendError], None]] = {}  # for each attempt that is open
+        self._failed_probes = 0
+
+    async def watch(self, after_probe: Callable[[BackendState, bool], None]) -> None:
+        """Starts the backend and probes it until cancelled. `after_probe` hears whether a target went up or down."""
+        await self.backend.start()
+        while True:
+            problems = [target.problem for target in self.targets]
+            await self._probe_once(self.backend.probe, self.config.health.timeout_s)
+            changed = problems != [target.problem for target in self.targets]
+            if changed:
+                self._announce(problems)
+            self.probed.set()
+            after_probe(self.state, changed)
+            await asyncio.sleep(self.config.health.interval_s)
+
+    async def check(self) -> Probe | None:
+        """One look at a backend that was not started. One in this process may have to import a library first."""
+        remote = isinstance(self.config, HttpBackendConfig)
+        await self._probe_once(self.backend.check, self.config.health.timeout_s if remote else None)
+        return self.probe
+
+    async def _probe_once(self, ask: Callable[[], Awaitable[Probe]], timeout_s: float | None) -> None:
+        began, ledger = time.monotonic(), self.state.ledger
+        ledger.peak = len(ledger.open)
+        try:
+            async with asyncio.timeout(timeout_s):
+                probe = await ask()
+        except TimeoutError:
+            self._failed(
+                BackendTimeout(f"It did not answer a probe within {timeout_s:g} s (`health.timeout_s`)."), began
+            )
+        except BackendError as error:
+            self._failed(error, began)
+        except Exception:
+            log.exception("Probing backend %s failed", self.state.name)
+            self._failed(BackendError("Its probe failed: see the gateway's log."), began)
+        else:
+            self._passed(probe)
+
+    def _failed(self, error: BackendError, began: float) -> None:
+        silent = isinstance(error, BackendTimeout)
+        if silent and self.output_at > began:  # busy, not dead
+            return
+        self._failed_probes += 1
+        if self._failed_probes >= self.config.health.failures or self.state.problem:
+            self.state.problem, self.probe = error.message, None
+            if silent:
+                for abort in list(self.on_hang.values()):
+                    abort(error)
+
+    def _passed(self, probe: Probe) -> None:
+        state, now = self.state, time.monotonic()
+        if state.problem and self.probed.is_set():  # it may have restarted as something else
+            state.breaker.reset()
+            for target in self.targets:
+                target.forget_engine()
+        state.problem, self.probe, self._failed_probes = None, probe, 0
+        for target in self.targets:
+            model = probe.models[target.served_name]
+            target.reported_context, target.reported_inputs = model.context, model.inputs
+            target.model_problem, target.cold = model.problem, model.cold
+
+        state.capacity.report_slots(probe.slots)
+        if probe.load:
+            state.capacity.report_requests(probe.load.running + (probe.load.waiting or 0), state.ledger.peak)
+        load = probe.load or self._load_seen_from_here(now)
+        state.capacity.report_queue(now, load.running, load.waiting or 0)
+        state.recount(now)
+
+    def _load_seen_from_here(self, now: float) -> Load:
+        """For an engine without gauges: a stream that is silent for a whole probe interval is taken to be waiting."""
+        tickets, since = self.state.ledger.open, now - self.config.health.interval_s
+        waiting = sum(ticket.streamed and not ticket.outputs and ticket.opened.at < since for ticket in tickets)
+        return Load(sum(bool(ticket.outputs) or not ticket.streamed for ticket in tickets), waiting)
+
+    def _announce(self, earlier_problems: list[str | None]) -> None:
+        news = {
+            target.problem for target, was in zip(self.targets, earlier_problems, strict=True) if target.problem != was
+        }
+        for problem in news:
+            if problem:
+                log.warning("Backend %s cannot serve: %s", self.state.name, problem)
+            elif self.probed.is_set():
+                log.info("Backend %s is up.", self.state.name)
