@@ -64,7 +64,7 @@ class Attempt:
 
     async def _plain(self, call: Call) -> bytes:
         [documents] = [documents async for documents in self._member.backend.send(call)]
-        self._member.output_at = time.monotonic()
+        self._member.state.output_at = time.monotonic()
         [reply] = self.reader.feed(documents)
         self.reader.end()
         return reply
@@ -81,7 +81,7 @@ class Attempt:
                     held += reader.feed(documents)
                     if not reader.outputs and len(held) < _MAX_HELD and not self.committed:
                         continue
-                    now = member.output_at = time.monotonic()
+                    now = member.state.output_at = time.monotonic()
                     ticket.outputs = reader.outputs
                     if ticket.first_output is None:
                         ticket.mark_first_output(now)

@@ -36,6 +36,13 @@ class Dispatcher:
     async def run(self, job: Job, record: Record, headers: Mapping[str, str], emit: Emit) -> bytes | None:
         """Returns a plain reply, or None once a stream has been emitted. Cancel it when the client leaves."""
         self._repeats = min(_MAX_SAVED_REPEATS, self._repeats + _REPEATS_PER_REQUEST)
+        self._fleet.jobs.add(job)
+        try:
+            return await self._try_targets(job, record, headers, emit)
+        finally:
+            self._fleet.jobs.remove(job)
+
+    async def _try_targets(self, job: Job, record: Record, headers: Mapping[str, str], emit: Emit) -> bytes | None:
         while True:
             ticket = await self._admit(job, record)
             target = ticket.estimate.target

@@ -1,41 +1,40 @@
-"""The backends of one config, from start-up to shutdown."""
+"""The backends in service, from start-up through reloads to shutdown."""
 
 import asyncio
-import logging
-import re
 import time
+from collections.abc import Iterable
 
 from gateway.backends.registry import create_backend
-from gateway.config.calibration import MeasuredTarget, read_calibration
-from gateway.config.schema import Config
+from gateway.config.schema import BackendConfig, Config
+from gateway.dispatch.calibrate import calibrate
 from gateway.dispatch.member import Member
+from gateway.errors import NotFound
 from gateway.routing.catalog import Catalog
 from gateway.routing.job import Job
-from gateway.routing.policies import FULL_PRICE
 from gateway.routing.scheduler import Scheduler
 from gateway.routing.targets import BackendState, Target
 
-log = logging.getLogger(__name__)
+_RETIRE_POLL_S = 0.2
 
 
 class Fleet:
+    """Each config has members and a catalog of its own, which a request keeps to its end. Across a reload they share
+    the engines that have not changed, and all that was learned."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.members = {
-            name: Member(name, settings, create_backend(config, name))
-            for name, settings in config.backends.items()
-            if settings.enabled
-        }
-        self.catalog = Catalog(config, {name: member.state for name, member in self.members.items()})
-        for target in self.catalog.targets:
-            self.member_of(target).targets.append(target)
+        self.members: dict[str, Member] = {}
+        self.members, self.catalog = self._build(config, ())
         self.scheduler = Scheduler(config.routing, time.monotonic, self._streams)
+        self.jobs: set[Job] = set()  # open requests, queued ones included
         self.draining = False
-        self._watchers: list[asyncio.Task[None]] = []
-        self._calibrate()
+        self._member_of = {target: member for member in self.members.values() for target in member.targets}
+        self._in_service = list(self.members.values())  # of earlier configs too, while requests still use them
+        self._retirements: set[asyncio.Task[None]] = set()
+        self._changing = asyncio.Lock()
 
     def member_of(self, target: Target) -> Member:
-        return self.members[target.backend.name]
+        return self._member_of[target]
 
     @property
     def unready(self) -> str | None:
@@ -48,15 +47,74 @@ class Fleet:
 
     async def start(self) -> None:
         """Returns when start-up probing is over. Backends that are up serve in the meantime."""
-        self._watchers = [asyncio.create_task(member.watch(self._after_probe)) for member in self.members.values()]
-        for member in self.members.values():
-            await member.probed.wait()
+        async with self._changing:
+            await self._bring_up(self.members.values())
+
+    async def reload(self, config: Config) -> None:
+        """The old config serves until the new one's backends have started. On ConfigError, nothing has changed."""
+        async with self._changing:
+            members, catalog = self._build(config, self.catalog.targets)
+            self._in_service += members.values()
+            await self._bring_up(members.values())
+
+            outgoing = list(self.members.values())
+            self.config, self.members, self.catalog = config, members, catalog
+            self.scheduler.configure(config.routing)
+            for member in members.values():
+                member.take_over()
+                self._member_of |= dict.fromkeys(member.targets, member)
+            self.scheduler.reconsider()
+            retirement = asyncio.create_task(self._retire(outgoing, set(self.jobs)))
+            self._retirements.add(retirement)
+            retirement.add_done_callback(self._retirements.discard)
+
+    def drain(self, name: str, drained: bool) -> None:
+        """A drained backend finishes its open requests and gets no new ones."""
+        if name not in self.members:
+            raise NotFound(f"No backend is called `{name[:200]}`.", code="backend_not_found")
+        state = self.members[name].state
+        state.drained = drained
+        self.scheduler.reconsider([state])
 
     async def close(self) -> None:
-        for watcher in self._watchers:
-            watcher.cancel()
-        await asyncio.gather(*self._watchers, return_exceptions=True)
-        await asyncio.gather(*(member.backend.close() for member in self.members.values()))
+        for retirement in self._retirements:
+            retirement.cancel()
+        await self._stop(list(self._in_service))
+
+    def _build(self, config: Config, earlier: Iterable[Target]) -> tuple[dict[str, Member], Catalog]:
+        members = {name: self._member(config, name) for name, settings in config.backends.items() if settings.enabled}
+        catalog = Catalog(config, {name: member.state for name, member in members.items()}, earlier)
+        for target in catalog.targets:
+            members[target.backend.name].targets.append(target)
+        calibrate(members.values(), config.routing.calibration)
+        return members, catalog
+
+    def _member(self, config: Config, name: str) -> Member:
+        settings, old = config.backends[name], self.members.get(name)
+        if old is None or _address(old.config) != _address(settings):
+            return Member(name, settings, create_backend(config, name), None)
+        unchanged = _build_settings(self.config, name) == _build_settings(config, name)
+        return Member(name, settings, old.backend if unchanged else create_backend(config, name), old)
+
+    async def _bring_up(self, members: Iterable[Member]) -> None:
+        for member in members:
+            member.watch(self._after_probe)
+        for member in members:
+            await member.probed.wait()
+
+    async def _retire(self, members: list[Member], jobs: set[Job]) -> None:
+        while jobs := jobs & self.jobs:
+            await asyncio.sleep(_RETIRE_POLL_S)
+        for member in members:
+            for target in member.targets:
+                del self._member_of[target]
+        await asyncio.shield(self._stop(members))
+
+    async def _stop(self, members: list[Member]) -> None:
+        self._in_service = [member for member in self._in_service if member not in members]
+        unused = {member.backend for member in members} - {member.backend for member in self._in_service}
+        await asyncio.gather(*(member.stop_watching() for member in members))
+        await asyncio.gather(*(backend.close() for backend in unused))
 
     def _after_probe(self, backend: BackendState, changed: bool) -> None:
         self.scheduler.reconsider([backend] if changed else [])
@@ -65,28 +123,14 @@ class Fleet:
         request = job.request
         return request.stream or (self.member_of(target).backend.streams_only and request.endpoint != "embeddings")
 
-    def _calibrate(self) -> None:
-        for path in self.config.routing.calibration:
-            matches = [(one, target) for one in read_calibration(path) for target in self._measured_as(one)]
-            if not matches:
-                log.warning("%s measures none of this config's targets.", path)
-            for measured, target in matches:
-                for sample in measured.samples:
-                    target.speed.calibrate(sample)
-                    target.speed.heard_at = time.monotonic()
-                target.trials = FULL_PRICE
 
-    def _measured_as(self, measured: MeasuredTarget) -> list[Target]:
-        def is_same(target: Target) -> bool:
-            if measured.url is None:
-                return target.name == f"{measured.model}:{measured.variant}@{measured.backend}"
-            url = getattr(self.member_of(target).config, "url", None)
-            return (
-                url is not None and _server(url) == _server(measured.url) and target.served_name == measured.served_name
-            )
-
-        return [target for target in self.catalog.targets if is_same(target)]
+def _address(settings: BackendConfig) -> tuple[str, str | None]:
+    """While this stays, it is the same engine, with the same load and speed."""
+    return settings.kind, settings.device if settings.kind == "openvino" else settings.url
 
 
-def _server(url: str) -> str:
-    return re.sub(r"(/engines)?(/v\d)?/*$", "", url).replace("//localhost", "//127.0.0.1")
+def _build_settings(config: Config, name: str) -> object:
+    """What a backend is built from. The rest can change without new connections, or loading a model again."""
+    settings = config.backends[name]
+    free = {"role", "optional", "health", "timeouts" if settings.kind == "openvino" else "max_concurrency"}
+    return settings.model_dump(exclude=free), config.checkpoints_on(name)

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from math import inf
 
 from gateway.backends.base import Backend, Load, Probe
 from gateway.config.remote import HttpBackendConfig
@@ -16,24 +15,41 @@ log = logging.getLogger(__name__)
 
 
 class Member:
-    def __init__(self, name: str, config: BackendConfig, backend: Backend) -> None:
+    def __init__(self, name: str, config: BackendConfig, backend: Backend, predecessor: "Member | None") -> None:
+        """A predecessor is the same engine under the config that is being replaced."""
         self.config = config
         self.backend = backend
-        self.state = BackendState(name, config, backend.objection)
+        self.state: BackendState = predecessor.state if predecessor else BackendState(name, config, backend.objection)
         self.targets: list[Target] = []
         self.probe: Probe | None = None  # the latest, unless it is down
         self.probed = asyncio.Event()  # start-up probing is over
-        self.output_at = -inf  # when it last produced anything for a request
-        self.on_hang: dict[object, Callable[[BackendError], None]] = {}  # for each attempt that is open
+        self.on_hang: dict[object, Callable[[BackendError], None]] = predecessor.on_hang if predecessor else {}
+        self._predecessor = predecessor
         self._failed_probes = 0
+        self._watcher: asyncio.Task[None] | None = None
 
-    async def watch(self, after_probe: Callable[[BackendState, bool], None]) -> None:
-        """Starts the backend and probes it until cancelled. `after_probe` hears whether a target went up or down."""
-        await self.backend.start()
+    def watch(self, after_probe: Callable[[BackendState, bool], None]) -> None:
+        """Starts the backend and keeps probing it. `after_probe` hears whether a target went up or down."""
+        self._watcher = asyncio.create_task(self._watch(after_probe))
+
+    def take_over(self) -> None:
+        if self._predecessor and self._predecessor._watcher:
+            self._predecessor._watcher.cancel()
+            self.state.configure(self.config, self.backend.objection)
+        self._predecessor = None
+
+    async def stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+            await asyncio.wait([self._watcher])
+
+    async def _watch(self, after_probe: Callable[[BackendState, bool], None]) -> None:
+        if not (self._predecessor and self._predecessor.backend is self.backend):
+            await self.backend.start()
         while True:
-            problems = [target.problem for target in self.targets]
+            problems = [target.fault for target in self.targets]
             await self._probe_once(self.backend.probe, self.config.health.timeout_s)
-            changed = problems != [target.problem for target in self.targets]
+            changed = problems != [target.fault for target in self.targets]
             if changed:
                 self._announce(problems)
             self.probed.set()
@@ -66,7 +82,7 @@ class Member:
 
     def _failed(self, error: BackendError, began: float) -> None:
         silent = isinstance(error, BackendTimeout)
-        if silent and self.output_at > began:  # busy, not dead
+        if silent and self.state.output_at > began:  # busy, not dead
             return
         self._failed_probes += 1
         if self._failed_probes >= self.config.health.failures or self.state.problem:
@@ -101,9 +117,7 @@ class Member:
         return Load(sum(bool(ticket.outputs) or not ticket.streamed for ticket in tickets), waiting)
 
     def _announce(self, earlier_problems: list[str | None]) -> None:
-        news = {
-            target.problem for target, was in zip(self.targets, earlier_problems, strict=True) if target.problem != was
-        }
+        news = {target.fault for target, was in zip(self.targets, earlier_problems, strict=True) if target.fault != was}
         for problem in news:
             if problem:
                 log.warning("Backend %s cannot serve: %s", self.state.name, problem)

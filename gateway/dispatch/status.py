@@ -30,12 +30,14 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
 
 def _backend(member: Member, now: float) -> dict[str, Any]:
     state, capacity = member.state, member.state.capacity
-    inflight = Counter(ticket.estimate.target for ticket in state.ledger.open)
+    inflight = Counter(ticket.estimate.target.name for ticket in state.ledger.open)
     problem = state.problem
-    if member.targets and all(target.problem for target in member.targets):
-        problem = member.targets[0].problem
+    if member.targets and all(target.fault for target in member.targets):
+        problem = member.targets[0].fault
     breaker = state.breaker.state(now)
-    if problem:
+    if state.drained:
+        word = "drained"
+    elif problem:
         word = "down" if member.probed.is_set() else "starting"
     else:
         word = "paused" if now < state.paused_until else "up" if breaker == "closed" else "failing"
@@ -55,7 +57,7 @@ def _backend(member: Member, now: float) -> dict[str, Any]:
         "slowdown": round(state.ledger.review(now).slowdown, 2),
         "engine": asdict(member.probe.load) if member.probe and member.probe.load else None,
         "requests": {source: state.attempts[source] for source in get_args(Source)},
-        "targets": [_target(target, inflight[target]) for target in member.targets],
+        "targets": [_target(target, inflight[target.name]) for target in member.targets],
     }
 
 

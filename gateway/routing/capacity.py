@@ -11,18 +11,21 @@ Source = Literal["config", "engine", "learned"]
 
 
 class Capacity:
-    def __init__(self, configured: int | None) -> None:
+    def __init__(self) -> None:
         self.slots: float = inf  # requests that the engine runs at once
         self.limit: float = inf  # requests that the gateway keeps open on it
         self.source: Source | None = None
         self.foreign = 0.0  # requests on the engine that others sent
-        self._configured = configured
+        self._configured: int | None = None
         self._reported: int | None = None
         self._learned: int | None = None
         self._learned_until = self._peak_until = 0.0
         self._peak = 0
         self._was_queueing = False
         self._surplus = 0.0
+
+    def configure(self, limit: int | None) -> None:
+        self._configured = limit
         self._settle()
 
     def report_slots(self, slots: int | None) -> None:

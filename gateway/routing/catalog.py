@@ -3,7 +3,7 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.config.schema import Config, served_name
 from gateway.errors import NotFound
@@ -22,9 +22,10 @@ class Selection:
 
 
 class Catalog:
-    def __init__(self, config: Config, backends: Mapping[str, BackendState]) -> None:
-        """`backends` holds the enabled ones."""
-        by_model = {name: _targets_of(config, name, backends) for name in config.models}
+    def __init__(self, config: Config, backends: Mapping[str, BackendState], earlier: Iterable[Target] = ()) -> None:
+        """`backends` holds the enabled ones. What `earlier` targets have learned is kept."""
+        learned = _group((target.model, target) for target in earlier)
+        by_model = {name: _targets_of(config, name, backends, learned.get(name, [])) for name in config.models}
         self.targets = [target for targets in by_model.values() for target in targets]
 
         def routed(model: str) -> list[Target]:
@@ -67,24 +68,24 @@ class Catalog:
         raise NotFound(f"The model `{name}` does not exist. {hint}", param="model")
 
 
-def _targets_of(config: Config, name: str, backends: Mapping[str, BackendState]) -> list[Target]:
-    model, workload = config.models[name], Workload()
-    return [
-        Target(
-            model=name,
-            variant=variant_name,
-            backend=backends[placement.backend],
-            checkpoint=variant.checkpoint,
-            served_name=served_name(variant, placement),
-            defaults=merge_fields(model.defaults, variant.defaults),
-            workload=workload,
-            configured_inputs=frozenset(inputs) if (inputs := placement.inputs or variant.inputs) else None,
-            configured_context=placement.context or variant.context,
-        )
-        for variant_name, variant in model.variants.items()
-        for placement in variant.backends
-        if placement.backend in backends
-    ]
+def _targets_of(config: Config, name: str, backends: Mapping[str, BackendState], earlier: list[Target]) -> list[Target]:
+    model, workload = config.models[name], earlier[0].workload if earlier else Workload()
+    known = {(target.backend, target.checkpoint, target.served_name): target for target in earlier}
+    targets = []
+    for variant_name, variant in model.variants.items():
+        for placement in (one for one in variant.backends if one.backend in backends):
+            key = backends[placement.backend], variant.checkpoint, served_name(variant, placement)
+            inputs = placement.inputs or variant.inputs
+            targets.append(
+                replace(
+                    known.get(key) or Target(name, variant_name, *key, workload),
+                    variant=variant_name,
+                    defaults=merge_fields(model.defaults, variant.defaults),
+                    configured_inputs=frozenset(inputs) if inputs else None,
+                    configured_context=placement.context or variant.context,
+                )
+            )
+    return targets
 
 
 def _group(pairs: Iterable[tuple[str, Target]]) -> dict[str, list[Target]]:

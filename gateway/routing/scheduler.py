@@ -27,10 +27,13 @@ _NOBODY: Mapping[BackendState | None, int] = Counter()
 class Scheduler:
     def __init__(self, config: Routing, clock: Callable[[], float], streams: Callable[[Job, Target], bool]) -> None:
         """`streams` tells whether a job's reply will come from a target in chunks."""
-        self.config = config
         self.queue = Queue()
         self._clock = clock
         self._streams = streams
+        self.configure(config)
+
+    def configure(self, config: Routing) -> None:
+        self.config = config
         self._policy = POLICIES[config.policy]()
 
     def submit(self, job: Job) -> None:

@@ -19,14 +19,20 @@ from gateway.wire.request import Input, Request
 class BackendState:
     def __init__(self, name: str, config: BackendSection, objection: Callable[[Request], str | None]) -> None:
         self.name = name
-        self.role = config.role
-        self.objection = objection
         self.problem: str | None = "It is starting."  # None while it passes its probes
+        self.drained = False
         self.paused_until = 0.0  # it asked for a pause with Retry-After
-        self.breaker = Breaker(config.health.failures, config.health.cooldown_s)
-        self.capacity = Capacity(config.max_concurrency)
+        self.output_at = -inf  # when it last produced anything for a request
+        self.capacity = Capacity()
         self.ledger = Ledger()
         self.attempts: Counter[str] = Counter()  # by source
+        self.configure(config, objection)
+
+    def configure(self, config: BackendSection, objection: Callable[[Request], str | None]) -> None:
+        self.role = config.role
+        self.objection = objection
+        self.breaker = Breaker(config.health.failures, config.health.cooldown_s)
+        self.capacity.configure(config.max_concurrency)
 
     @property
     def has_room(self) -> bool:
@@ -44,8 +50,8 @@ class Target:
     backend: BackendState
     checkpoint: str
     served_name: str
-    defaults: dict[str, Any]
     workload: Workload  # shared by the model's targets
+    defaults: dict[str, Any] = field(default_factory=dict)
     configured_inputs: frozenset[Input] | None = None
     configured_context: int | None = None
 
@@ -53,7 +59,7 @@ class Target:
     reported_inputs: frozenset[Input] | None = None
     reported_context: int | None = None
     rejected_inputs: set[Input] = field(default_factory=set)
-    model_problem: str | None = None
+    model_problem: str | None = "It has not been probed yet."
     cold: bool = False
 
     speed: Speed = field(default_factory=Speed)
@@ -66,8 +72,14 @@ class Target:
         return f"{self.model}:{self.variant}@{self.backend.name}"
 
     @property
-    def problem(self) -> str | None:
+    def fault(self) -> str | None:
         return self.backend.problem or self.model_problem
+
+    @property
+    def problem(self) -> str | None:
+        """Why it takes no requests."""
+        backend = self.backend
+        return "It is drained." if backend.drained else backend.problem or self.model_problem
 
     @property
     def inputs(self) -> frozenset[Input] | None:

@@ -62,6 +62,8 @@ class Metrics:
         self.prefix_hits = counter("paceline_prefix_hits", "Requests sent where their prefix was last seen.", *_TRAFFIC)
         self.failovers = counter("paceline_failovers", "Failed attempts that were followed by another.", *_TARGET)
         self.refusals = counter("paceline_refusals", "Requests that the gateway declined.", "model", "source", "reason")
+        self.key_requests = counter("paceline_key_requests", "Finished requests, by API key name.", "key", "outcome")
+        self.key_tokens = counter("paceline_key_tokens", "Tokens, by API key name.", "key", "type")
         self.ttft = histogram("gen_ai_server_time_to_first_token_seconds", "From arrival to the first output.", SECONDS)
         self.tpot = histogram(
             "gen_ai_server_time_per_output_token_seconds",
@@ -89,6 +91,10 @@ class Metrics:
         target, chosen = record.target, record.chosen
         for failed, _ in record.failed_attempts[: record.attempts - 1]:
             self.failovers.labels(failed.model, failed.variant, failed.backend.name).inc()
+        if key := record.key_name:
+            self.key_requests.labels(key, record.outcome).inc()
+            self.key_tokens.labels(key, "prompt").inc(record.prompt_tokens or 0)
+            self.key_tokens.labels(key, "completion").inc(record.output_tokens or 0)
         model = record.model or UNKNOWN_MODEL
         if record.outcome == "refused":
             self.refusals.labels(model, record.source, record.error_code).inc()
