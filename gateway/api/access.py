@@ -5,7 +5,7 @@ import hmac
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gateway.config.schema import ApiKey
+from gateway.config.server import ApiKey
 from gateway.errors import ClientError
 
 

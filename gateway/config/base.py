@@ -6,6 +6,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt,
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+Name = Annotated[str, Field(min_length=1)]
+
+
+def short_for(key: str) -> BeforeValidator:
+    """Lets a bare value stand for a mapping with that one key."""
+    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
 
 
 class Section(BaseModel):

@@ -6,52 +6,22 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_validator
 
-from gateway.config.base import AnyCase, Seconds, Section
+from gateway.config.base import AnyCase, Name, OneOrMany, Seconds, Section, short_for
 from gateway.config.openvino import OpenVinoBackendConfig
-from gateway.config.remote import HeaderValue, HttpBackendConfig, LiteLlmBackendConfig
+from gateway.config.remote import HttpBackendConfig, LiteLlmBackendConfig
+from gateway.config.server import Server
 from gateway.wire.request import Input
 
 BackendConfig = HttpBackendConfig | LiteLlmBackendConfig | OpenVinoBackendConfig
 PolicyName = Literal["predicted", "least-busy", "round-robin"]
 
-OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-Name = Annotated[str, Field(min_length=1)]
 Inputs = Annotated[list[Annotated[Input, AnyCase]], OneOrMany]
-
-
-def short_for(key: str) -> BeforeValidator:
-    """Lets a bare value stand for a mapping with that one key."""
-    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
 
 
 def _lower_kind(backend: Any) -> Any:
     if isinstance(backend, dict) and isinstance(backend.get("kind"), str):
         return backend | {"kind": backend["kind"].strip().lower()}
     return backend
-
-
-class ApiKey(Section):
-    key: HeaderValue
-    name: Name | None = None
-    admin: bool = False
-
-    @field_validator("key")
-    @classmethod
-    def _not_blank(cls, key: HeaderValue) -> HeaderValue:
-        if not key.get_secret_value():
-            raise ValueError("the key is blank")
-        return key
-
-
-class Server(Section):
-    api_keys: Annotated[list[Annotated[ApiKey, short_for("key")]], OneOrMany] = []
-    request_log: Literal["stdout", False] | Path = "stdout"
-    grace_period_s: Seconds = 25  # under the 30 s after which Kubernetes kills
-
-    @field_validator("request_log", mode="before")
-    @classmethod
-    def _off(cls, value: Any) -> Any:
-        return False if value in ("off", "false") else value
 
 
 class Routing(Section):
