@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from gateway.backends.base import Backend, Load, Probe
+from gateway.backends.base import Backend, Probe
 from gateway.config.remote import HttpBackendConfig
 from gateway.config.schema import BackendConfig
 from gateway.errors import BackendError, BackendTimeout
@@ -104,17 +104,7 @@ class Member:
             target.model_problem, target.cold = model.problem, model.cold
 
         state.capacity.report_slots(probe.slots)
-        if probe.load:
-            state.capacity.report_requests(probe.load.running + (probe.load.waiting or 0), state.ledger.peak)
-        load = probe.load or self._load_seen_from_here(now)
-        state.capacity.report_queue(now, load.running, load.waiting or 0)
-        state.recount(now)
-
-    def _load_seen_from_here(self, now: float) -> Load:
-        """For an engine without gauges: a stream that is silent for a whole probe interval is taken to be waiting."""
-        tickets, since = self.state.ledger.open, now - self.config.health.interval_s
-        waiting = sum(ticket.streamed and not ticket.outputs and ticket.opened.at < since for ticket in tickets)
-        return Load(sum(bool(ticket.outputs) or not ticket.streamed for ticket in tickets), waiting)
+        state.report_load(now, *((probe.load.running, probe.load.waiting or 0) if probe.load else ()))
 
     def _announce(self, earlier_problems: list[str | None]) -> None:
         news = {target.fault for target, was in zip(self.targets, earlier_problems, strict=True) if target.fault != was}

@@ -15,6 +15,8 @@ from gateway.routing.speed import Speed
 from gateway.routing.workload import Workload
 from gateway.wire.request import Input, Request
 
+_WAITING_S = 1.0
+
 
 class BackendState:
     def __init__(self, name: str, config: BackendSection, objection: Callable[[Request], str | None]) -> None:
@@ -37,6 +39,17 @@ class BackendState:
     @property
     def has_room(self) -> bool:
         return len(self.ledger.open) < self.capacity.limit
+
+    def report_load(self, now: float, running: int | None = None, waiting: int = 0) -> None:
+        """After each probe, with the engine's gauges. Without them, a stream long without output is waiting."""
+        tickets = self.ledger.open
+        if running is None:
+            running = sum(bool(one.outputs) or not one.streamed for one in tickets)
+            waiting = sum(one.streamed and not one.outputs and now - one.opened.at > _WAITING_S for one in tickets)
+        else:
+            self.capacity.report_requests(running + waiting, self.ledger.peak)
+        self.capacity.report_queue(now, running, waiting)
+        self.recount(now)
 
     def recount(self, now: float) -> None:
         """To be called when the requests on the engine, ours or others', have changed."""

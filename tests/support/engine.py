@@ -36,9 +36,10 @@ def words_of(body):
     return words
 
 
-class Job:
-    def __init__(self, conn, body, opts, entry):
-        self.conn, self.opts, self.entry = conn, opts, entry
+class Generation:
+    """What the engine will do for one request."""
+
+    def __init__(self, body):
         self.words = words_of(body)
         limit = body.get("max_completion_tokens") or body.get("max_tokens")
         if limit and limit < UNLIMITED:
@@ -46,11 +47,60 @@ class Job:
         else:
             length = int(random.Random(str(self.words[-8:])).lognormvariate(3.7, 0.6))
             self.want, self.reason = 1 + min(250, length), "stop"
-        self.stream = bool(body.get("stream"))
-        self.usage = bool((body.get("stream_options") or {}).get("include_usage"))
         self.made = self.cached = 0
+
+    def usage(self):
+        return {
+            "prompt_tokens": len(self.words),
+            "completion_tokens": self.made,
+            "total_tokens": len(self.words) + self.made,
+            "prompt_tokens_details": {"cached_tokens": self.cached},
+        }
+
+
+class Batcher:
+    """The engine's timing, apart from any clock or socket. It drops generations that are `gone`."""
+
+    def __init__(self, opts):
+        self.opts = opts
+        self.waiting, self.running = deque(), []
+        self.cache = OrderedDict()
+
+    def begin_step(self):
+        """Admits what fits, and returns the seconds until each running generation has one more token; None if idle."""
+        self.running = [one for one in self.running if not one.gone]
+        self.waiting = deque(one for one in self.waiting if not one.gone)
+        prefill = 0.0
+        while self.waiting and len(self.running) < self.opts.slots and prefill < self.opts.step + 0.1:
+            self.running.append(self.waiting.popleft())
+            prefill += self.prefill_seconds(self.running[-1])
+        return prefill + self.opts.step + self.opts.per_seq * len(self.running) if self.running else None
+
+    def prefill_seconds(self, job):
+        key, matching = 0, True
+        for start in range(0, len(job.words) - BLOCK + 1, BLOCK):
+            key = hash((key, *job.words[start : start + BLOCK]))
+            matching = matching and key in self.cache
+            job.cached += BLOCK * matching
+            self.cache[key] = None
+            self.cache.move_to_end(key)
+        while len(self.cache) * BLOCK > self.opts.cache_tokens:
+            self.cache.popitem(last=False)
+        return (len(job.words) - job.cached) / self.opts.prefill_rate if self.opts.prefill_rate else 0.0
+
+
+class Job(Generation):
+    def __init__(self, conn, body, opts, entry):
+        super().__init__(body)
+        self.conn, self.opts, self.entry = conn, opts, entry
+        self.stream = bool(body.get("stream"))
+        self.wants_usage = bool((body.get("stream_options") or {}).get("include_usage"))
         self.unsent = ""
         self.head = {"id": "chatcmpl-1", "created": 1, "model": opts.model}
+
+    @property
+    def gone(self):
+        return self.conn.closed
 
     def event(self, **fields):
         data = json.dumps({**self.head, "object": "chat.completion.chunk", **fields}, separators=(",", ":"))
@@ -96,30 +146,23 @@ class Job:
         return self.made == self.want
 
     def finish(self):
-        usage = {
-            "prompt_tokens": len(self.words),
-            "completion_tokens": self.made,
-            "total_tokens": len(self.words) + self.made,
-            "prompt_tokens_details": {"cached_tokens": self.cached},
-        }
+        usage = self.usage()
         self.entry.update(outcome="done", cached=self.cached, last_token_at=time.time())
         if not self.stream:
             message = {"role": "assistant", "content": self.unsent}
             choice = {"index": 0, "message": message, "finish_reason": self.reason}
             return self.conn.json(200, {**self.head, "object": "chat.completion", "choices": [choice], "usage": usage})
         self.delta({}, self.reason)
-        if self.usage:
+        if self.wants_usage:
             self.event(choices=[], usage=usage)
         self.conn.chunk(b"data: [DONE]\n\n")
         self.conn.chunk(b"")
         return None
 
 
-class Engine:
+class Engine(Batcher):
     def __init__(self, opts):
-        self.opts = opts
-        self.waiting, self.running = deque(), []
-        self.cache = OrderedDict()
+        super().__init__(opts)
         self.wake = asyncio.Event()
         self.log, self.peak = [], 0
 
@@ -153,39 +196,20 @@ class Engine:
         self.wake.set()
         return None
 
-    def prefill_seconds(self, job):
-        key, matching = 0, True
-        for start in range(0, len(job.words) - BLOCK + 1, BLOCK):
-            key = hash((key, *job.words[start : start + BLOCK]))
-            matching = matching and key in self.cache
-            job.cached += BLOCK * matching
-            self.cache[key] = None
-            self.cache.move_to_end(key)
-        while len(self.cache) * BLOCK > self.opts.cache_tokens:
-            self.cache.popitem(last=False)
-        return (len(job.words) - job.cached) / self.opts.prefill_rate if self.opts.prefill_rate else 0.0
-
     async def run(self):
         clock = time.monotonic()
         while True:
             for job in (*self.running, *self.waiting):
-                if job.conn.closed:
+                if job.gone:
                     job.entry["outcome"] = "aborted"
-            self.running = [job for job in self.running if not job.conn.closed]
-            self.waiting = deque(job for job in self.waiting if not job.conn.closed)
-            if not self.running and not self.waiting:
+            if (seconds := self.begin_step()) is None:
                 self.wake.clear()
                 await self.wake.wait()
                 clock = time.monotonic()
-            if self.waiting and len(self.running) < self.opts.slots:
-                budget = self.opts.step + 0.1
-                while self.waiting and len(self.running) < self.opts.slots and budget > 0:
-                    self.running.append(self.waiting.popleft())
-                    cost = self.prefill_seconds(self.running[-1])
-                    clock, budget = clock + cost, budget - cost
-            clock += self.opts.step + self.opts.per_seq * len(self.running)
+                continue
+            clock += seconds
             await asyncio.sleep(max(0.0, clock - time.monotonic()))
-            self.running = [job for job in self.running if job.conn.closed or not job.advance()]
+            self.running = [job for job in self.running if job.gone or not job.advance()]
 
     def kv_use(self):
         return 0.5 * len(self.running) / self.opts.slots
@@ -283,9 +307,9 @@ class Connection(asyncio.Protocol):
         self.json(status, {"error": {"message": message, "type": "error", "param": None, "code": status}})
 
 
-async def main():
+def parser():
     cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    cli.add_argument("--port", type=int, required=True)
+    cli.add_argument("--port", type=int)
     cli.add_argument("--model", default="m")
     cli.add_argument("--dialect", choices=["vllm", "sglang", "plain"], default="vllm")
     cli.add_argument("--slots", type=int, default=4096)
@@ -298,7 +322,15 @@ async def main():
     cli.add_argument("--reasoning-tokens", type=int, default=0)
     cli.add_argument("--fault", choices=FAULTS, default="none")
     cli.add_argument("--log", type=int, default=0, help="1 keeps every request for /_log")
-    engine = Engine(cli.parse_args())
+    return cli
+
+
+def options(**changes):
+    return parser().parse_args([], argparse.Namespace(**changes))
+
+
+async def main():
+    engine = Engine(parser().parse_args())
     await asyncio.get_running_loop().create_server(
         lambda: Connection(engine), "127.0.0.1", engine.opts.port, backlog=4096
     )
