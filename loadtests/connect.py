@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
@@ -17,6 +18,7 @@ from loadtests.errors import Failure, UsageError
 DEFAULT_URL = "http://127.0.0.1:4000"
 
 log = logging.getLogger(__name__)
+logging.getLogger("httpx").setLevel(logging.WARNING)  # Locust would print every probe
 http = httpx.Client(timeout=10, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 
 
@@ -42,37 +44,36 @@ class Gateway:
     def __init__(self, url: str) -> None:
         self.url = root_url(url)
 
-    def answers(self) -> bool:
-        """Whether a Paceline gateway is there, ready or not."""
+    def readiness(self) -> str | None:
+        """`ready`, `starting` or why else it cannot serve; None where there is no gateway."""
         try:
-            return http.get(f"{self.url}/health/live").is_success and self._ask("/admin/backends").status_code != 404
-        except httpx.TransportError:
-            return False
+            return str(self._ask("/health/ready").json()["status"])
+        except (Failure, ValueError, LookupError, TypeError):
+            return None
 
     def status(self) -> dict[str, Any]:
-        return self._json("/admin/backends")
+        reply = self._ask("/admin/backends")
+        if reply.status_code in (401, 403):
+            raise UsageError(f"The gateway at {self.url} wants one of its keys in PACELINE_API_KEY.")
+        if not reply.is_success or "json" not in reply.headers.get("content-type", ""):
+            raise UsageError(f"{self.url} is not a Paceline gateway. For a bare server, use --target NAME={self.url}")
+        return dict(reply.json())
 
     def targets(self) -> list[dict[str, Any]]:
         """Every variant on every backend, each with that backend's status under `backend`."""
         backends = self.status()["backends"]
         return [target | {"backend": backend} for backend in backends for target in backend["targets"]]
 
-    def model_names(self) -> list[str]:
-        return [model["id"] for model in self._json("/v1/models")["data"]]
+    def card(self, name: str) -> dict[str, Any] | None:
+        """Whether anything valid as `model` is `up`, its `inputs` and its `max_model_len`. None for other names."""
+        reply = self._ask(f"/v1/models/{quote(name, safe='')}")
+        return dict(reply.json()) if reply.is_success else None
 
     def _ask(self, path: str) -> httpx.Response:
-        return http.get(self.url + path, headers=authorization())
-
-    def _json(self, path: str) -> dict[str, Any]:
         try:
-            reply = self._ask(path)
-            if reply.status_code in (401, 403):
-                raise UsageError(f"The gateway at {self.url} wants one of its keys in PACELINE_API_KEY.")
-            return dict(reply.raise_for_status().json())
+            return http.get(self.url + path, headers=authorization())
         except httpx.TransportError as error:
             raise Failure(f"No gateway answers at {self.url} ({error}). Start one with `paceline serve`.") from None
-        except (httpx.HTTPStatusError, ValueError):
-            raise UsageError(f"{self.url} is not a Paceline gateway: {path} did not answer as one.") from None
 
 
 @contextlib.contextmanager
@@ -84,7 +85,10 @@ def find_gateway(url: str | None, config: str | None, *, or_default: bool) -> It
     if not url and not config:
         url, config = os.environ.get("PACELINE_URL"), os.environ.get("PACELINE_CONFIG")
     gateway = Gateway(url or DEFAULT_URL)
-    if url or (not config and (not or_default or gateway.answers())):
+    if url or (not config and (not or_default or gateway.readiness())):
+        while gateway.readiness() == "starting":
+            log.warning("Waiting for the gateway at %s to start.", gateway.url)
+            time.sleep(5)
         yield gateway
         return
     if not config:
@@ -92,18 +96,11 @@ def find_gateway(url: str | None, config: str | None, *, or_default: bool) -> It
     port = free_port()
     with child_process(["gateway", "serve", "--port", str(port), *(["--config", config] if config else [])]) as process:
         gateway = Gateway(f"http://127.0.0.1:{port}")
-        while not _started(gateway):
+        while gateway.readiness() in (None, "starting"):
             if (code := process.poll()) is not None:
                 raise (UsageError if code == 2 else Failure)("The gateway did not start.")
             time.sleep(0.2)
         yield gateway
-
-
-def _started(gateway: Gateway) -> bool:
-    try:
-        return http.get(f"{gateway.url}/health/ready").is_success
-    except httpx.TransportError:
-        return False
 
 
 def free_port() -> int:
@@ -124,8 +121,7 @@ def child_process(module_and_arguments: list[str], **options: Any) -> Iterator[s
     finally:
         process.terminate()
         try:
-            process.wait(20)
-        except subprocess.TimeoutExpired:
-            pass
-        finally:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+        finally:  # at once, on a second Ctrl-C
             process.kill()

@@ -27,6 +27,7 @@ from loadtests.generator.conductor import HALT, ORDER, REPORT, Conductor
 from loadtests.generator.options import add_options, plan_from
 from loadtests.generator.player import Order, Player, Report
 from loadtests.records import Record
+from loadtests.report.publish import publish
 
 log = logging.getLogger("loadtests")
 
@@ -86,8 +87,6 @@ class Test:
         self.conductor = Conductor(plan, environment.runner)
         self.conductor.conduct()
         if not options.plan:  # otherwise `paceline bench` reports
-            from loadtests.report.publish import publish  # Matplotlib is slow to load, and workers need none
-
             environment.process_exit_code = publish(Path(plan.folder))
 
     def halt(self) -> None:

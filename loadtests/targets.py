@@ -11,7 +11,7 @@ from loadtests.connect import Gateway, authorization, http, root_url
 from loadtests.errors import Failure, UsageError
 from loadtests.records import Target
 from loadtests.workload.conversations import Workload
-from loadtests.workload.profile import bounds
+from loadtests.workload.profile import Profile, bounds
 
 # The running and waiting gauges of vLLM, SGLang and llama-server.
 OPEN_REQUESTS = re.compile(
@@ -49,16 +49,17 @@ def resolve(specs: list[str], gateway: Gateway | None, workload: Workload) -> tu
 
 
 def _behind(gateway: Gateway, name: str, served: list[dict[str, Any]], workload: Workload) -> Target:
-    target = Target(name, f"{gateway.url}/v1", name, gateway.url, needs_key=True, engine="routed")
-    matches = [candidate for candidate in served if name in _names(candidate)]
-    if not matches:
-        if re.split("[:@]", name)[0] in set(gateway.model_names()) - {candidate["model"] for candidate in served}:
-            return target  # an alias, which only the gateway can resolve
-        known = ", ".join(candidate["name"] for candidate in served)
+    card = gateway.card(name)
+    if not card:
+        known = ", ".join(each["name"] for each in served)
         raise UsageError(f"The gateway has no `{name}`. Its targets are {known}. A bare server is NAME=URL.")
-    problems = [_problem(match, workload) for match in matches]
-    if all(problems):
-        raise Skip(problems[0])
+    matches = [each for each in served if name in (each["name"], each["name"].rpartition("@")[0], each["model"])]
+    if not card["up"]:
+        raise Skip("it is down" + "".join(f" ({match['problem']})" for match in matches[:1] if match["problem"]))
+    if not workload.prompts and not workload.trace:
+        _check_fit(card, workload.profile)
+
+    target = Target(name, f"{gateway.url}/v1", name, gateway.url, needs_key=True, engine="routed")
     if len(matches) == 1:
         target.engine, target.checkpoint = matches[0]["backend"]["kind"], matches[0]["checkpoint"]
     for backend in {match["backend"]["name"]: match["backend"] for match in matches}.values():
@@ -67,23 +68,12 @@ def _behind(gateway: Gateway, name: str, served: list[dict[str, Any]], workload:
     return target
 
 
-def _names(target: dict[str, Any]) -> list[str]:
-    names = [target["model"], f"{target['model']}:{target['variant']}", target["checkpoint"]]
-    return names + [f"{name}@{target['backend']['name']}" for name in names]
-
-
-def _problem(target: dict[str, Any], workload: Workload) -> str | None:
-    profile = workload.profile
-    if not target["up"]:
-        return f"it is down ({target['problem'] or target['backend']['problem'] or target['backend']['state']})"
-    if workload.prompts or workload.trace:
-        return None
-    if profile.media and target["inputs"] and profile.media not in target["inputs"]:
-        return f"it takes no {profile.media} input"
+def _check_fit(card: dict[str, Any], profile: Profile) -> None:
+    if profile.media and card["inputs"] and profile.media not in card["inputs"]:
+        raise Skip(f"it takes no {profile.media} input")
     tokens = profile.prefix_tokens + bounds(profile.input_tokens)[0] + bounds(profile.output_tokens)[0]
-    if target["context"] and tokens > target["context"]:
-        return f"its context is {target['context']} tokens, and the shortest request needs {tokens}"
-    return None
+    if card["max_model_len"] and tokens > card["max_model_len"]:
+        raise Skip(f"its context is {card['max_model_len']} tokens, and the shortest request needs {tokens}")
 
 
 def _bare(name: str, url: str) -> Target:

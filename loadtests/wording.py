@@ -24,7 +24,8 @@ def seconds(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return MISSING if share is None else f"{share:.0%}" if share in (0, 1) else f"{min(share, 0.999):.1%}"
+    """Never rounded up to 100%."""
+    return MISSING if share is None else f"{round(min(share, 0.999) if share < 1 else share, 3) * 100:g}%"
 
 
 def times(ratio: float | None) -> str:

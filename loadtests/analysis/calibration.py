@@ -20,7 +20,7 @@ def calibration(run: Run, records: list[Record]) -> dict[str, Any]:
         if record.ok and not record.warmup and record.prompt_tokens and record.output_tokens:
             target = targets[record.target]
             if target.gateway:
-                by_server[record.model, record.variant, record.backend, target.gateway, None].append(record)
+                by_server[record.model, record.variant, record.backend, None, None].append(record)
             else:
                 by_server[None, None, None, root_url(target.url), target.model].append(record)
 

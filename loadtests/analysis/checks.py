@@ -10,6 +10,7 @@ from loadtests.records import Run
 MAX_LAG_S = 0.05
 MAX_CPU_SHARE = 0.9
 LENGTH_TOLERANCE = 0.05
+MAX_CHUNK_BIAS = 0.03
 
 
 def lag_p99_s(result: Result) -> float:
@@ -68,8 +69,10 @@ def _target_notices(run: Run, result: Result) -> list[str]:
         found.append("replies carry no usage, so there are no figures per token")
     elif run.profile.fixed_output and (off := sum(record.output_tokens != record.max_tokens for record in succeeded)):
         found.append(f"output length was not held in {off} of {len(succeeded)} replies")
-    if any(not record.gaps_s and (record.output_tokens or 0) > 8 for record in succeeded):
-        found.append("some replies came in one chunk, so their first-token and per-token times say little")
+    # A first chunk of k tokens leaves k - 1 of the other n - 1 out of the time that is divided among them.
+    chunked = [(n / (len(each.gaps_s) + 1) - 1) / (n - 1) for each in succeeded if (n := each.output_tokens or 0) > 1]
+    if chunked and (bias := np.median(chunked)) > MAX_CHUNK_BIAS:
+        found.append(f"chunks hold several tokens, so time per token may read {bias:.0%} low; longer replies cure that")
     if result.target.busy:
         found.append(f"other traffic had {result.target.busy} requests open on it before the run")
     if others := sum(stage.other_requests for point in result.points for stage in point.stages):

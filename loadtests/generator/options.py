@@ -48,7 +48,7 @@ def plan_from(locust_options: argparse.Namespace) -> Plan:
 
     url = options.host or os.environ.get("PACELINE_URL") or DEFAULT_URL
     gateway = Gateway(url) if targets.needs_gateway(options.target or []) else None
-    if gateway and not gateway.answers():  # a bare server, then
+    if gateway and not gateway.readiness():  # a bare server, then
         options.target = [spec if "=" in spec else f"{spec}={url}" for spec in options.target or [""]]
         gateway = None
     plan = make_plan(options, workload, gateway)

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from loadtests.analysis.figures import samples
+from loadtests.analysis.figures import elapsed_s, samples
 from loadtests.analysis.results import Point, Result
 from loadtests.analysis.summary import Summary
 from loadtests.report.table import TIMES
@@ -67,8 +67,9 @@ def throughput(summary: Summary) -> str:
 
 
 def goodput(summary: Summary) -> str:
-    def offered(point: Point) -> float:
-        return point.rate or point.figures.requests / sum(stage.duration_s for stage in point.stages)
+    def offered(point: Point) -> float | None:
+        """A closed loop sends as fast as it is answered."""
+        return point.rate or (len(point.records) / elapsed_s(point.stages, point.records) if point.records else None)
 
     def draw(axes: Axes, column: str) -> None:
         _plot(axes, summary, lambda point: (offered(point), getattr(point.figures, column)))
@@ -80,7 +81,7 @@ def goodput(summary: Summary) -> str:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
             axes.axhline(summary.run.profile.objective.share, **guide)
         else:
-            axes.set(title="Good requests a second", ylim=axes.get_xlim())
+            axes.set(title="Good requests a second", ylim=(0, max(axes.get_xlim()[1], axes.dataLim.y1)))
             axes.axline((0, 0), slope=1, **guide)
 
     return _svg(draw, ("goodput_per_s", "good_share"), "")

@@ -12,7 +12,6 @@ from rich.table import Column, Table
 from loadtests.analysis.calibration import calibration
 from loadtests.analysis.summary import Summary, summarise
 from loadtests.records import read_folder, write_json
-from loadtests.report.page import render
 from loadtests.report.table import side_by_side
 from loadtests.workload.profile import Metric
 
@@ -21,6 +20,8 @@ def publish(
     folder: Path, *, as_json: bool = False, metric: Metric | None = None, thresholds: Sequence[str] = ()
 ) -> int:
     """Returns the exit code that the results call for."""
+    from loadtests.report.page import render  # Matplotlib is slow to load, and workers and bad usage need none
+
     run, records = read_folder(folder)
     run.profile.metric = metric or run.profile.metric
     run.profile.thresholds += thresholds

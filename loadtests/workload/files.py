@@ -106,6 +106,8 @@ def _csv_entries(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _messages(entry: Any) -> list[Message]:
+    if isinstance(entry, dict):
+        entry = {key.strip().lower(): value for key, value in entry.items()}
     match entry:
         case str():
             return [{"role": "user", "content": entry}]
@@ -113,8 +115,10 @@ def _messages(entry: Any) -> list[Message]:
             return [_message(turn) for turn in entry]
         case {"messages": list(turns)} | {"conversations": list(turns)} | {"body": {"messages": list(turns)}}:
             return _messages(turns)
+        case {"instruction": str(instruction), "input": str(text), **rest}:  # Alpaca's two halves
+            return _messages(rest | {"instruction": f"{instruction}\n\n{text}".strip()})
         case dict() if texts := [entry[key] for key in PROMPT_KEYS if isinstance(entry.get(key), str)]:
-            system = [{"role": "system", "content": entry["system"]}] if texts[0] and entry.get("system") else []
+            system = [{"role": "system", "content": str(entry["system"])}] if texts[0] and entry.get("system") else []
             return system + _messages(texts[0])
     raise ValueError(f"expected `messages`, ShareGPT's `conversations`, or text under one of {', '.join(PROMPT_KEYS)}")
 

@@ -34,8 +34,9 @@ class Objective(Struct, forbid_unknown_fields=True):
     share: Annotated[float, Meta(gt=0, le=1)] = 0.95
 
     def __str__(self) -> str:
-        limits = {"first token within": self.ttft_s, "each token within": self.tpot_s, "the end within": self.e2e_s}
-        return ", ".join(f"{what} {limit:g} s" for what, limit in limits.items() if limit) or "success"
+        limits = {"to the first token": self.ttft_s, "a token": self.tpot_s, "in all": self.e2e_s}
+        stated = " and ".join(f"{limit:g} s {what}" for what, limit in limits.items() if limit)
+        return f"at most {stated}" if stated else "success, however slow"
 
 
 class Profile(Struct, forbid_unknown_fields=True):
@@ -104,12 +105,16 @@ def read_settings(name: str) -> dict[str, Any]:
     path = BUILT_IN / f"{name}.yaml" if name in built_in() else Path(name)
     if not path.exists():
         raise UsageError(f"No profile `{name}`: give a file, or one of {', '.join(built_in())}.")
+    text = read_text(path)
     try:
-        settings = yaml.safe_load(read_text(path))
+        settings = yaml.safe_load(text)
     except yaml.YAMLError as error:
         raise UsageError(f"{path}: not valid YAML: {error}") from None
     if not isinstance(settings, dict):
         raise UsageError(f"{path}: a profile holds lines such as `users: 4`.")
+    keys = re.findall(r"^(\w+) *:", text, re.MULTILINE)  # YAML would let the last one win
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise UsageError(f"{path}: duplicate key `{repeated[0]}`.")
     to_profile(settings, str(path))
     return settings
 

@@ -1,0 +1,188 @@
+"""`paceline bench` and `paceline report`, with real Locust processes, against bare simulated engines."""
+
+import json
+import signal
+import subprocess
+import threading
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import psutil
+import pytest
+
+from tests.support.servers import PACELINE, eventually, free_port
+
+
+def test_it_compares_servers_on_the_same_salted_load(rig, bench, out):
+    fast = rig.engine(step=0.005, cache_tokens=10_000)
+    slow = rig.engine(step=0.04, reasoning_tokens=4, tokens_per_chunk=2, model="other")
+    targets = [f"--target=fast={fast.url}", f"--target=slow={slow.url}/v1/", f"--target=off=127.0.0.1:{free_port()}"]
+    load = [
+        "--rate",
+        10,
+        "--duration",
+        0.6,
+        "--warmup",
+        0.2,
+        "--repeats",
+        3,
+        "--input-tokens",
+        40,
+        "--output-tokens",
+        8,
+    ]
+    done = bench(*targets, *load, "--threshold", "e2e_p50_s<0.001", code=1, env={"PACELINE_API_KEY": "secret"})
+
+    for text in ("Time to first token", "Time per output token", "End-to-end", "tokens a second", "Skipped off"):
+        assert text in done.stdout
+    assert "MISSED THRESHOLD: slow" in done.stdout
+    assert "slow: chunks hold several tokens, so time per token may read 14% low" in done.stdout
+    assert {"report.html", "summary.csv", "calibration.json"} <= {path.name for path in out.path.iterdir()}
+    assert [(row["target"], row["requests"]) for row in out.json("summary")["targets"]] == [("fast", 18), ("slow", 18)]
+
+    records = out.records()
+    assert len(records) == len(fast.requests()) + len(slow.requests()) == 40
+    assert all((each["ok"], each["prompt_tokens"], each["output_tokens"]) == (True, 40, 8) for each in records)
+    schedules = [
+        sorted((each["warmup"], each["repeat"], each["offset_s"]) for each in records if each["target"] == name)
+        for name in ("fast", "slow")
+    ]
+    assert schedules[0] == schedules[1]
+    assert all(each["first_answer_s"] >= each["ttft_s"] >= 0.08 for each in records if each["target"] == "slow")
+
+    sent = sorted(fast.requests() + slow.requests(), key=lambda request: request["at"])
+    assert not any(request["cached"] for request in sent)
+    assert len({request["body"]["messages"][0]["content"] for request in sent}) == 40
+    assert all(request["headers"]["x-paceline-source"] == "bench" for request in sent)
+    assert not any("authorization" in request["headers"] for request in sent)
+    assert max(each["last_token_at"] for each in fast.requests()[:8]) < slow.requests()[0]["at"]
+
+
+def test_arrivals_do_not_wait_for_an_overloaded_engine(rig, bench, out):
+    engine = rig.engine(step=0.02, slots=1)  # 0.2 s a request, and 20 arrive in half a second
+    bench(f"--target=m={engine.url}", "--rate", 40, "--duration", 0.5, "--output-tokens", 10)
+    assert [record["ok"] for record in out.records()] == [True] * 20
+    assert max(record["ttft_s"] for record in out.records()) > 19 * 0.2 - 0.5
+    assert engine.get("/_log").json()["peak"] > 5
+
+
+def test_every_kind_of_failure_gets_a_record(rig, bench, out):
+    expected = {
+        "http500": "HTTP 500: injected fault",
+        "reset": "connection failed",
+        "cut": "connection failed",
+        "truncate": "without a finish reason",
+        "error-event": "error in the stream: injected fault",
+        "stall": "not done in 1 s",
+    }
+    targets = [f"--target={fault}={rig.engine(step=0.005, fault=fault).url}" for fault in expected]
+    profile = rig.write("p.yaml", "timeout_s: 1\nrate: 20")
+    summary = json.loads(bench(*targets, "--profile", profile, "--duration", 0.1, "--json", code=1).stdout)
+    assert Counter(record["target"] for record in out.records()) == dict.fromkeys(expected, 2)
+    assert all(not record["ok"] and expected[record["target"]] in record["error"] for record in out.records())
+    assert [row["goodput_per_s"] for row in summary["targets"]] == [0] * 6
+
+
+@pytest.fixture
+def strict_server():
+    """Wants a key, refuses fields that it does not know, and ends its streams by closing the connection."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def reply(self, status, text):
+            self.send_response(status if self.headers["authorization"] == "Bearer secret" else 401)
+            self.end_headers()
+            self.wfile.write(text.encode())
+
+        def do_GET(self):
+            self.reply(200, json.dumps({"data": [{"id": "a"}, {"id": "b"}]}))
+
+        def do_POST(self):
+            if "ignore_eos" in json.loads(self.rfile.read(int(self.headers["content-length"]))):
+                return self.reply(400, '{"error": {"message": "Unknown parameter: ignore_eos"}}')
+            choices = [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]
+            usage = {"prompt_tokens": 3, "completion_tokens": 2}
+            return self.reply(200, f"data: {json.dumps({'choices': choices, 'usage': usage})}\n\n")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_strict_server_is_measured_and_its_free_lengths_are_flagged(strict_server, bench, out):
+    key = {"PACELINE_API_KEY": "secret"}
+    assert "PACELINE_API_KEY" in bench(f"--target=a={strict_server}", code=2).stderr
+    assert "serves a, b: name one" in bench(f"--target=c={strict_server}", code=2, env=key).stderr
+    assert "not held in 4 of 4 replies" in bench(f"--target=b={strict_server}", "--rate", 4, env=key).stdout
+    assert not any("secret" in path.read_text() for path in out.path.iterdir())
+
+
+def test_runs_made_apart_are_compared(rig, bench, out):
+    engine, prompts = rig.engine(step=0.002), rig.write("prompts.txt", "my private words")
+    for label in ("before", "after"):
+        bench(f"--target=m={engine.url}", "--prompts", prompts, "--rate", 12, "--label", label)
+    command = [*PACELINE, "report", out.path / "earlier-1", out.path, "--out", rig.folder / "both", "--json"]
+    summary = json.loads(subprocess.run(command, capture_output=True).stdout)
+    assert [(row["target"], row["requests"]) for row in summary["targets"]] == [("m (before)", 12), ("m (after)", 12)]
+    assert "not interleaved" in summary["verdict"]["sentence"]
+
+    sent = [request["body"]["messages"][0]["content"] for request in engine.requests()]
+    assert len(set(sent)) == 24 and all(text.endswith("my private words") for text in sent)
+    assert not any("private" in path.read_text() for path in (rig.folder / "both").iterdir())
+
+
+def test_a_sweep_finds_a_rate_that_holds_and_one_that_does_not(rig, bench, out):
+    engine = rig.engine(step=0.05, slots=1)  # 2 requests a second
+    profile = rig.write("p.yaml", "{sweep: true, rate: 2, arrivals: constant, objective: {ttft_s: 0.4}}")
+    bench(f"--target=m={engine.url}", "--profile", profile, "--output-tokens", 10)
+    (row,) = out.json("summary")["targets"]
+    failing = [point["rate"] for point in row["points"] if point["good_share"] < 0.95]
+    assert failing and (row["max_rate"] or 0) < min(failing) <= 4  # a busy machine can only lower it
+
+
+@pytest.fixture
+def long_run(rig, out):
+    def start(*flags):
+        engine, port = rig.engine(step=0.01), free_port()
+        flags = [f"--target=m={engine.url}", "--duration=60", "--warmup=0", f"--metrics-port={port}", *flags]
+        run = rig.start([*PACELINE, "bench", "--out", out.path, *flags], port)
+        eventually(out.records, 90)
+        children = run.family()[1:]
+        rig.callback(lambda: [child.kill() for child in children if child.is_running()])
+        return run, children
+
+    return start
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_ctrl_c_keeps_what_was_measured(long_run, out, workers):
+    run, children = long_run(f"--workers={workers}")
+    eventually(lambda: 'paceline_load_requests_total{outcome="ok",target="m"} 0.0' not in run.get("/metrics").text)
+    assert 'paceline_load_time_to_first_token_seconds_count{target="m"}' in run.get("/metrics").text
+    run.process.send_signal(signal.SIGINT)
+
+    assert run.process.wait(60) == 130
+    assert not psutil.wait_procs(children, timeout=5)[1]
+    summary = out.json("summary")
+    assert not summary["complete"] and summary["targets"][0]["requests"] and not summary["targets"][0]["failed"]
+    assert any(record["cancelled"] for record in out.records())
+    assert (out.path / "report.html").exists()
+
+
+def test_a_stalled_generator_makes_the_run_invalid(long_run, out):
+    run, (locust,) = long_run("--rate=20", "--duration=4", "--repeats=1")
+    locust.suspend()
+    psutil.wait_procs([locust], timeout=1)
+    locust.resume()
+
+    assert run.process.wait(60) == 3
+    assert "INVALID RUN" in run.log.read_text() and "INVALID RUN" in (out.path / "report.html").read_text()
+    assert len(out.records()) == 80
+    assert all(record["ttft_s"] > record["lag_s"] for record in out.records())
+
+
+def test_a_lost_worker_makes_the_run_invalid(long_run, out):
+    run, children = long_run("--workers=2")
+    next(child for child in children if "--worker" in child.cmdline()).kill()
+    assert run.process.wait(60) == 3
+    assert any("was lost" in fault for fault in out.json("summary")["faults"])

@@ -1,0 +1,63 @@
+"""The locustfile under plain Locust: alone, as a master with workers, and from the web UI."""
+
+import sys
+
+from loadtests.launch import LOCUSTFILE
+from tests.support.servers import eventually, free_port, http
+
+LOCUST = [sys.executable, "-m", "locust", "-f", LOCUSTFILE]
+
+
+def finish(locust):
+    assert locust.process.wait(120) in (0, 3), locust.log.read_text()
+    assert "Traceback" not in locust.log.read_text()
+
+
+def test_headless_chat_carries_each_conversation_forward(rig, out):
+    engine = rig.engine(step=0.001, cache_tokens=100_000)
+    flags = ["--headless", "-H", engine.url, "--profile", "chat", "-u", 3, "-t", 4, "--warmup", 0, "--out", out.path]
+    finish(rig.start([*LOCUST, *flags], free_port()))
+
+    assert {record["conversation"] % 3 for record in out.records()} == {0, 1, 2}
+    assert all(record["ok"] and bool(record["cached_tokens"]) == (record["turn"] > 0) for record in out.records())
+    roles = [[message["role"] for message in request["body"]["messages"]] for request in engine.requests()]
+    assert ["user", "assistant", "user"] in roles
+    assert out.json("summary")["complete"]
+
+
+def test_a_master_and_two_workers_divide_the_schedule_that_bench_plays(rig, bench, out):
+    def schedule():
+        return sorted((each["offset_s"], each["prompt_tokens"], each["output_tokens"]) for each in out.records())
+
+    engine, port = rig.engine(step=0.001), free_port()
+    load = ["--profile", "burst", "--rate", 30, "--duration", 1, "--warmup", 0, "--repeats", 1, "--seed", 5]
+    bench(f"--target=m={engine.url}", *load)
+    alone = schedule()
+
+    as_master = ["--master", "--master-bind-host=127.0.0.1", f"--master-bind-port={port}", "--expect-workers=2"]
+    master = rig.start([*LOCUST, "--headless", "-H", engine.url, "--out", out.path, *as_master, *load], port)
+    workers = [rig.start([*LOCUST, "--worker", f"--master-port={port}"], free_port()) for _ in range(2)]
+    for locust in (master, *workers):
+        finish(locust)
+
+    assert schedule() == alone and len(alone) == 30
+    assert len(engine.requests()) == 60
+    assert sorted(record["worker"] for record in out.records()) == [0] * 15 + [1] * 15
+
+
+def test_the_web_ui_starts_stops_and_starts_again(rig, out):
+    engine, port = rig.engine(step=0.002), free_port()
+    flags = ["--web-host=127.0.0.1", f"--web-port={port}", "--out", out.path, "--warmup=0"]
+    locust = rig.start([*LOCUST, *flags], port).wait("/")
+    form = {"user_count": 2, "spawn_rate": 10, "host": engine.url, "profile": "smoke", "target": "", "rate": ""}
+
+    http.post(f"{locust.url}/swarm", data=form | {"duration": 60})
+    eventually(out.records, 60)
+    locust.post("/stop")
+    assert not out.json("summary")["complete"]
+    assert locust.get("/stats/requests").json()["stats"][0]["name"] == "m"
+    assert 'paceline_load_open_requests{target="m"} 0.0' in locust.get("/metrics").text
+
+    http.post(f"{locust.url}/swarm", data=form | {"duration": 1, "rate": 5})
+    eventually(lambda: (out.path / "earlier-1").exists() and (out.path / "report.html").exists(), 60)
+    assert out.json("summary")["complete"] and len(out.records()) == 5
