@@ -8,10 +8,11 @@ from pathlib import Path
 
 from gateway.config.calibration import MeasuredTarget, read_calibration
 from gateway.dispatch.member import Member
-from gateway.routing.policies import FULL_PRICE
 from gateway.routing.targets import Target
 
 log = logging.getLogger(__name__)
+
+_AS_IF_TRIED = 4  # times: a measured target needs no early trials
 
 
 def calibrate(members: Iterable[Member], paths: Iterable[Path]) -> None:
@@ -28,7 +29,7 @@ def calibrate(members: Iterable[Member], paths: Iterable[Path]) -> None:
             if target in unlearned and measured.samples:
                 for sample in measured.samples:
                     target.speed.calibrate(sample)
-                target.speed.heard_at, target.trials = time.monotonic(), FULL_PRICE
+                target.speed.heard_at, target.trials = time.monotonic(), _AS_IF_TRIED
 
 
 def _is_same(measured: MeasuredTarget, target: Target, url: str | None) -> bool:

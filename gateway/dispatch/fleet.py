@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable
+from math import inf
 
 from gateway.backends.registry import create_backend
 from gateway.config.schema import BackendConfig, Config
@@ -120,8 +121,9 @@ class Fleet:
         self.scheduler.reconsider([backend] if changed else [])
 
     def _streams(self, job: Job, target: Target) -> bool:
-        request = job.request
-        return request.stream or (self.member_of(target).backend.streams_only and request.endpoint != "embeddings")
+        """Only a stream shows when generation starts, so a plain request with a deadline is streamed too."""
+        needed = self.member_of(target).backend.streams_only or job.deadline < inf
+        return job.request.stream or (needed and job.request.endpoint != "embeddings")
 
 
 def _address(settings: BackendConfig) -> tuple[str, str | None]:

@@ -80,7 +80,7 @@ def _target(target: Target, inflight: int) -> dict[str, Any]:
 def _speed(speed: Speed) -> dict[str, Any] | None:
     if not speed.observations:
         return None
-    _, token_s, step_s, sequence_s = speed.rates
+    _, token_s, step_s, sequence_s, _ = speed.rates
     return {
         "observations": speed.observations,
         "prefill_tokens_per_s": round(1 / token_s, 1),

@@ -3,7 +3,7 @@
 from math import ceil, inf
 from typing import Literal
 
-_MEMORY_S = 60.0  # how long a learned limit, or a peak, stands without being seen again
+_MEMORY_S = 60.0  # how long a peak stands without being seen again
 _HEADROOM = 0.125  # sent beyond a learned limit, so that a guess that is too low gets disproved
 _FOREIGN_WEIGHT = 0.5  # of the newest reading; gauges lag, so one reading is not trusted alone
 
@@ -19,7 +19,7 @@ class Capacity:
         self._configured: int | None = None
         self._reported: int | None = None
         self._learned: int | None = None
-        self._learned_until = self._peak_until = 0.0
+        self._peak_until = 0.0
         self._peak = 0
         self._was_queueing = False
         self._surplus = 0.0
@@ -37,15 +37,15 @@ class Capacity:
         self.foreign = self._surplus if self._surplus > 0.1 else 0.0
 
     def report_queue(self, now: float, running: int, waiting: int) -> None:
-        """The limit is where requests wait, twice in a row, while the number running has stopped growing."""
+        """The limit is where requests wait, twice in a row, while the number running stays at its peak."""
         grew = running > self._peak
         if running >= self._peak or now > self._peak_until:
             self._peak, self._peak_until = running, now + _MEMORY_S
-        if grew or now > self._learned_until:
+        if running > (self._learned or inf):
             self._learned = None
-        queueing = waiting > 0 and running > 0
+        queueing = waiting > 0 and running > self._peak * (1 - _HEADROOM)
         if queueing and self._was_queueing and not grew:
-            self._learned, self._learned_until = self._peak, now + _MEMORY_S
+            self._learned = self._peak
         self._was_queueing = queueing
         self._settle()
 

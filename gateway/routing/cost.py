@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import TYPE_CHECKING, NamedTuple
 
 from gateway.routing.speed import Work
@@ -43,7 +44,7 @@ def estimate(target: Target, demand: Demand, ahead: int, now: float) -> Estimate
     """`ahead` requests in the gateway's queue will go to the same backend first."""
     ledger, capacity = target.backend.ledger, target.backend.capacity
     review = ledger.review(now)
-    call_s, token_s, step_s, sequence_s = target.speed.rates
+    call_s, token_s, step_s, sequence_s, rival_s = target.speed.rates
     slowdown = review.slowdown
 
     match = target.prefixes.match(demand.blocks)
@@ -55,18 +56,24 @@ def estimate(target: Target, demand: Demand, ahead: int, now: float) -> Estimate
     departures = others + 1 - batch  # requests that must finish before a slot is free
     wait_steps = _steps_until(departures, review, batch, demand) if departures > 0 else 0.0
     wait_tokens = ledger.backlog_tokens(now) + max(0.0, departures - 1) * (review.mean_uncached_tokens or uncached)
+    rivals = others if capacity.slots == inf else 0
     prefill_share = min(_MAX_PREFILL_SHARE, ledger.prefill_share(now))
+
+    # Its prefill holds up the batch and the next to arrive. Each of its steps slows the others' steps, and keeps a slot
+    # from those behind it in the queue, who are taken to be as many as those before it.
+    delay_s = batch * uncached * token_s + rivals * rival_s
+    delay_s += demand.output_tokens * ((batch - 1) * sequence_s + departures * batch_step_s / batch)
 
     return Estimate(
         target,
-        slowdown * (wait_steps * batch_step_s + wait_tokens * token_s),
+        slowdown * (wait_steps * batch_step_s + wait_tokens * token_s + rivals * rival_s),
         target.speed.cold_start_s if target.cold else 0.0,
         slowdown * (call_s + uncached * token_s + batch_step_s),
         slowdown * (demand.output_tokens - 1) * batch_step_s / (1 - prefill_share),
-        slowdown * (batch - 1) * (uncached * token_s + demand.output_tokens * sequence_s),
+        slowdown * delay_s,
         match,
         uncached,
-        Work(1, wait_tokens + uncached, wait_steps + 1, (wait_steps + 1) * batch),
+        Work(1, wait_tokens + uncached, wait_steps + 1, (wait_steps + 1) * batch, rivals),
     )
 
 

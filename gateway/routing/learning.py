@@ -26,8 +26,8 @@ def learn_from_reply(job: Job, ticket: Ticket, end: Mark, usage: Usage | None) -
     elapsed_s = (first or end).at - ticket.opened.at
 
     def work_with(uncached_tokens: float) -> Work:
-        calls, prefill_tokens, steps, sequence_steps = estimate.start_work
-        start = Work(calls, prefill_tokens - estimate.uncached_tokens + uncached_tokens, steps, sequence_steps)
+        calls, prefill_tokens, steps, sequence_steps, rivals = estimate.start_work
+        start = Work(calls, prefill_tokens - estimate.uncached_tokens + uncached_tokens, steps, sequence_steps, rivals)
         return start if first else ticket.whole_work(end, tokens, start)
 
     prompt_tokens = usage.prompt_tokens or ticket.demand.prompt_tokens
@@ -39,6 +39,8 @@ def learn_from_reply(job: Job, ticket: Ticket, end: Mark, usage: Usage | None) -
     if matched:
         target.prefixes.learn(estimate.match, min(1.0, cached / matched))
 
+    if job.trial:
+        speed.doubt()
     work = work_with(max(0.0, prompt_tokens - cached))
     if estimate.cold_start_s:
         speed.cold_start_s = max(0.1, elapsed_s - speed.predict(work))

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 
 _REVIEW_TTL_S = 0.05  # a review reads every open request, so it is reused for this long
 _GRACE_S = 0.1  # lateness on this scale is scheduling noise
-_MAX_SLOWDOWN = 30.0  # so that one stuck request cannot shut a backend out for good
+STUCK = 30.0  # a slowdown beyond which requests are stuck, and say no more about the engine's speed
+_ONE_LONG_REPLY = 2  # mean lengths: this much lateness among the plain requests may just be one long reply
 _PREFILL_WINDOW_S = 5.0
 
 
@@ -58,7 +59,7 @@ class Ticket:
 
     def whole_work(self, until: Mark, tokens: float, start: Work | None = None) -> Work:
         start, decode = start or self.estimate.start_work, self.decode_work(until, tokens)
-        return Work(1, start[1] + decode[1], start[2] + decode[2], start[3] + decode[3])
+        return Work(1, start[1] + decode[1], start[2] + decode[2], start[3] + decode[3], start[4])
 
 
 class Review(NamedTuple):
@@ -84,6 +85,10 @@ class Ledger:
         self._overtaken_before = -inf
         self._review = _IDLE
         self._reviewed_at = -inf
+
+    @property
+    def stuck(self) -> bool:
+        return self._review.slowdown > 0.99 * STUCK
 
     def mark(self, now: float) -> Mark:
         at, batch_seconds, prefill_tokens = self._totals
@@ -131,16 +136,23 @@ class Ledger:
     def _read_open_requests(self, mark: Mark) -> Review:
         lateness, witnesses, output, uncached = 0.0, 0, 0.0, 0.0
         remaining = []
+        doubt = 1 + _ONE_LONG_REPLY / len(self.open)
         for ticket in self.open:
             estimate, expected = ticket.estimate, ticket.demand.output_tokens
             speed, elapsed = estimate.target.speed, mark.at - ticket.opened.at
-            # One that a later request has overtaken is long or stuck: it does not speak for the engine.
-            if ticket.opened.at >= self._overtaken_before and not (ticket.hindered or estimate.cold_start_s):
-                explained = speed.predict(ticket.whole_work(mark, ticket.most_tokens))
+            # One that was overdue before a request that has since finished was sent does not speak for the engine.
+            overtaken = ticket.opened.at + estimate.finish_s < self._overtaken_before
+            if not (overtaken or ticket.hindered or estimate.cold_start_s):
+                tokens = ticket.most_tokens if ticket.streamed else min(ticket.most_tokens, expected * doubt)
+                explained = speed.predict(ticket.whole_work(mark, tokens))
                 ratio = (elapsed + _GRACE_S) / (explained + _GRACE_S)
-                lateness += log(min(_MAX_SLOWDOWN, ratio if ticket.outputs else max(1.0, ratio)))
+                lateness += log(min(STUCK, ratio if ticket.outputs else max(1.0, ratio)))
                 witnesses += 1
-            written = ticket.tokens_seen if ticket.streamed else expected * elapsed / estimate.finish_s
+            written = (
+                ticket.tokens_seen
+                if ticket.streamed
+                else expected * max(0.0, elapsed - estimate.ttft_s) / (estimate.decode_s or 1)
+            )
             remaining.append(
                 expected - written
                 if written < expected

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count
-from math import inf
+from math import inf, ldexp
 from operator import attrgetter
 
 from gateway.config.schema import PolicyName
@@ -11,7 +11,7 @@ from gateway.routing.job import Job
 from gateway.routing.targets import Target
 
 TRIAL_BUDGET = 0.02  # of all the seconds that requests take, the share spent on checking the targets that lose
-FULL_PRICE = 3  # trials; a target that has just lost its traffic has its first at 1/8, 1/4 and 1/2 of the price
+FIRST_TRIAL = 25  # requests, on average, after which a target that has lost its traffic is first tried again
 
 HasRoom = Callable[[Target], bool]
 _cost = attrgetter("cost_s")
@@ -45,36 +45,36 @@ class LeastBusy(Policy):
 
 
 class Predicted(Policy):
-    """The cheapest target, but for a trial now and then: a target that gets no requests could never be seen to improve.
+    """The cheapest target, but for a trial now and then: one that gets no requests could never be seen to improve.
 
-    Each target that is passed over earns credit, and gets a request once the credit covers what that request stands to
-    lose. So short requests make the trials, and the slower a target, the rarer they are.
+    A target that is passed over earns credit, and gets a request once the credit covers its cost there. So short
+    requests make the trials. They come half as often each time, down to the rate that TRIAL_BUDGET pays for.
     """
 
     def pick(self, job: Job, estimates: list[Estimate], has_room: HasRoom) -> Estimate:
         best = chosen = min(estimates, key=_cost)
         if len(estimates) == 1:
             return best
-        best_s = best.cost_s
         if job.priority != "high":
-            affordable = (one for one in estimates if _trial_price_s(one, best_s) <= one.target.trial_credit_s)
-            chosen = min(
-                (one for one in affordable if one is not best and has_room(one.target)), key=_cost, default=best
-            )
+            due = (one for one in estimates if one is not best and _is_due(one) and has_room(one.target))
+            chosen = min(due, key=_cost, default=best)
         if has_room(chosen.target):
-            for estimate in estimates:
-                estimate.target.trial_credit_s += TRIAL_BUDGET * best.finish_s / (len(estimates) - 1)
+            budget_s = TRIAL_BUDGET * best.finish_s
+            for one in estimates:
+                target, ledger = one.target, one.target.backend.ledger
+                if not ledger.open or ledger.stuck:  # otherwise it is being measured already
+                    backed_off_s = ldexp(one.cost_s / FIRST_TRIAL, -target.trials)
+                    target.trial_credit_s += max(budget_s, backed_off_s) / (len(estimates) - 1)
             job.trial = chosen is not best
             chosen.target.trial_credit_s = 0.0
             chosen.target.trials = chosen.target.trials + 1 if job.trial else 0
         return chosen
 
 
-def _trial_price_s(estimate: Estimate, best_s: float) -> float:
+def _is_due(estimate: Estimate) -> bool:
     target = estimate.target
-    if target.speed.heard_at == -inf and not (target.backend.ledger.open or target.cold or target.trials):
-        return 0.0
-    return (estimate.cost_s - best_s) / (1 << max(0, FULL_PRICE - target.trials))
+    untried = target.speed.heard_at == -inf and not (target.backend.ledger.open or target.cold or target.trials)
+    return untried or estimate.cost_s <= target.trial_credit_s
 
 
 POLICIES: dict[PolicyName, type[Policy]] = {"predicted": Predicted, "least-busy": LeastBusy, "round-robin": RoundRobin}

@@ -19,7 +19,7 @@ from gateway.routing.queue import Queue
 from gateway.routing.targets import BackendState, Target
 from gateway.wire.reply import Usage
 
-_STALE_S = 30.0  # an idle target not heard from for this long gets the benefit of the doubt on a deadline
+_STALE_S = 5.0  # an idle target not heard from for this long gets the benefit of the doubt on a deadline
 _WAIT_MARGIN = 0.25  # a new request must make its deadline even if the wait is this much longer than predicted
 _NOBODY: Mapping[BackendState | None, int] = Counter()
 
@@ -38,7 +38,7 @@ class Scheduler:
 
     def submit(self, job: Job) -> None:
         """Sets `job.ticket`, or raises the refusal, or queues the job: until `job.wake` is called."""
-        job.ticket = None
+        job.ticket, job.trial = None, False
         ahead = self.queue.give_turn(job) if self.queue else _NOBODY
         choice = self._place(job, ahead, _WAIT_MARGIN)
         if job.ticket:

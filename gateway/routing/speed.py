@@ -1,7 +1,7 @@
 """A target's speed: what each kind of work costs it, in seconds.
 
 A batching engine advances all its requests one token a step. A step takes `step_s` plus `sequence_s` for each request
-in the batch, and prefilling a prompt holds all of them up. So any stretch of a request's life is a sum of four kinds
+in the batch, and prefilling a prompt holds all of them up. So any stretch of a request's life is a sum of a few kinds
 of work.
 """
 
@@ -17,10 +17,11 @@ class Work(NamedTuple):
     prefill_tokens: float  # its own, and those of others that held it up
     steps: float
     sequence_steps: float  # steps times the batch size
+    rivals: float = 0  # requests already there, on an engine that may be queueing them without our knowing
 
 
 # A mid-range GPU. Hope gets an unknown target tried, and its first replies overrule the guess.
-_PRIORS = Work(calls=0.005, prefill_tokens=1 / 20_000, steps=0.01, sequence_steps=0.0005)
+_PRIORS = Work(calls=0.005, prefill_tokens=1 / 20_000, steps=0.01, sequence_steps=0.0005, rivals=0.0005)
 _JITTER_S = 0.01
 _COLD_START_S = 15.0  # until one has been seen
 

@@ -48,7 +48,9 @@ class FleetModel:
         for target in self.catalog.targets:
             target.model_problem = target.backend.problem = None
         self.now = 0.0
-        self.scheduler = Scheduler(config.routing, lambda: self.now, lambda job, _: job.request.stream)
+        self.scheduler = Scheduler(
+            config.routing, lambda: self.now, lambda job, _: job.request.stream or job.deadline < inf
+        )
         self.results = []
         self._gauges, self._reports_cached, self._timeout_s = gauges, reports_cached, timeout_s
         self._events, self._order, self._stepping = [], itertools.count(), set()
