@@ -13,6 +13,14 @@ from gateway.routing.job import Priority, Source
 from gateway.telemetry.record import Record
 
 Headers = Mapping[bytes, bytes]
+EXPOSED = (  # to a page on another origin
+    "retry-after",
+    "x-request-id",
+    "x-paceline-model",
+    "x-paceline-variant",
+    "x-paceline-backend",
+    "x-paceline-queue-ms",
+)
 _Choice = TypeVar("_Choice", bound=str)
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 _TRACE_HEADERS = (b"traceparent", b"tracestate")

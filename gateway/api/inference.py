@@ -1,15 +1,21 @@
 """The inference routes: a plain ASGI app, because a framework's handler costs several times what relaying does."""
 
-import asyncio
 import logging
 import time
 from collections.abc import Callable
+from math import inf
 from typing import get_args
 
-from starlette.types import Message, Receive, Scope, Send
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from gateway.api import headers
-from gateway.api.access import Access
+from gateway.api.access import Access, Caller
+from gateway.api.body import Body, Buffer
+from gateway.api.formats.base import Format
+from gateway.api.formats.messages import Messages
+from gateway.api.formats.responses import Responses
+from gateway.api.interrupt import Interrupt
 from gateway.api.responder import Responder
 from gateway.dispatch.attempt import ClientStalled
 from gateway.dispatch.dispatcher import Dispatcher
@@ -17,43 +23,45 @@ from gateway.dispatch.fleet import Fleet
 from gateway.errors import BackendError, ClientError, GatewayError, Refused
 from gateway.routing.job import Job
 from gateway.telemetry.record import Outcome, Record
-from gateway.wire.request import Endpoint, decode_object, parse_request
+from gateway.wire.request import Endpoint, Request, parse_request
 
 log = logging.getLogger(__name__)
 
-ROUTES: dict[str, Endpoint] = {f"/v1/{endpoint}": endpoint for endpoint in get_args(Endpoint)}
-MAX_BODY_BYTES = 128 * 2**20
-
-
-class _ClientLeft(Exception):
-    pass
+ROUTES: dict[str, tuple[Endpoint, type[Format]]] = {
+    **{f"/v1/{endpoint}": (endpoint, Format) for endpoint in get_args(Endpoint)},
+    "/v1/responses": ("chat/completions", Responses),
+    "/v1/messages": ("chat/completions", Messages),
+}
 
 
 class Inference:
-    def __init__(self, fleet: Fleet, access: Access, on_finished: Callable[[Record], None]) -> None:
+    def __init__(self, fleet: Fleet, access: Access, buffer: Buffer, on_finished: Callable[[Record], None]) -> None:
         self._fleet = fleet
         self._dispatcher = Dispatcher(fleet)
         self._access = access
+        self._buffer = buffer
         self._on_finished = on_finished
-        self._interrupts: set[_Interrupt] = set()
+        self._interrupts: set[Interrupt] = set()
+        self._last_finished = -inf
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request_headers = dict(scope["headers"])
-        endpoint = ROUTES[scope["path"]]
-        record = Record(headers.request_id(request_headers), time.time(), time.monotonic(), endpoint)
-        responder = Responder(send, record)
-        interrupt = _Interrupt()
+        sent = dict(scope["headers"])
+        endpoint, format_type = ROUTES[scope["path"]]
+        api = format_type()
+        record = Record(headers.request_id(sent), time.time(), time.monotonic(), endpoint)
+        responder = Responder(send, record, api)
+        interrupt = Interrupt()
         self._interrupts.add(interrupt)
-        result: bytes | GatewayError | None
+        result: bytes | GatewayError
         try:
             with interrupt:
-                job = await self._read_job(endpoint, request_headers, receive, record)
-                interrupt.when_client_leaves(receive)
-                passed_on = headers.for_engine(request_headers, record)
-                result = await self._dispatcher.run(job, record, passed_on, responder.emit)
+                reply = await self._serve(endpoint, api, sent, receive, record, interrupt, responder)
+            result = api.end() if reply is None else api.reply(reply)
             record.outcome, record.status = "ok", 200
-        except (_ClientLeft, ClientStalled):
+        except ClientDisconnect:
             return
+        except ClientStalled:
+            result = ClientError("The client did not read its stream for too long (`timeouts.stall_s`).", status=408)
         except Exception as error:
             result = _as_gateway_error(error)
             record.outcome, record.error_code = _outcome(result), result.code
@@ -62,26 +70,41 @@ class Inference:
             # Before the reply's last bytes, so that a client that has them finds its request in the metrics.
             self._interrupts.remove(interrupt)
             responder.stop_keep_alive()
-            record.e2e_s = time.monotonic() - record.arrived
+            self._last_finished = time.monotonic()
+            record.e2e_s = self._last_finished - record.arrived
             self._on_finished(record)
         await (responder.fail(result) if isinstance(result, GatewayError) else responder.finish(result))
 
     @property
-    def open_requests(self) -> int:
-        return len(self._interrupts)
+    def idle_s(self) -> float:
+        """For how long no request has been open."""
+        return 0 if self._interrupts else time.monotonic() - self._last_finished
 
     def end_open_requests(self) -> None:
         """At the end of a shutdown's grace period, so that clients get an error and not just a closed connection."""
         for interrupt in self._interrupts:
-            interrupt.fire(_shutting_down())
+            interrupt.fire(Refused("The gateway is shutting down.", code="shutting_down"))
 
-    async def _read_job(self, endpoint: Endpoint, sent: headers.Headers, receive: Receive, record: Record) -> Job:
+    async def _serve(
+        self,
+        endpoint: Endpoint,
+        api: Format,
+        sent: headers.Headers,
+        receive: Receive,
+        record: Record,
+        interrupt: Interrupt,
+        responder: Responder,
+    ) -> bytes | None:
+        """A function of its own, so that the body is freed before a slow client has read the reply."""
         caller = self._access.identify(sent)
         record.key_name, record.source = caller.name, headers.source(sent)
-        raw = await _read_body(sent, receive)
-        if self._fleet.draining:
-            raise _shutting_down()
-        request = parse_request(endpoint, decode_object(raw), len(raw))
+        with Body(self._buffer) as body:
+            request = parse_request(endpoint, api.request(await body.read(sent, receive)), body.size_bytes)
+            interrupt.when_client_leaves(receive)
+            job = self._job(request, sent, caller, record)
+            return await self._dispatcher.run(job, record, headers.for_engine(sent, record), responder.emit)
+
+    def _job(self, request: Request, sent: headers.Headers, caller: Caller, record: Record) -> Job:
         record.stream, record.max_tokens, record.choices = request.stream, request.max_tokens, request.choices
         selection = self._fleet.catalog.resolve(request.model)
         record.model = selection.model
@@ -93,56 +116,6 @@ class Inference:
             deadline=record.arrived + headers.ttft_limit_s(sent),
             ignores_learned_limits=record.source == "bench" and selection.pins_backend and caller.admin,
         )
-
-
-class _Interrupt:
-    """Ends a block from outside with a chosen exception, as `asyncio.timeout` does with TimeoutError."""
-
-    def __init__(self) -> None:
-        task = asyncio.current_task()
-        assert task is not None
-        self._task = task
-        self._open = True
-        self._cause: Exception | None = None
-        self._listener: asyncio.Future[Message] | None = None
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._open = False
-        if self._listener:
-            self._listener.cancel()
-        if self._cause and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
-            raise self._cause from None
-
-    def when_client_leaves(self, receive: Receive) -> None:
-        """Once the body has been read, the only message that can come is the disconnect."""
-        self._listener = asyncio.ensure_future(receive())
-        self._listener.add_done_callback(lambda _: self.fire(_ClientLeft()))
-
-    def fire(self, cause: Exception) -> None:
-        if self._open and not self._cause:
-            self._cause = cause
-            self._task.cancel()
-
-
-async def _read_body(sent: headers.Headers, receive: Receive) -> bytes:
-    pieces: list[bytes] = []
-    size = 0
-    while max(size, int(sent.get(b"content-length", 0))) <= MAX_BODY_BYTES:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise _ClientLeft
-        pieces.append(message["body"])
-        size += len(message["body"])
-        if not message["more_body"] and size <= MAX_BODY_BYTES:
-            return b"".join(pieces)
-    raise ClientError(f"The request is larger than {MAX_BODY_BYTES >> 20} MiB.", status=413, code="request_too_large")
-
-
-def _shutting_down() -> Refused:
-    return Refused("The gateway is shutting down.", code="shutting_down")
 
 
 def _as_gateway_error(error: Exception) -> GatewayError:

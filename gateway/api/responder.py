@@ -3,15 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 
-import msgspec
 from starlette.types import Send
 
 from gateway.api import headers
+from gateway.api.formats.base import Format
 from gateway.errors import GatewayError
 from gateway.telemetry.record import Record
-from gateway.wire import sse
 
-KEEP_ALIVE_S = 5.0  # a stream that is quiet for one whole such period gets a comment
+KEEP_ALIVE_S = 5.0  # a stream that is quiet for one whole such period gets a sign of life
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -20,34 +19,37 @@ _STREAM_HEADERS = [
 
 
 class Responder:
-    def __init__(self, send: Send, record: Record) -> None:
+    def __init__(self, send: Send, record: Record, api: Format) -> None:
         self.streaming = False
         self._send = send
         self._record = record
+        self._api = api
         self._quiet = False
         self._keep_alive: asyncio.TimerHandle | asyncio.Future[None] | None = None
 
     async def emit(self, chunks: Sequence[bytes]) -> None:
+        events = self._api.events(chunks)
         if not self.streaming:
-            self.streaming = True
             await self._start(200, _STREAM_HEADERS)
+            self.streaming = True
             self._watch_for_quiet()
-        self._quiet = False
-        await self._send({"type": "http.response.body", "body": sse.encode_events(chunks), "more_body": True})
+        if events:
+            self._quiet = False
+            await self._send({"type": "http.response.body", "body": events, "more_body": True})
 
-    async def finish(self, reply: bytes | None) -> None:
-        if reply is None:
-            await self._send({"type": "http.response.body", "body": sse.DONE})
+    async def finish(self, last: bytes) -> None:
+        """`last` is the end of the stream, or the whole of a plain reply."""
+        if self.streaming:
+            await self._send({"type": "http.response.body", "body": last})
         else:
-            await self._json(200, reply, [])
+            await self._json(200, last, [])
 
     async def fail(self, error: GatewayError) -> None:
-        document = msgspec.json.encode(error.to_openai())
         if self.streaming:
-            await self._send({"type": "http.response.body", "body": sse.encode_events([document]) + sse.DONE})
+            await self.finish(self._api.break_off(error))
         else:
             extra = [(name.encode(), value.encode()) for name, value in headers.for_error(error).items()]
-            await self._json(error.status, document, extra)
+            await self._json(error.status, self._api.error(error), extra)
 
     def stop_keep_alive(self) -> None:
         if self._keep_alive:
@@ -71,10 +73,10 @@ class Responder:
 
     def _after_period(self) -> None:
         if self._quiet:
-            self._keep_alive = asyncio.ensure_future(self._comment())
+            self._keep_alive = asyncio.ensure_future(self._show_life())
         else:
             self._watch_for_quiet()
 
-    async def _comment(self) -> None:
-        await self._send({"type": "http.response.body", "body": sse.KEEP_ALIVE, "more_body": True})
+    async def _show_life(self) -> None:
+        await self._send({"type": "http.response.body", "body": self._api.keep_alive, "more_body": True})
         self._watch_for_quiet()

@@ -1,19 +1,26 @@
-"""Runs the app under uvicorn, and drains it on SIGTERM or Ctrl-C."""
+"""Runs the app under uvicorn: reloads it on SIGHUP, and drains it on SIGTERM or Ctrl-C."""
 
 import asyncio
 import contextlib
 import gc
+import signal
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from types import FrameType
+from typing import cast
 
 import uvicorn
 
 from gateway.api.app import App
+from gateway.api.connection import Connection
+from gateway.errors import ConfigError
 
 _IDLE_S = 120  # outlasts the 90 s that client pools keep a connection
+_NOTICE_S = 5  # for load balancers to see that readiness is off
+_QUIET_S = 1  # a client that is about to send another request does so sooner than this
+_TICKS_PER_S = 10  # uvicorn's
 _BACKLOG = 4096
 
 
@@ -23,12 +30,13 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    def __init__(self, app: App, on_started: Callable[[], bool]) -> None:
+    def __init__(self, app: App, listener: socket.socket, on_started: Callable[[], bool]) -> None:
         """`on_started` is called when start-up probing is over, and returns whether to go on."""
         super().__init__(
             uvicorn.Config(
                 app,
                 interface="asgi3",
+                http=Connection,
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -36,40 +44,87 @@ class Server(uvicorn.Server):
                 server_header=False,
                 proxy_headers=False,
                 backlog=_BACKLOG,
-                timeout_keep_alive=_IDLE_S,
-                timeout_graceful_shutdown=2,  # for the last bytes to leave: the grace period is over by then
+                timeout_graceful_shutdown=1,  # for the last bytes to leave: the grace period is over by then
             )
         )
         self._app = app
+        self._listener = listener
+        self._listening = True
         self._on_started = on_started
-        self._drained_by = 0.0
+        self._notice_ends = self._grace_ends = 0.0
+        self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         _raise_open_file_limit()
-        starting = asyncio.create_task(self._start_fleet())
+        if sys.platform != "win32":
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload()))
+        self._spawn(self._start_fleet())
         try:
-            await super().serve(sockets)
+            await super().serve([self._listener])
         finally:
-            starting.cancel()
+            for task in self._tasks:
+                task.cancel()
             await self._app.close()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """The port stays open while requests finish, so that a load balancer can see readiness turn off."""
+        """Readiness turns off, and each reply from now on closes its connection. A second signal ends the wait."""
         fleet = self._app.fleet
-        self._drained_by = 0.0 if fleet.draining else time.monotonic() + fleet.config.server.grace_period_s
-        fleet.draining = True
+        now, grace_s = time.monotonic(), 0 if fleet.draining else fleet.config.server.grace_period_s
+        self._notice_ends, self._grace_ends = now + min(_NOTICE_S, grace_s / 2), now + grace_s
+        if not fleet.draining:
+            fleet.draining = True
+            for defaults in (self.config.encoded_headers, self.server_state.default_headers):
+                defaults.append((b"connection", b"close"))
 
     async def on_tick(self, counter: int) -> bool:
-        inference = self._app.inference
-        if self._app.fleet.draining and (not inference.open_requests or time.monotonic() >= self._drained_by):
-            inference.end_open_requests()
+        fleet, now = self._app.fleet, time.monotonic()
+        if fleet.draining or counter % _TICKS_PER_S == 0:
+            for connection in self._connections:
+                connection.review(now, fleet.config.server.limits, _IDLE_S if self._listening else _QUIET_S)
+        return (fleet.draining and await self._drain(now)) or await super().on_tick(counter)
+
+    @property
+    def _connections(self) -> list[Connection]:
+        return cast(list[Connection], list(self.server_state.connections))
+
+    async def _drain(self, now: float) -> bool:
+        """Returns whether it is over. Requests are served for as long as they can arrive."""
+        if now >= self._grace_ends:
+            self._app.inference.end_open_requests()
+            for connection in self._connections:
+                if connection.transport.get_write_buffer_size():
+                    connection.transport.abort()
             return True
-        return await super().on_tick(counter)
+        if self._listening and (now >= self._notice_ends or self._app.inference.idle_s >= _QUIET_S):
+            await self._stop_listening()
+        return not self._listening and not self.server_state.connections
+
+    async def _stop_listening(self) -> None:
+        """Closing a port resets the connections in its backlog, so those are taken first."""
+        accepted = []
+        with contextlib.suppress(OSError):
+            while True:
+                accepted.append(self._listener.accept()[0])
+        self.servers[0].close()
+        self._listening = False
+        for one in accepted:
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: Connection(self.config, self.server_state, {}), one
+            )
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     async def _start_fleet(self) -> None:
         await self._app.fleet.start()
         gc.freeze()  # what start-up made stays, so collections need not walk it
         self.should_exit = not self._on_started()
+
+    async def _reload(self) -> None:
+        with contextlib.suppress(ConfigError):  # the app has logged it
+            await self._app.reload()
 
 
 def _raise_open_file_limit() -> None:

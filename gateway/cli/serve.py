@@ -13,6 +13,7 @@ from gateway.api.server import Server, listen
 from gateway.cli.config_flags import add_config_flags, chosen_config, config_path
 from gateway.config.schema import Config
 from gateway.dispatch.fleet import Fleet
+from gateway.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +33,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path, config = config_path(args), chosen_config(args)
-    routing = config.routing.model_copy(update={"calibration": config.routing.calibration + args.calibration})
-    app = App(config.model_copy(update={"routing": routing}))
+    path, config = config_path(args), _read_config(args)
+
+    def read_again() -> Config:
+        if not path:
+            raise ConfigError("there is no file to read: the gateway was started without --config")
+        config = _read_config(args)
+        _warn_if_open(config, address)
+        return config
+
+    app = App(config, read_again)
     try:
         listener = listen(args.host, args.port)
     except OSError as error:
@@ -50,8 +58,14 @@ def run(args: argparse.Namespace) -> int:
         _greet(app.fleet, _url(address, port), builtin=not path and not args.model)
         return True
 
-    Server(app, on_started).run([listener])
+    Server(app, listener, on_started).run()
     return 0 if app.fleet.draining else 1
+
+
+def _read_config(args: argparse.Namespace) -> Config:
+    config = chosen_config(args)
+    routing = config.routing.model_copy(update={"calibration": config.routing.calibration + args.calibration})
+    return config.model_copy(update={"routing": routing})
 
 
 def _port(text: str) -> int:

@@ -1,0 +1,105 @@
+"""uvicorn's HTTP connection, which by itself would wait for a client for ever and take a head of any size."""
+
+import asyncio
+import time
+from http import HTTPStatus
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from gateway.api.formats.base import Format
+from gateway.config.server import Limits
+from gateway.errors import ClientError
+
+MAX_HEAD_BYTES = 64 * 2**10
+
+
+class Connection(HttpToolsProtocol):
+    """It sets no timers of its own: the server calls `review` now and then."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._active_at = time.monotonic()
+        self._request_began: float | None = None  # of one that has not wholly arrived
+        self._in_head = False
+        self._head_bytes = 0
+        self._unsent_bytes = 0
+
+    def review(self, now: float, limits: Limits, idle_limit_s: float) -> None:
+        unsent_bytes = self.transport.get_write_buffer_size()
+        if unsent_bytes != self._unsent_bytes:
+            self._unsent_bytes, self._active_at = unsent_bytes, now
+        if unsent_bytes:
+            if now - self._active_at > limits.send_timeout_s:
+                self.transport.abort()
+        elif self.cycle and not self.cycle.response_complete:
+            return
+        elif self._request_began and now - self._request_began > limits.receive_timeout_s:
+            self._refuse(408, f"The request did not arrive within {limits.receive_timeout_s:g} s.")
+        elif now - self._active_at > idle_limit_s:
+            self.transport.close()
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._refuse(400, "The request is not valid HTTP.")
+        else:
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self._refuse(431, f"The request's head is larger than {MAX_HEAD_BYTES >> 10} KiB.")
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._active_at = self._request_began = time.monotonic()
+        self._in_head = True
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._in_head, self._head_bytes = False, 0
+            # Closing on a client that is still sending would reset the connection, and lose it an early refusal.
+            self._keep_alive, self.cycle.keep_alive = self.cycle.keep_alive, True
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+            self._request_began = None
+            self.cycle.keep_alive &= self._keep_alive
+            if self.cycle.response_complete and not self._keep_alive:
+                self.transport.close()
+
+    def on_response_complete(self) -> None:
+        self._active_at = time.monotonic()
+        super().on_response_complete()
+
+    def timeout_keep_alive_handler(self) -> None:
+        """`review` closes idle connections."""
+
+    def _decline_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2, which makes the parser skip the body: parse it again without the offer."""
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            self._refuse(405, "The gateway is not a tunnel.")
+            return
+        fields = b"".join(b"%b: %b\r\n" % (name, value) for name, value in self.headers if name != b"upgrade")
+        self.parser = httptools.HttpRequestParser(self)
+        self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self.url, fields, rest))
+
+    def _refuse(self, status: int, message: str) -> None:
+        """Says why, unless that would land in or after the request's own reply."""
+        cycle = self.cycle
+        may_answer = (not cycle or cycle.response_complete) if self._in_head else not (cycle and cycle.response_started)
+        if may_answer and not self.transport.is_closing():
+            body = Format().error(ClientError(message, status=status))
+            head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
+            self.transport.write(
+                b"%bcontent-length: %d\r\nconnection: close\r\n\r\n%b" % (head.encode(), len(body), body)
+            )
+        self.transport.close()

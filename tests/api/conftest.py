@@ -1,0 +1,22 @@
+import pytest
+
+from tests.api.scripted import ScriptedEngine
+from tests.support.servers import config_for
+
+
+@pytest.fixture(scope="module")
+def module_script():
+    with ScriptedEngine() as engine:
+        yield engine
+        engine.shutdown()
+
+
+@pytest.fixture
+def script(module_script):
+    module_script.say({"content": "Hi"})
+    return module_script
+
+
+@pytest.fixture(scope="module")
+def scripted_gateway(module_rig, module_script):
+    return module_rig.gateway(config_for(module_script, kind="openai"))
