@@ -20,10 +20,15 @@ from gateway.errors import (
     Overloaded,
     Unfit,
 )
+from gateway.wire.request import MALFORMED
 
+CREDENTIALS_REFUSED = "The backend refused the gateway's credentials ({}): check its `api_key`."
 _MAX_MESSAGE = 2000
 _TRACEBACK = re.compile(r'\s*(Traceback \(most recent call last\)|File "[^"\n]+", line \d+).*', re.DOTALL)
-_FILE_PATH = re.compile(r"(?<![\w:/.~<-])(?:/(?!v\d/|engines/)|[A-Za-z]:\\)(?:[\w.@+~-]+[/\\])+([\w.@+~-]*)")
+_FOLDERS = re.compile(
+    r"(?:file://|(?<![\w:/.~<-]))/(?!v\d/|engines/)(?:[\w.@+~-]+/)+"  # but not a URL, or a route of the API
+    r"|\b[A-Za-z]:\\+(?:[\w.@+~ -]+[/\\]+)+"
+)
 _TOO_LONG = re.compile(
     r"maximum context length|context[ _](size|window|length)|max_model_len|maximum allowed length|"
     r"tokens is too large|exceeds model max length|max length reached|prompt is too long",
@@ -34,6 +39,11 @@ _NO_MEDIA = re.compile(
     r"only supports text|supports only text|input is not supported",
     re.IGNORECASE,
 )
+_BAD_INPUT = re.compile(
+    r"\[json\.exception\.|jinja exception|failed to parse (messages|tools)|failed to load image|invalid tool_choice",
+    re.IGNORECASE,
+)
+_NOT_THE_CLIENTS = (402, 407, 408, 412, 421)  # Docker Model Runner's 412 says that its engine is not installed
 _CANNOT_HERE = re.compile(r"request too large|does not support|is not supported|requires --enable", re.IGNORECASE)
 
 
@@ -41,12 +51,12 @@ def is_error(document: bytes) -> bool:
     """Whether a document that came under HTTP 200 is an error. Nearly all are cleared without decoding."""
     if b'"error"' not in document:
         return False
-    body = decode_leniently(document)
+    body = _decode_leniently(document)
     return isinstance(body, dict) and bool(body.get("error") or body.get("object") == "error")
 
 
 def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Iterable[str]) -> GatewayError:
-    body = decode_leniently(raw)
+    body = _decode_leniently(raw)
     fields = body if isinstance(body, dict) else {}
     if isinstance(fields.get("error"), dict):
         fields = fields["error"]
@@ -57,15 +67,16 @@ def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Iter
     error = classify(status, scrub(str(text), secrets) or f"The backend answered {status}.", retry_after)
     if isinstance(error, ClientError):
         error.param = param if isinstance(param, str) else None
-        if code == Unfit.code or code == MediaUnsupported.code:  # from another Paceline
-            return Unfit(error.message, code=code, param=error.param)
+        for unfit in (Unfit, MediaUnsupported, ContextExceeded):
+            if code == unfit.code:  # from another Paceline
+                return unfit(error.message, param=error.param)
     return error
 
 
 def classify(status: int, message: str, retry_after: str | None = None) -> GatewayError:
     """llama-server calls some of the client's mistakes a 500, so the message is read along with the status."""
     if status in (401, 403):
-        return BackendError(f"The backend refused the gateway's credentials ({status}): check its `api_key`.")
+        return BackendError(CREDENTIALS_REFUSED.format(status))
     if status in (429, 503):
         return Overloaded(message, status=status, retry_after_s=_seconds(retry_after))
     if status in (400, 422, 500) and _NO_MEDIA.search(message):
@@ -76,10 +87,10 @@ def classify(status: int, message: str, retry_after: str | None = None) -> Gatew
         return BackendError(f"The backend does not have the model: {message}")
     if status in (404, 405, 413, 501) or (status == 400 and _CANNOT_HERE.search(message)):
         return Unfit(f"The backend cannot take this request: {message}", status=413 if status == 413 else 400)
-    if 400 <= status < 500 and status != 408:
+    if 400 <= status < 500 and status not in _NOT_THE_CLIENTS:
         return ClientError(message, status=400 if status == 422 else status)
     if status == 500:
-        return EngineError(message)
+        return Unfit(message) if _BAD_INPUT.search(message) else EngineError(message)
     return BackendError(f"The backend answered {status}: {message}", status=504 if status in (408, 504) else 502)
 
 
@@ -88,11 +99,11 @@ def scrub(message: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         for part in secret.split()[-1:]:  # without a scheme such as `Bearer`
             message = message.replace(part, "***") if len(part) >= 4 else message
-    return _FILE_PATH.sub(r"\1", _TRACEBACK.sub("", message[:_MAX_MESSAGE])).strip()
+    return _FOLDERS.sub("", _TRACEBACK.sub("", message[:_MAX_MESSAGE])).strip()
 
 
-def decode_leniently(raw: bytes) -> Any:
-    with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+def _decode_leniently(raw: bytes) -> Any:
+    with contextlib.suppress(*MALFORMED):
         return msgspec.json.decode(raw)
     return None
 

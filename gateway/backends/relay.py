@@ -1,7 +1,11 @@
 """The one HTTP backend. What differs between engines is in its dialect."""
 
+import asyncio
+import contextlib
+import re
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -10,19 +14,22 @@ from gateway.backends.dialects.openai import Dialect
 from gateway.backends.failures import is_error, read_failure
 from gateway.backends.transport import Response, Transport
 from gateway.config.remote import HttpBackendConfig
-from gateway.errors import BackendError, GatewayError
-from gateway.wire.request import Request
+from gateway.errors import BackendError, ClientError, GatewayError
+from gateway.wire.assemble import as_chunk
+from gateway.wire.request import LENGTH_HINTS, Request
 from gateway.wire.sse import EventParser
 
 _DESCRIPTION_TTL_S = 10  # models and their limits rarely change while an engine is up
+_LOAD_PATIENCE_S = 2  # load figures come from an engine's scheduler, which a long prefill holds up
+_UNKNOWN_FIELD = re.compile(r"unexpected|unrecogni[sz]ed|unknown|unsupported|not permitted", re.IGNORECASE)
 
 
 class Relay(Backend):
     def __init__(self, config: HttpBackendConfig, dialect: type[Dialect], checkpoints: Mapping[str, str]) -> None:
-        self._secrets = config.secrets
+        self._config = config
         self._transport = Transport(config)
         self._dialect = dialect(self._transport, config.url or "", checkpoints)
-        self._description = Probe({})
+        self._description = self._latest = Probe({})
         self._described_until = 0.0
         self.streams_only = dialect.streams_only
         self.warnings = self._dialect.warnings
@@ -31,31 +38,31 @@ class Relay(Backend):
         return self._dialect.objection(request)
 
     async def probe(self) -> Probe:
+        began = time.monotonic()
         described_until, self._described_until = self._described_until, 0.0  # a failure outdates the description
         await self._dialect.ping()
-        try:
-            if time.monotonic() >= described_until:
-                self._description = await self._dialect.describe()
-                settled = not any(model.problem for model in self._description.models.values())
-                described_until = time.monotonic() + _DESCRIPTION_TTL_S * settled
-            probe = await self._dialect.observe(self._description)
-        except (AttributeError, LookupError, TypeError, ValueError):  # an engine that describes itself another way
-            probe = self._description = self._dialect.undescribed()
+        if began >= described_until:
+            self._description = await self._dialect.describe()
+            settled = not any(model.problem for model in self._description.models.values())
+            described_until = began + _DESCRIPTION_TTL_S * settled
         self._described_until = described_until
-        return probe
+
+        left_s = began + self._config.health.timeout_s - time.monotonic()
+        self._latest = replace(self._description, slots=self._description.slots or self._latest.slots)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(min(_LOAD_PATIENCE_S, left_s / 2)):
+                self._latest = await self._dialect.observe(self._description)
+        return self._latest
 
     async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
         await self._dialect.prepare(call)
-        body = msgspec.json.encode(call.body)
-        response = await self._transport.request(self._dialect.endpoints[call.endpoint], body, call.headers)
+        response = await self._post(call)
         try:
-            if response.status != 200 or not call.stream or response.content_type == "application/json":
+            if not call.stream or response.content_type == "application/json":
                 document = await response.receive_all()
-                if response.status != 200 or is_error(document):
+                if is_error(document):
                     raise self._failure(response, document, call)
-                if call.stream:
-                    raise BackendError("The backend answered a streamed request with a plain reply.")
-                yield (document,)
+                yield (as_chunk(document) if call.stream else document,)
                 return
             parser = EventParser()
             while True:
@@ -80,10 +87,27 @@ class Relay(Backend):
         await self._dialect.close()
         await self._transport.close()
 
+    async def _post(self, call: Call) -> Response:
+        """Returns a 200. A server that refuses fields it does not know is asked again without the hints."""
+        url = self._dialect.endpoints[call.endpoint]
+        response = await self._transport.request(url, msgspec.json.encode(call.body), call.headers)
+        if response.status == 200:
+            return response
+        error = self._failure(response, await response.receive_all(), call)
+        hints = call.body.keys() & LENGTH_HINTS
+        names_a_hint = isinstance(error, ClientError) and any(name in error.message for name in hints)
+        if names_a_hint and _UNKNOWN_FIELD.search(error.message):
+            return await self._post(replace(call, body={name: call.body[name] for name in call.body.keys() - hints}))
+        raise error
+
     def _failure(self, response: Response, document: bytes, call: Call) -> GatewayError:
-        error = read_failure(response.status, document, response.headers.get("retry-after"), self._secrets)
-        if response.status == 404:
+        error = read_failure(response.status, document, response.headers.get("retry-after"), self._config.secrets)
+        if response.status != 404:
+            return error
+        if isinstance(error, BackendError):
             self._described_until = 0.0
-            advice = self._dialect.missing(call.body["model"]) if isinstance(error, BackendError) else ""
-            error.message = f"{error.message} ({response.url}) {advice}".strip()
+            return BackendError(f"{error.message} ({response.url}) {self._dialect.missing(call.body['model'])}")
+        if call.endpoint == "chat/completions" and not self._dialect.lists_models:
+            return BackendError(f"{response.url} answers 404: correct the backend's `url`.")
+        error.message += f" ({response.url})"
         return error

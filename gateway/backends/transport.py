@@ -7,20 +7,23 @@ import ssl
 import weakref
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import aiohttp
+import msgspec
 from aiohttp.connector import Connection
 from yarl import URL
 
-from gateway.backends.failures import decode_leniently
 from gateway.config.remote import HttpBackendConfig, Tls
 from gateway.errors import BackendError, ConfigError, Unreachable
 from gateway.wire.assemble import MAX_REPLY_BYTES
+from gateway.wire.request import MALFORMED
 
 _IDLE_S = 3  # engines close idle connections after 5 s
 _LAST_BYTES_S = 0.05
+_MAX_PAGE_BYTES = 16 * 2**20  # of a probe's answer
 _NO_ANSWER = (aiohttp.ClientError, OSError)
+_Shape = TypeVar("_Shape")
 
 
 class _StaleConnection(aiohttp.ClientConnectionError):
@@ -48,13 +51,17 @@ class Response(aiohttp.ClientResponse):
         except (*_NO_ANSWER, aiohttp.http.HttpProcessingError):
             raise Unreachable("The backend's connection broke during the reply.") from None
 
-    async def receive_all(self) -> bytes:
+    async def receive_all(self, limit_bytes: int = MAX_REPLY_BYTES) -> bytes:
+        """Reads the body and releases the response."""
         pieces, size = [], 0
-        while piece := await self.receive():
-            pieces.append(piece)
-            size += len(piece)
-            if size > MAX_REPLY_BYTES:
-                raise BackendError(f"The backend sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB.")
+        try:
+            while piece := await self.receive():
+                pieces.append(piece)
+                size += len(piece)
+                if size > limit_bytes:
+                    raise BackendError(f"The backend sent a reply of more than {limit_bytes >> 20} MiB.")
+        finally:
+            self.release()
         return b"".join(pieces)
 
     async def finish(self) -> None:
@@ -92,15 +99,18 @@ class Transport:
 
     async def get(self, url: URL) -> tuple[int, bytes]:
         response = await self.request(url)
-        try:
-            return response.status, await response.receive_all()
-        finally:
-            response.release()
+        return response.status, await response.receive_all(_MAX_PAGE_BYTES)
 
-    async def get_json(self, url: URL) -> tuple[int, Any]:
-        """The value is None if the engine has no such route, or does not answer with JSON."""
-        status, body = await self.get(url)
-        return status, decode_leniently(body) if status == 200 else None
+    async def get_optional(self, url: URL) -> tuple[int, bytes]:
+        """For a route that an engine can do without: any failure reads as its absence."""
+        try:
+            return await self.get(url)
+        except BackendError:
+            return 404, b""
+
+    async def get_json(self, url: URL, shape: type[_Shape]) -> _Shape | None:
+        """None if the engine has no such route, or answers in another shape."""
+        return decode_as(shape, *await self.get_optional(url))
 
     async def close(self) -> None:
         await self._sessions.aclose()
@@ -125,16 +135,22 @@ class Transport:
         return session
 
 
+def decode_as(shape: type[_Shape], status: int, body: bytes) -> _Shape | None:
+    with contextlib.suppress(*MALFORMED):
+        return msgspec.json.decode(body, type=shape, strict=False) if status == 200 else None
+    return None
+
+
 def _tls_context(tls: Tls) -> ssl.SSLContext | bool:
     if not (tls.ca_file or tls.cert_file):
         return tls.verify
     try:
         context = ssl.create_default_context(cafile=tls.ca_file)
         if tls.cert_file:
-            context.load_cert_chain(tls.cert_file, tls.key_file)
+            context.load_cert_chain(tls.cert_file, tls.key_file, password="")  # or OpenSSL asks on the terminal
     except OSError as error:
         files = ", ".join(str(file) for file in (tls.ca_file, tls.cert_file, tls.key_file) if file)
-        raise ConfigError(f"tls: expected PEM certificates and their key in {files}: {error}") from None
+        raise ConfigError(f"tls: expected PEM certificates and their unencrypted key in {files}: {error}") from None
     if not tls.verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     return context

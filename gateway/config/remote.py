@@ -27,6 +27,12 @@ class Tls(Section):
     cert_file: FilePath | None = None
     key_file: FilePath | None = None
 
+    @model_validator(mode="after")
+    def _key_has_certificate(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise ValueError("`key_file` needs `cert_file`, the certificate that it belongs to")
+        return self
+
 
 class RemoteBackendConfig(BackendSection):
     url: str | None = None
@@ -37,7 +43,7 @@ class RemoteBackendConfig(BackendSection):
     @classmethod
     def _http_url(cls, text: str) -> str:
         text = text.strip()
-        url = URL(text if "://" in text else f"http://{text}")
+        url = URL(text if "://" in text else f"http://{text}").with_fragment(None)
         if url.scheme not in ("http", "https") or not url.host or re.search(r"\s", text):
             raise ValueError("expected an address such as http://gpu:8000")
         if url.user or url.password or url.query_string:

@@ -1,4 +1,4 @@
-"""Builds a plain reply from a stream's chunks, for engines that are only ever asked to stream."""
+"""Builds a plain reply from a stream's chunks, for engines that are only ever asked to stream, and the reverse."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 
 from gateway.errors import BackendError
+from gateway.wire.reply import NOT_OPENAI
+from gateway.wire.request import MALFORMED
 
 MAX_REPLY_BYTES = 128 * 2**20
 _GROWING_TEXT = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments"}
@@ -39,6 +41,18 @@ class Assembler:
                     call.pop("index", None)
                 message["content"] = message.get("content") or (None if message.get("tool_calls") else "")
         return msgspec.json.encode(reply)
+
+
+def as_chunk(reply: bytes) -> bytes:
+    """A whole reply as the only chunk of a stream, for a server that does not stream when asked to."""
+    try:
+        document = msgspec.json.decode(reply)
+        for choice in document["choices"]:
+            if "message" in choice:
+                document["object"], choice["delta"] = "chat.completion.chunk", choice.pop("message")
+    except (*MALFORMED, LookupError, TypeError, AttributeError):
+        raise BackendError(NOT_OPENAI) from None
+    return msgspec.json.encode(document)
 
 
 def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:

@@ -23,6 +23,8 @@ MEDIA_PARTS: dict[str, Input] = {
     "input_audio": "audio",
 }
 LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
+LENGTH_HINTS = ("ignore_eos", "min_tokens")  # an engine that lacks them goes without; no request is refused for them
+MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what decoding bad JSON raises
 _COUNT_LIMIT = 2**31
 
 
@@ -48,11 +50,13 @@ class Request:
 
 
 def merge_fields(defaults: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
-    """`fields` win. Template arguments merge key by key, and the two names of the length limit count as one field."""
+    """`fields` win. Template arguments merge key by key, and the names of one setting count as one field."""
+    if not defaults:
+        return dict(fields)
     has_length = any(fields.get(name) is not None for name in LENGTH_FIELDS)
-    merged = dict(fields)
-    for name, default in defaults.items():
-        value = fields.get(name)
+    merged = {**fields, **_thinking_switch(fields)}
+    for name, default in {**defaults, **_thinking_switch(defaults)}.items():
+        value = merged.get(name)
         if value is None and not (has_length and name in LENGTH_FIELDS):
             merged[name] = default
         elif name == "chat_template_kwargs" and isinstance(value, dict) and isinstance(default, dict):
@@ -69,7 +73,7 @@ def mirror_reasoning(message: dict[str, Any]) -> None:
 def decode_object(raw: bytes) -> dict[str, Any]:
     try:
         body = msgspec.json.decode(raw.removeprefix(b"\xef\xbb\xbf"))
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except MALFORMED as error:
         raise ClientError(f"The request body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise ClientError("The request body must be a JSON object.")
@@ -86,7 +90,9 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
     media: list[Input] = []
     if endpoint == "chat/completions":
         prompt: str | list[Any] = _chat_text(body, media)
-        _unify_thinking_switch(body)
+        _optional(body, "chat_template_kwargs", dict, "an object")
+        _optional(body, "enable_thinking", bool, "true or false")
+        body.update(_thinking_switch(body))
     else:
         prompt = _plain_prompt(body, "prompt" if endpoint == "completions" else "input")
     return Request(
@@ -158,11 +164,11 @@ def _as_text(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _unify_thinking_switch(body: dict[str, Any]) -> None:
+def _thinking_switch(body: Mapping[str, Any]) -> dict[str, Any]:
     """Clients spell the switch three ways. Backends read one: `chat_template_kwargs.enable_thinking`."""
-    arguments = _optional(body, "chat_template_kwargs", dict, "an object") or {}
-    thinking = _optional(body, "enable_thinking", bool, "true or false")
+    thinking, arguments = body.get("enable_thinking"), body.get("chat_template_kwargs") or {}
     if thinking is None and body.get("reasoning_effort") is not None:
         thinking = body["reasoning_effort"] != "none"
-    if thinking is not None:
-        body["chat_template_kwargs"] = {"enable_thinking": thinking} | arguments
+    if thinking is None or not isinstance(arguments, dict):
+        return {}
+    return {"chat_template_kwargs": {"enable_thinking": thinking} | arguments}

@@ -1,16 +1,17 @@
 """FastFlowLM, on AMD's NPU. It passes over what it cannot do without a word, so the dialect must know."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from msgspec import Struct
+
 from gateway.backends.base import Call, Load, Probe, ServedModel
-from gateway.backends.dialects.openai import OPENVINO_IR, Dialect
-from gateway.errors import BackendError, Unfit
+from gateway.backends.dialects.openai import OPENVINO_IR, Card, Dialect, with_cold
+from gateway.errors import Unfit
 from gateway.wire.request import Request
 
-# Settings stay in force for later requests, so each request sets them all. These are Qwen's for no thinking.
+# Settings stay in force for later requests, so each request sets them all. The first three are Qwen's for no thinking.
 _SAMPLING = {
     "temperature": 0.7,
     "top_p": 0.8,
@@ -20,85 +21,76 @@ _SAMPLING = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
-# Fields that it does not read, with the values that ask for nothing.
-_UNREAD: dict[str, tuple[Any, ...]] = {
-    "stop": ([], ""),
-    "seed": (),
-    "n": (1,),
-    "tool_choice": ("auto",),
-    "response_format": ({"type": "text"},),
-    "logprobs": (False,),
-    "logit_bias": ({},),
-}
-_INLINE_IMAGE = re.compile(r"data:image/(png|jpe?g);base64,")
+_EMBEDDER = "embed-gemma"  # loaded beside the chat model by `--embed 1`, and left out of the model list
+_INLINE_IMAGES = ("data:image/png;base64,", "data:image/jpeg;base64,", "data:image/jpg;base64,")
+
+
+class _Loaded(Struct):
+    models: list[Card]
+
+
+class _Npu(Struct):
+    active_requests: int
 
 
 class FastFlowLm(Dialect):
     streams_only = True  # plain replies never finish with `length`
     health_path = "api/version"
     cannot_load = (OPENVINO_IR,)
+    cannot_honour = {
+        "stop": ([], ""),
+        "seed": (),
+        "n": (1,),
+        "tool_choice": ("auto", "none"),
+        "response_format": ({"type": "text"},),
+        "logprobs": (False,),
+        "logit_bias": ({},),
+    }
 
     def objection(self, request: Request) -> str | None:
         if request.endpoint == "completions":
             return "has no safe /v1/completions"
-        for kind in request.media:
-            if kind != "image":
-                return f"does not take {kind}"
-        if request.media and not all(map(_is_inline, _image_parts(request.body))):
-            return "takes images only as PNG or JPEG data URLs"
-        return _unread_field(request.body)
+        if request.endpoint == "chat/completions":
+            for message in request.body["messages"]:
+                if isinstance(message.get("content"), list) and not all(map(_is_read, message["content"])):
+                    return "takes only text, and images as PNG or JPEG data URLs: no video, audio or links"
+        return super().objection(request)
 
     async def prepare(self, call: Call) -> None:
         await super().prepare(call)
-        body = call.body
-        if reason := _unread_field(body):  # from the config's defaults
-            raise Unfit(f"The backend {reason}.")
-        if call.endpoint == "chat/completions":
-            body.update({name: value for name, value in _SAMPLING.items() if body.get(name) is None})
-            think = (body.pop("chat_template_kwargs", None) or {}).get("enable_thinking", body.get("think"))
-            body["think"] = bool(think)
-            if not think:
-                body.pop("reasoning_effort", None)
+        body, embeds = call.body, call.endpoint == "embeddings"
+        if body["model"].startswith(_EMBEDDER) != embeds:
+            raise Unfit(f"The backend serves embeddings, and nothing else, from `{_EMBEDDER}:300m`.")
+        for name in [name for name, value in body.items() if value is None]:  # its parser throws on null
+            del body[name]
+        if embeds:
+            return
+        if body.get("tool_choice") == "none":
+            body.pop("tools", None)
+        think = body.pop("chat_template_kwargs", {}).get("enable_thinking", body.get("think"))
+        if not think or body.get("reasoning_effort") == "none":  # it would overrule `think`
+            body.pop("reasoning_effort", None)
+        body.update(_SAMPLING | body, think=bool(think))
 
     async def describe(self) -> Probe:
-        """An unknown tag makes it drop the loaded model and download another, so no tag goes unchecked."""
-        cards = await self.model_cards()
-        if not cards:
-            raise BackendError(f"{self.api / 'models'} lists no tags, so none can be sent safely.")
-        return Probe({name: self.describe_model(name, cards) for name in self.served_names}, slots=1)
+        return replace(await super().describe(), slots=1)
 
-    def undescribed(self) -> Probe:
-        raise BackendError(f"{self.root} does not describe itself as FastFlowLM does.")
-
-    def describe_model(self, name: str, cards: Mapping[str, dict[str, Any]]) -> ServedModel:
-        if name not in cards:
-            return ServedModel(problem=f"`{name}` is not a FastFlowLM tag: set `served_name` to one from `flm list`.")
-        return ServedModel()
+    def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
+        """An unknown tag makes it drop the loaded model and download another. Without a list, a hub id still shows."""
+        if name.startswith(_EMBEDDER) or (not cards and "/" not in name):
+            return ServedModel()
+        return ServedModel(problem=f"`{name}` is not a FastFlowLM tag: set `served_name` to one from `flm list`.")
 
     async def observe(self, description: Probe) -> Probe:
-        _, running = await self.transport.get_json(self.root / "api/ps")
-        _, npu = await self.transport.get_json(self.root / "api/npu/status")
-        if running:
-            loaded = {model.get("name") for model in running.get("models") or ()}
-            models = {name: replace(model, cold=name not in loaded) for name, model in description.models.items()}
-            description = replace(description, models=models)
-        return replace(description, load=Load(int(npu.get("active_requests") or 0)) if npu else None)
+        if loaded := await self.transport.get_json(self.root / "api/ps", _Loaded):
+            warm = (_EMBEDDER, *(str(model.get("name")) for model in loaded.models))
+            description = with_cold(description, {name for name in self.served_names if not name.startswith(warm)})
+        npu = await self.transport.get_json(self.root / "api/npu/status", _Npu)
+        return replace(description, load=Load(npu.active_requests) if npu else None)
 
 
-def _unread_field(body: Mapping[str, Any]) -> str | None:
-    for name, neutral in _UNREAD.items():
-        if body.get(name) is not None and body[name] not in neutral:
-            return f"does not support `{name}`"
-    return None
-
-
-def _image_parts(body: Mapping[str, Any]) -> list[dict[str, Any]]:
-    contents = (message["content"] for message in body["messages"] if isinstance(message.get("content"), list))
-    return [part for content in contents for part in content if "image" in str(part.get("type"))]
-
-
-def _is_inline(part: dict[str, Any]) -> bool:
+def _is_read(part: dict[str, Any]) -> bool:
     match part:
-        case {"image_url": {"url": str(url)}}:
-            return bool(_INLINE_IMAGE.match(url))
-    return False
+        case {"type": "image_url", "image_url": {"url": str(url)}}:
+            return url.startswith(_INLINE_IMAGES)
+    return part.get("type") == "text"

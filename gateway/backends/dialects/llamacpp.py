@@ -3,23 +3,30 @@
 from dataclasses import replace
 from typing import Any
 
-from gateway.backends.base import Call, Probe
+from msgspec import Struct
+
+from gateway.backends.base import Call, Probe, ServedModel
 from gateway.backends.dialects.gauges import LoadGauges
-from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Dialect, positive, with_inputs
-from gateway.wire.request import Input, Request
+from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect, positive, with_inputs
+from gateway.errors import ClientError
+from gateway.wire.request import Input
 
 GAUGES = LoadGauges("llamacpp:requests_processing", "llamacpp:requests_deferred", "llamacpp:kv_cache_usage_ratio")
 _MODALITIES: dict[str, Input] = {"vision": "image", "video": "video", "audio": "audio"}
+
+
+class _Props(Struct):
+    role: str | None = None
+    total_slots: int = 0
+    modalities: dict[str, bool] = {}
 
 
 class LlamaCpp(Dialect):
     streams_only = True  # a busy server does not notice that a plain request's client has left
     health_path = "health"
     cannot_load = (OPENVINO_IR, NPU2)
+    cannot_honour = {"echo": (False,), "suffix": ("",), "best_of": (1,)}
     answers_any_name = True
-
-    def objection(self, request: Request) -> str | None:
-        return "does not support `echo`" if request.body.get("echo") else None
 
     async def prepare(self, call: Call) -> None:
         await super().prepare(call)
@@ -27,15 +34,22 @@ class LlamaCpp(Dialect):
 
     async def describe(self) -> Probe:
         description = await super().describe()
-        _, props = await self.transport.get_json(self.root / "props")
-        if not props or props.get("role") == "router":
+        props = await self.transport.get_json(self.root / "props", _Props)
+        if props is None or props.role == "router":
             return description
-        description = replace(description, slots=positive(props.get("total_slots")))
-        if modalities := props.get("modalities"):
-            return with_inputs(description, {"text", *(_MODALITIES[key] for key in _MODALITIES if modalities.get(key))})
-        return description
+        if props.modalities:
+            inputs = {kind for key, kind in _MODALITIES.items() if props.modalities.get(key)}
+            description = with_inputs(description, {"text", *inputs})
+        return replace(description, slots=positive(props.total_slots))
+
+    def describe_model(self, card: Card) -> ServedModel:
+        match card:
+            case {"meta": {"n_ctx": context}}:  # of one slot
+                return ServedModel(positive(context))
+        return super().describe_model(card)
 
     async def observe(self, description: Probe) -> Probe:
+        """/slots would tell without `--metrics`, but asking it keeps an idle server from sleeping."""
         return replace(description, load=await GAUGES.scrape(self.transport, self.root))
 
 
@@ -45,13 +59,14 @@ def translate(body: dict[str, Any]) -> None:
         body.setdefault("repeat_penalty", body["repetition_penalty"])
     if body.get("response_format") == {"type": "json_object"}:
         body["response_format"] = {"type": "json_object", "schema": {"type": "object"}}
-    match body.get("tool_choice"), body.get("tools"):
-        case {"function": {"name": name}}, list(tools):
-            if named := [tool for tool in tools if _tool_name(tool) == name]:
-                body.update(tools=named, tool_choice="required")
+    name = _function_name(body.get("tool_choice"))
+    if name and isinstance(body.get("tools"), list):
+        body.update(tools=[tool for tool in body["tools"] if _function_name(tool) == name], tool_choice="required")
+        if not body["tools"]:
+            raise ClientError("`tool_choice` names a function that is not in `tools`.", param="tool_choice")
 
 
-def _tool_name(tool: Any) -> Any:
+def _function_name(tool: Any) -> Any:
     match tool:
         case {"function": {"name": name}}:
             return name

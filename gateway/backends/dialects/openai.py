@@ -3,36 +3,56 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, NamedTuple, get_args
 
+from msgspec import Struct
 from yarl import URL
 
 from gateway.backends.base import Call, Probe, ServedModel
-from gateway.backends.failures import classify
-from gateway.backends.transport import Transport
-from gateway.errors import BackendError
+from gateway.backends.failures import CREDENTIALS_REFUSED, scrub
+from gateway.backends.transport import Transport, decode_as
+from gateway.errors import BackendError, Unfit
 from gateway.wire.request import Endpoint, Input, Request
 
-OPENVINO_IR = (re.compile(r"^(hf\.co/)?openvino/|-ov$", re.IGNORECASE), "OpenVINO IR", "openvino")
-NPU2 = (re.compile(r"^(hf\.co/)?fastflowlm/|-npu2$", re.IGNORECASE), "an NPU2 build", "fastflowlm")
+Card = dict[str, Any]  # an entry of /v1/models
+_NAMES_SHOWN = 5
+
+
+class Build(NamedTuple):
+    """A format of weights that only one kind of backend loads, and how such checkpoints are named."""
+
+    names: re.Pattern[str]
+    description: str
+    kind: str
+
+
+OPENVINO_IR = Build(re.compile(r"(?i)(^|\.co/)openvino/|-ov(:|/?$)"), "OpenVINO IR", "openvino")
+NPU2 = Build(re.compile(r"(?i)(^|\.co/)fastflowlm/|-npu2(:|/?$)"), "an NPU2 build", "fastflowlm")
+
+
+class _Listing(Struct):
+    data: list[Card]
 
 
 class Dialect:
     streams_only = False
     health_path: ClassVar[str | None] = None  # without one, the model list serves as the probe
     answers_any_name = False  # it serves one model, whatever a request calls it
-    cannot_load: ClassVar[tuple[tuple[re.Pattern[str], str, str], ...]] = ()
+    cannot_load: ClassVar[tuple[Build, ...]] = ()
+    cannot_honour: ClassVar[Mapping[str, tuple[Any, ...]]] = {}  # fields, each with the values that ask for nothing
 
     def __init__(self, transport: Transport, url: str, checkpoints: Mapping[str, str]) -> None:
         self.transport = transport
         self.served_names = list(checkpoints)
-        self.root, self.api = self.split(url)
+        self.root, self.api = self.split(url.removesuffix("/chat/completions"))
         self.endpoints = {endpoint: self.api / endpoint for endpoint in get_args(Endpoint)}
+        self.lists_models = False
         self.warnings = [
-            f"{checkpoint} looks like {what}, which this engine cannot load: serve it from a backend of kind `{kind}`."
+            f"{checkpoint} looks like {build.description}, which this engine cannot load, whatever its model page "
+            f"says: serve it from a backend of kind `{build.kind}`."
             for checkpoint in dict.fromkeys(checkpoints.values())
-            for pattern, what, kind in self.cannot_load
-            if pattern.search(checkpoint)
+            for build in self.cannot_load
+            if build.names.search(checkpoint)
         ]
 
     def split(self, url: str) -> tuple[URL, URL]:
@@ -43,58 +63,96 @@ class Dialect:
     # Requests
 
     def objection(self, request: Request) -> str | None:
-        return None
+        return self._objection_to_fields(request.body)
 
     async def prepare(self, call: Call) -> None:
         """Puts the request in the engine's terms."""
+        if reason := self._objection_to_fields(call.body):  # routing has not seen the config's defaults
+            raise Unfit(f"The backend {reason}.")
         if (limit := call.body.get("max_completion_tokens")) is not None:
             call.body["max_tokens"] = limit  # the name that every engine knows, on every route
+
+    def _objection_to_fields(self, body: Mapping[str, Any]) -> str | None:
+        for name, neutral in self.cannot_honour.items():
+            if body.get(name) is not None and body[name] not in neutral:
+                return f"does not support `{name}`"
+        return None
 
     # Probes
 
     async def ping(self) -> None:
         """Raises if the engine is down. A route that it lacks still shows that it answers."""
-        url = self.root / self.health_path if self.health_path else self.api / "models"
-        status, _ = await self.transport.get(url)
-        if status in (401, 403):
-            raise classify(status, "")
-        if status == 503 or (status >= 500 and status != 501 and self.health_path):
-            raise BackendError(f"{url} answers {status}: the engine is loading, or has failed.")
+        if self.health_path:
+            url = self.root / self.health_path
+            status, _ = await self._get(url)
+            if status == 500:
+                raise BackendError(f"{url} answers 500: the engine has failed.")
+            if status == 200:
+                return
+        await self._get(self.api / "models")
 
     async def describe(self) -> Probe:
         """What seldom changes: models, their limits, the slot count."""
-        cards = await self.model_cards()
-        if not cards:
-            return self.undescribed()
-        return Probe({name: self.describe_model(name, cards) for name in self.served_names})
-
-    def undescribed(self) -> Probe:
-        return Probe(dict.fromkeys(self.served_names, ServedModel()))
+        url = self.api / "models"
+        listing = decode_as(_Listing, *await self._get(url))
+        self.lists_models = listing is not None
+        if listing is None:
+            warning = f"{url} gives no model list, so names and limits go unchecked. Is `url` right?"
+            return Probe({name: self.describe_unlisted(name, None) for name in self.served_names}, warnings=[warning])
+        cards = {self.listed_as(str(card.get("id"))): card for card in listing.data}
+        models, warnings = {}, []
+        for name in self.served_names:
+            if card := cards.get(self.listed_as(name)) or await self._look_up(name):
+                models[name] = self.describe_model(card)
+            else:
+                models[name] = self.describe_unlisted(name, cards)
+                if cards and not models[name].problem:
+                    warnings.append(self.not_listed(name, cards))
+        return Probe(models, warnings=warnings)
 
     async def observe(self, description: Probe) -> Probe:
         """Adds what changes by the second."""
         return description
 
-    async def model_cards(self) -> dict[str, dict[str, Any]] | None:
-        status, listing = await self.transport.get_json(self.api / "models")
-        if status in (401, 403):
-            raise classify(status, "")
-        return {card["id"]: card for card in listing["data"] or ()} if listing else None
+    def listed_as(self, name: str) -> str:
+        return name
 
-    def describe_model(self, name: str, cards: Mapping[str, dict[str, Any]]) -> ServedModel:
-        """Servers answer to more names than they list, so one that is not listed is still tried."""
-        card = cards.get(name) or (next(iter(cards.values())) if self.answers_any_name and len(cards) == 1 else {})
-        context = card.get("max_model_len") or (card.get("meta") or {}).get("n_ctx")
-        inputs: frozenset[Input] | None = frozenset(card["inputs"]) if card.get("inputs") else None
-        problem = "The gateway behind this backend cannot serve it now." if card.get("up") is False else None
-        return ServedModel(positive(context), inputs, problem=problem)
+    def describe_model(self, card: Card) -> ServedModel:
+        context = positive(card.get("max_model_len"))
+        if card.get("owned_by") != "paceline":
+            return ServedModel(context)
+        problem = None if card.get("up", True) else "The gateway behind this backend cannot serve it now."
+        return ServedModel(context, frozenset(card.get("inputs") or ()) or None, problem=problem)
+
+    def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
+        """Servers answer to more names than they list, so the name is still tried. `cards` is None without a list."""
+        if self.answers_any_name and cards and len(cards) == 1:
+            return self.describe_model(*cards.values())
+        return ServedModel()
+
+    def not_listed(self, name: str, cards: Mapping[str, Card]) -> str:
+        names = ", ".join(f"`{scrub(other, ())}`" for other in list(cards)[:_NAMES_SHOWN])
+        return f"The engine lists {names}{' and more' if len(cards) > _NAMES_SHOWN else ''}. {self.missing(name)}"
 
     def missing(self, name: str) -> str:
-        """What to do when the engine says that it does not have a model."""
-        return f"If the engine calls `{name}` something else, set `served_name`."
+        """What to do when the engine does not have a model."""
+        return f"If it calls `{scrub(name, ())}` something else, set `served_name`."
 
     async def close(self) -> None:
         pass
+
+    async def _look_up(self, name: str) -> Card | None:
+        """Docker Model Runner lists only a model's first tag, and Paceline no checkpoints, but both find the rest."""
+        card = await self.transport.get_json(self.api.with_path(f"{self.api.path}/models/{name}"), Card)
+        return card if card and "id" in card else None
+
+    async def _get(self, url: URL) -> tuple[int, bytes]:
+        status, body = await self.transport.get(url)
+        if status in (401, 403):
+            raise BackendError(CREDENTIALS_REFUSED.format(status))
+        if status in (502, 503, 504):
+            raise BackendError(f"{url} answers {status}: the engine is loading, or has failed.")
+        return status, body
 
 
 def positive(value: Any) -> int | None:
@@ -103,4 +161,9 @@ def positive(value: Any) -> int | None:
 
 def with_inputs(description: Probe, inputs: set[Input]) -> Probe:
     models = {name: replace(model, inputs=frozenset(inputs)) for name, model in description.models.items()}
+    return replace(description, models=models)
+
+
+def with_cold(description: Probe, cold: set[str]) -> Probe:
+    models = {name: replace(model, cold=name in cold) for name, model in description.models.items()}
     return replace(description, models=models)

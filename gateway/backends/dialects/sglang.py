@@ -2,12 +2,30 @@
 
 from dataclasses import replace
 
+from msgspec import Struct
+
 from gateway.backends.base import Load, Probe
 from gateway.backends.dialects.gauges import LoadGauges
 from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Dialect, positive, with_inputs
 from gateway.wire.request import Input
 
 GAUGES = LoadGauges("sglang[:_]num_running_reqs", "sglang[:_]num_queue_reqs", "sglang[:_]token_usage")
+
+
+class _ModelInfo(Struct):
+    has_image_understanding: bool
+    has_audio_understanding: bool = False
+
+
+class _Rank(Struct):
+    num_running_reqs: int
+    num_waiting_reqs: int = 0
+    max_running_requests: int = 0
+    token_usage: float = 0.0
+
+
+class _Loads(Struct):
+    loads: list[_Rank]
 
 
 class Sglang(Dialect):
@@ -17,22 +35,21 @@ class Sglang(Dialect):
 
     async def describe(self) -> Probe:
         description = await super().describe()
-        _, info = await self.transport.get_json(self.root / "model_info")
-        if not info or "has_image_understanding" not in info:
+        info = await self.transport.get_json(self.root / "model_info", _ModelInfo)
+        if info is None:
             return description
-        inputs: set[Input] = {"text", "image", "video"} if info["has_image_understanding"] else {"text"}
-        if info.get("has_audio_understanding"):
+        inputs: set[Input] = {"text", "image", "video"} if info.has_image_understanding else {"text"}
+        if info.has_audio_understanding:
             inputs.add("audio")
         return with_inputs(description, inputs)
 
     async def observe(self, description: Probe) -> Probe:
-        _, report = await self.transport.get_json((self.root / "v1/loads").with_query(include="core"))
-        if not report or not (ranks := report.get("loads")):
+        report = await self.transport.get_json((self.root / "v1/loads").with_query(include="core"), _Loads)
+        if not report or not (ranks := report.loads):
             return replace(description, load=await GAUGES.scrape(self.transport, self.root))
-
-        def total(name: str) -> int:
-            return sum(int(rank.get(name) or 0) for rank in ranks)
-
-        cache_usage = max(float(rank.get("token_usage") or 0) for rank in ranks)
-        load = Load(total("num_running_reqs"), total("num_waiting_reqs"), cache_usage)
-        return replace(description, slots=positive(total("max_running_requests")), load=load)
+        load = Load(
+            running=sum(rank.num_running_reqs for rank in ranks),
+            waiting=sum(rank.num_waiting_reqs for rank in ranks),
+            cache_usage=max(rank.token_usage for rank in ranks),
+        )
+        return replace(description, slots=positive(sum(rank.max_running_requests for rank in ranks)), load=load)

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from gateway.backends.base import Probe, ServedModel
 from gateway.backends.dialects.gauges import LoadGauges
-from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Dialect
-from gateway.backends.failures import scrub
+from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect
 
 GAUGES = LoadGauges("vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:(?:kv|gpu)_cache_usage_perc")
 
@@ -16,11 +14,8 @@ class Vllm(Dialect):
     health_path = "health"
     cannot_load = (OPENVINO_IR, NPU2)
 
-    def describe_model(self, name: str, cards: Mapping[str, dict[str, Any]]) -> ServedModel:
-        if name not in cards:
-            listed = ", ".join(f"`{scrub(other, ())}`" for other in cards)
-            return ServedModel(problem=f"The engine serves {listed}. {self.missing(name)}")
-        return super().describe_model(name, cards)
+    def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
+        return ServedModel(problem=self.not_listed(name, cards) if cards else None)
 
     async def observe(self, description: Probe) -> Probe:
         return replace(description, load=await GAUGES.scrape(self.transport, self.root))
