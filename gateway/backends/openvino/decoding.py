@@ -39,7 +39,7 @@ def decode_image(data: bytes, limits: MediaLimits, budget: PixelBudget | None) -
         raise ClientError(f"it is damaged, or not one of {', '.join(_IMAGE_FORMATS)}") from None
     width, height = fit(*image.size, 1, limits, budget)
     pixels = image.resize((width, height), Image.Resampling.BICUBIC).tobytes()
-    return Pixels((height, width, 3), pixels, width * height // budget.step**2 if budget else 0)
+    return Pixels((height, width, 3), pixels, _tokens(width, height, budget))
 
 
 def decode_video(data: bytes, limits: MediaLimits, budget: PixelBudget | None) -> Pixels:
@@ -59,7 +59,7 @@ def decode_video(data: bytes, limits: MediaLimits, budget: PixelBudget | None) -
         raise ClientError("it is damaged, or not a video in MP4, MOV, WebM, MKV, AVI, MPEG, Ogg, FLV or GIF")
     frames += frames[-1:] * (count - len(frames))
     span_s = duration_s * (len(times) - 1) / len(times)
-    tokens = math.ceil(count / 2) * size[0] * size[1] // budget.step**2 if budget else 0
+    tokens = math.ceil(count / 2) * _tokens(*size, budget)
     return Pixels((count, size[1], size[0], 3), b"".join(frames), tokens, (count - 1) / span_s if span_s else 1)
 
 
@@ -76,6 +76,11 @@ def fit(width: int, height: int, frames: int, limits: MediaLimits, budget: Pixel
     else:
         scale, snap = 1, round
     return max(1, snap(width * scale / step)) * step, max(1, snap(height * scale / step)) * step
+
+
+def _tokens(width: int, height: int, budget: PixelBudget | None) -> int:
+    """Of an image or a pair of frames, with the two tokens that enclose it."""
+    return width * height // budget.step**2 + 2 if budget else 0
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

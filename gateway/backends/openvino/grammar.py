@@ -31,7 +31,9 @@ def build_grammar(fields: Fields, form: ToolForm) -> Grammar | None:
     if forced and not functions:
         raise ClientError("`tool_choice` asks for a function that is not in `tools`.", param="tool_choice")
     grammar = answer
-    if functions and (forced or answer or any(function.strict for function in functions)):
+    # A pattern describes the whole output, calls included. A schema describes only an answer.
+    may_call = answer["type"] == "json_schema" if answer else any(function.strict for function in functions)
+    if functions and (forced or may_call):
         single = isinstance(fields.tool_choice, Tool) or not fields.parallel_tool_calls
         calls = [_call(function, form) for function in functions]
         tags = {"tags": calls, "stop_after_first": single}
@@ -125,25 +127,24 @@ class GrammarScreen:
         self._faults: dict[bytes, str | None] = {}
 
     async def require_valid(self, grammar: Grammar, model_path: str) -> None:
-        key = hashlib.sha256(json.dumps(grammar).encode()).digest()
+        text = json.dumps(grammar)
+        key = hashlib.sha256(text.encode()).digest()
         if key not in self._faults:
             async with self._lock:
                 if key not in self._faults:
-                    self._faults[key] = await self._try(grammar, model_path)
+                    self._faults[key] = await self._try(text, model_path)
                 if len(self._faults) > REMEMBERED_VERDICTS:
                     del self._faults[next(iter(self._faults))]
         if fault := self._faults[key]:
             raise Unfit(f"The engine cannot use this schema or grammar: {fault}.")
 
-    async def _try(self, grammar: Grammar, model_path: str) -> str | None:
+    async def _try(self, grammar: str, model_path: str) -> str | None:
         verdict = None
         try:
             child = await self._running_child(model_path)
             child.send(Trial(grammar))
             async with asyncio.timeout(COMPILE_LIMIT_S):
                 verdict = await child.receive()
-        except OverflowError:
-            return "it holds an integer beyond 64 bits"
         except ChildDied:
             return "it crashed the grammar compiler"
         except TimeoutError:

@@ -117,7 +117,7 @@ class Report(Message):
 
 
 class Trial(Message):
-    grammar: Grammar
+    grammar: str  # as JSON
 
 
 class Verdict(Message):

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 300
 STABLE_S = 60  # a worker that served this long starts the back-off afresh
+HUNG_S = 600  # a busy worker reports after each step, but encoding a video on a CPU can take minutes
 WATCH_INTERVAL_S = 0.02
 Answer = TypeVar("Answer", Plan, Ready, Report)
 
@@ -66,8 +67,8 @@ class Supervisor:
         child, _ = self.serving()
         try:
             child.send(job)
-        except (OverflowError, RecursionError):
-            raise ClientError("The request holds an integer beyond 64 bits, or is nested too deeply.") from None
+        except (OverflowError, RecursionError, UnicodeError):
+            raise ClientError("The request holds an integer beyond 64 bits, invalid text or too many levels.") from None
         stream = self._streams[job.id] = _Stream(job.fields.choices)
         if self._deadline and self._deadline.when() is None:
             self._expect_report(True)
@@ -176,21 +177,21 @@ class Supervisor:
             async with asyncio.timeout(None) as self._deadline:
                 while True:
                     self.report = await self._expect(child, Report)
-                    self._expect_report(bool(self._streams) and not self._streams.keys() <= self.report.ended.keys())
                     for job_id, chunks in self.report.chunks.items():
                         if stream := self._streams.get(job_id):
                             stream.chunks += chunks
                             stream.changed.set()
                     for job_id, failure in self.report.ended.items():
                         self._end(job_id, failure.error() if failure else None)
+                    self._expect_report(bool(self._streams))
         except TimeoutError:
-            raise _Down("the OpenVINO worker hung for longer than `first_token_s` and is being restarted") from None
+            raise _Down("the OpenVINO worker hung and is being restarted") from None
         finally:
             self._serving, self._deadline, self.report = None, None, Report()
 
     def _expect_report(self, expected: bool) -> None:
         if self._deadline and not self._deadline.expired():
-            limit = asyncio.get_running_loop().time() + self._config.timeouts.first_token_s
+            limit = asyncio.get_running_loop().time() + max(HUNG_S, self._config.timeouts.first_token_s)
             self._deadline.reschedule(limit if expected else None)
 
     async def _expect(self, child: Child, kind: type[Answer]) -> Answer:

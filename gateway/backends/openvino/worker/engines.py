@@ -8,15 +8,15 @@ import openvino_genai as genai
 
 from gateway.backends.openvino.fields import Fields
 from gateway.backends.openvino.messages import Job
+from gateway.backends.openvino.worker.admission import Admission
 from gateway.backends.openvino.worker.checkpoint import Checkpoint
 from gateway.backends.openvino.worker.devices import Device
-from gateway.backends.openvino.worker.faults import is_out_of_memory, plain_reason
 from gateway.backends.openvino.worker.jobs import Jobs
 from gateway.backends.openvino.worker.model import Model, media_arguments, token_tensor
 from gateway.backends.openvino.worker.reply import Choice, Reply
 from gateway.backends.openvino.worker.sizing import CacheSize
 from gateway.config.openvino import OpenVinoBackendConfig
-from gateway.errors import ClientError, EngineError, GatewayError
+from gateway.errors import EngineError
 
 Status = genai.GenerationStatus
 
@@ -25,7 +25,7 @@ class BatchingEngine:
     def __init__(self, checkpoint: Checkpoint, device: Device, cache: CacheSize, config: OpenVinoBackendConfig) -> None:
         scheduler = genai.SchedulerConfig()
         scheduler.enable_prefix_caching = True
-        scheduler.max_num_seqs = self._slots = config.slots
+        scheduler.max_num_seqs = config.slots
         scheduler.max_num_batched_tokens = max(scheduler.max_num_batched_tokens, 2 * config.slots)
         scheduler.num_kv_blocks = cache.kv_blocks
         if cache.state_blocks:
@@ -36,6 +36,7 @@ class BatchingEngine:
         )
         self.model = Model(checkpoint, cache.context, pipeline.get_tokenizer(), pipeline.get_config)
         self._pipeline = pipeline
+        self._admission = Admission(config.slots, cache.tokens if cache.state_blocks else None)
         self._request_ids = itertools.count()
         self._handles: dict[Choice, Any] = {}
 
@@ -50,14 +51,12 @@ class BatchingEngine:
         jobs.report(0, 0)
         while True:
             jobs.receive(idle=not self._handles)
-            while self._active() < self._slots and (choice := jobs.next_choice()):
-                try:
+            while choice := jobs.next_choice(lambda choice: self._admission.admits(choice, self._handles)):
+                with jobs.isolated(choice.reply.job):
                     self._handles[choice] = self._add(choice)
-                except Exception as error:
-                    jobs.fail(choice.reply.job, _rejection(error, choice, self.model))
             if self._handles:
                 self._step(jobs)
-            if active := self._active():
+            if active := sum(choice.wanted for choice in self._handles):
                 metrics = self._pipeline.get_metrics()
                 jobs.report(min(active, metrics.scheduled_requests), metrics.cache_usage / 100)
             else:
@@ -70,28 +69,32 @@ class BatchingEngine:
         media = media_arguments(choice.reply.job)
         return self._pipeline.add_request(request_id, prompt.text, generation_config=choice.config, **media)
 
-    def _active(self) -> int:
-        return sum(choice.wanted for choice in self._handles)
-
     def _step(self, jobs: Jobs) -> None:
+        if longest := self._admission.to_cut_short(self._handles):
+            with jobs.isolated(longest.reply.job):
+                longest.run_out()
         for choice, handle in self._handles.items():
             if not choice.wanted:
                 handle.cancel()
         self._pipeline.step()
         for choice, handle in list(self._handles.items()):
             status = handle.get_status()
-            while status != Status.CANCEL and handle.can_read():  # `read` would block for ever
-                for output in handle.read().values():
-                    for token, logprob in zip(output.generated_ids, output.generated_log_probs, strict=True):
-                        choice.add(token, logprob)
-            if status == Status.RUNNING:
-                continue
-            del self._handles[choice]
-            if status == Status.IGNORED:
-                jobs.fail(choice.reply.job, EngineError("The engine's cache ran out: raise `cache_tokens`."))
-            elif not choice.reply.dropped:
-                choice.run_out()
-                choice.prompt.tokens = choice.prompt.tokens or handle.get_perf_metrics().get_num_input_tokens()
+            if status != Status.RUNNING:
+                del self._handles[choice]
+            with jobs.isolated(choice.reply.job):
+                _collect(choice, handle, status)
+
+
+def _collect(choice: Choice, handle: Any, status: Any) -> None:
+    while choice.wanted and handle.can_read():  # `read` would block for ever
+        for output in handle.read().values():
+            for token, logprob in zip(output.generated_ids, output.generated_log_probs, strict=True):
+                choice.add(token, logprob)
+    if status == Status.IGNORED and choice.wanted:  # a cancelled request can end up so marked too
+        raise EngineError("The engine's cache ran out: raise `cache_tokens`.")
+    if status != Status.RUNNING and not choice.reply.dropped:
+        choice.run_out()
+        choice.prompt.tokens = choice.prompt.tokens or handle.get_perf_metrics().get_num_input_tokens()
 
 
 class SerialEngine:
@@ -121,10 +124,8 @@ class SerialEngine:
             jobs.receive(idle=True)
             if choice := jobs.next_choice():
                 jobs.report(1)
-                try:
+                with jobs.isolated(choice.reply.job):
                     self._generate(choice, between_tokens)
-                except Exception as error:
-                    jobs.fail(choice.reply.job, _rejection(error, choice, self.model))
             jobs.report(0)
 
     def _generate(self, choice: Choice, between_tokens: Callable[[], None]) -> None:
@@ -161,10 +162,3 @@ def _properties(device: Device, config: OpenVinoBackendConfig) -> dict[str, Any]
 def _warm_up_choice(model: Model) -> Choice:
     """The first request touches the weights and compiles kernels."""
     return Reply(Job(0, Fields(prompt=["Hello"], max_tokens=2, ignore_eos=True)), model, "").choices[0]
-
-
-def _rejection(error: Exception, choice: Choice, model: Model) -> GatewayError:
-    if "'max_length' must be greater" in str(error):
-        return model.too_long(choice.reply.job, "too many with its images and videos")
-    kind = EngineError if is_out_of_memory(error) else ClientError
-    return kind(f"The engine cannot take this request: {plain_reason(error)}.")

@@ -1,5 +1,6 @@
 """A process that tries grammars for the gateway, with a checkpoint's tokenizer and a model that has no weights."""
 
+import json
 import sys
 import tempfile
 from typing import Any
@@ -46,7 +47,7 @@ def main() -> None:
     pipeline = _blank_pipeline(genai.Tokenizer(sys.argv[1]))
     channel.send(Verdict(None))
     while isinstance(trial := channel.receive(), Trial):
-        channel.send(Verdict(_fault(pipeline, trial.grammar)))
+        channel.send(Verdict(_fault(pipeline, json.loads(trial.grammar))))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 """A worker's open jobs: it takes them from the gateway, queues their choices for the engine, and reports back."""
 
+import contextlib
 from collections import deque
+from collections.abc import Callable, Iterator
 
 from gateway.backends.openvino.messages import Cancel, Failure, Job, Report
 from gateway.backends.openvino.worker.channel import Channel
-from gateway.backends.openvino.worker.faults import plain_reason
+from gateway.backends.openvino.worker.faults import is_out_of_memory, plain_reason
 from gateway.backends.openvino.worker.model import Model
 from gateway.backends.openvino.worker.reply import Choice, Reply
-from gateway.errors import EngineError, GatewayError
+from gateway.errors import ClientError, EngineError, GatewayError
 
 
 class Jobs:
@@ -28,15 +30,20 @@ class Jobs:
                 case Cancel(job_id):
                     self._drop(job_id)
 
-    def next_choice(self) -> Choice | None:
-        while self._waiting:
-            if (choice := self._waiting.popleft()).wanted:
-                return choice
-        return None
+    def next_choice(self, admits: Callable[[Choice], bool] = lambda _: True) -> Choice | None:
+        """The first in the queue, if the engine admits it."""
+        while self._waiting and not self._waiting[0].wanted:
+            self._waiting.popleft()
+        return self._waiting.popleft() if self._waiting and admits(self._waiting[0]) else None
 
-    def fail(self, job: Job, error: GatewayError) -> None:
-        self._drop(job.id)
-        self._ended[job.id] = Failure.of(error)
+    @contextlib.contextmanager
+    def isolated(self, job: Job) -> Iterator[None]:
+        """Whatever goes wrong inside fails this job and no other."""
+        try:
+            yield
+        except Exception as error:
+            self._drop(job.id)
+            self._ended[job.id] = Failure.of(self._explain(error, job))
 
     def report(self, running: int, cache_usage: float | None = None) -> None:
         chunks = {}
@@ -51,13 +58,18 @@ class Jobs:
         self._ended = {}
 
     def _open(self, job: Job) -> None:
-        try:
+        with self.isolated(job):
             reply = self._replies[job.id] = Reply(job, self._model, self._label)
             self._waiting += reply.choices
-        except GatewayError as error:
-            self.fail(job, error)
-        except Exception as error:  # whatever one request sets off must not reach the others
-            self.fail(job, EngineError(f"The engine could not read the request: {plain_reason(error)}."))
+
+    def _explain(self, error: Exception, job: Job) -> GatewayError:
+        if isinstance(error, GatewayError):
+            return error
+        if "'max_length' must be greater" in str(error):
+            return self._model.too_long(job, "too many with its images and videos")
+        # OpenVINO refuses input with a RuntimeError, which is also how it reports a lack of memory.
+        kind = ClientError if type(error) is RuntimeError and not is_out_of_memory(error) else EngineError
+        return kind(f"The engine cannot serve this request: {plain_reason(error)}.")
 
     def _drop(self, job_id: int) -> None:
         if reply := self._replies.pop(job_id, None):

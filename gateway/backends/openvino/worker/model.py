@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -17,6 +18,8 @@ from gateway.backends.openvino.worker.template import ChatTemplate
 from gateway.errors import ClientError, ContextExceeded, Unfit
 
 _UNLIMITED = 2**64 - 1
+_TIMESTAMP_TOKENS = 10  # a frame's share, at most, of the "<12.5 seconds>" before each pair
+_MEDIA_TAG = re.compile(r"<ov_genai_(image|video)_\d+>")
 
 
 @dataclass
@@ -24,6 +27,7 @@ class Prompt:
     text: str
     ids: list[int]
     tokens: int | None  # with media, only the pipeline can count them
+    most_tokens: int
     thinking: bool  # it ends inside a think block
 
 
@@ -75,30 +79,27 @@ class Model:
 
     def _prompt(self, source: str | list[int], job: Job) -> Prompt:
         chat = job.messages is not None
+        media = job.images + job.videos
         if isinstance(source, str):
             if len(source) > self.context * self._longest_token:  # spares tokenising megabytes
                 raise self.too_long(job, f"more than {self.context}")
-            text, ids = source, self._encode(source, special=not chat)
+            text, ids = source, self._encode(_MEDIA_TAG.sub("", source) if media else source, special=not chat)
         elif self.vision:
             raise Unfit("A vision checkpoint takes its prompt as text, not as token ids.", param="prompt")
         elif any(token not in self.token_bytes for token in source):
             raise ClientError("`prompt` holds a token id that is not in the vocabulary.", param="prompt")
         else:
             text, ids = self._tokenizer.decode(source) if job.fields.echo else "", source
-        if not ids:
+        if not ids and not media:
             raise ClientError("The prompt has no tokens.", param="prompt")
-        if media := job.images + job.videos:
-            self._require_room(len(ids) + sum(item.tokens - len("<ov_genai_image_0>") for item in media), job)
-        else:
-            self._require_room(len(ids), job)
+        least_tokens = len(ids) + sum(item.tokens for item in media)
+        if least_tokens + _reserved(job) > self.context:
+            raise self.too_long(job, f"at least {least_tokens}" if media else str(least_tokens))
         thinking = chat and self.template.thinks and text.rstrip().endswith(THINK_OPEN)
         if chat and self.vision and self._bos:
             text = text.removeprefix(self._bos)  # the pipeline tokenises the text again, and adds its own
-        return Prompt(text, ids, None if media else len(ids), thinking)
-
-    def _require_room(self, prompt_tokens: int, job: Job) -> None:
-        if prompt_tokens + _reserved(job) > self.context:
-            raise self.too_long(job, f"at least {prompt_tokens}")
+        timestamps = sum(video.shape[0] for video in job.videos) * _TIMESTAMP_TOKENS
+        return Prompt(text, ids, None if media else len(ids), least_tokens + timestamps, thinking)
 
     def too_long(self, job: Job, prompt_tokens: str) -> ContextExceeded:
         asked = f", and {_reserved(job)} more are asked for" if _reserved(job) > 1 else ""
@@ -116,7 +117,8 @@ class Model:
         config.min_new_tokens, config.ignore_eos = fields.min_tokens, fields.ignore_eos
         if any(token not in self.token_bytes for token in fields.stop_token_ids):
             raise ClientError("`stop_token_ids` holds an id that is not in the vocabulary.", param="stop_token_ids")
-        config.stop_token_ids |= set(fields.stop_token_ids)
+        # Some checkpoints name the end of a turn only in their tokenizer.
+        config.stop_token_ids |= {*fields.stop_token_ids, self._tokenizer.get_eos_token_id()} - {-1}
         config.logprobs = int(fields.logprobs)
         for name in ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"):
             if (value := getattr(fields, name)) is not None:

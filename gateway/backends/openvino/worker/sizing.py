@@ -15,6 +15,7 @@ _VALUE_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
 @dataclass(frozen=True)
 class CacheSize:
     context: int
+    tokens: int
     kv_blocks: int
     state_blocks: int  # each holds the linear-attention state of one sequence at one position
     blocks_per_state: int  # how often that state is kept for the prefix cache
@@ -40,7 +41,7 @@ def size_cache(checkpoint: Checkpoint, device: Device, config: OpenVinoBackendCo
     kept_states = math.ceil(kv_blocks / blocks_per_state) if config.batches else 0
     state_blocks = config.slots + kept_states if state_bytes else 0
     total_bytes = kv_blocks * block_bytes + state_blocks * state_bytes
-    return CacheSize(context, kv_blocks, state_blocks, blocks_per_state, total_bytes)
+    return CacheSize(context, tokens, kv_blocks, state_blocks, blocks_per_state, total_bytes)
 
 
 def _token_bytes(model: dict[str, Any], linear_layers: int, precision: str) -> int:

@@ -24,7 +24,7 @@ To call one, answer in this form:
 class ChatTemplate:
     def __init__(self, source: str, special_tokens: dict[str, str]) -> None:
         self.tool_form: ToolForm = "xml" if "<function=" in source else "json"
-        self.thinks = "</think>" in source or "<think>" in source
+        self.thinks = "think>" in source
         self._knows_tools = "<tool_call>" in source
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]

@@ -1,0 +1,61 @@
+"""`paceline export`, with a script in the exporter's place: the real one needs PyTorch."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from gateway.backends.openvino.export import exporter_options
+from tests.openvino.support import TINY
+from tests.support.servers import PACELINE
+
+
+@pytest.mark.parametrize(
+    ("config", "weights", "expected"),
+    [
+        (json.loads((TINY / "moe/config.json").read_text()), "int8", "--task image-text-to-text --weight-format int8"),
+        ({"vision_config": {}, "text_config": {"hidden_size": 2048}}, "int4", "--weight-format int4"),
+        (
+            {"architectures": ["LlamaForCausalLM"], "hidden_size": 576, "intermediate_size": 1536},
+            "int4",
+            "--task text-generation-with-past --weight-format int4 --group-size 64",
+        ),
+    ],
+)
+def test_options_follow_the_models_config(config, weights, expected):
+    assert " ".join(exporter_options(config, weights)).endswith(expected)
+
+
+def export(folder, exporter_code, config=None):
+    source, python = folder / "My Model", folder / "python"
+    source.mkdir(exist_ok=True)
+    (source / "config.json").write_text(json.dumps(config or {"vision_config": {}}))
+    (source / "preprocessor_config.json").write_text("{}")
+    python.write_text(
+        f"#!{sys.executable}\nimport shutil, sys\nshutil.copytree('{TINY}/dense', sys.argv[-1])\n{exporter_code}"
+    )
+    python.chmod(0o755)
+    command = [*PACELINE, "export", source, "--python", python, "--out", folder / "out"]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_the_printed_config_serves_the_result_which_is_never_overwritten(tmp_path):
+    done = export(tmp_path, "print('noise')")
+    assert list(yaml.safe_load(done.stdout)["models"]) == ["my-model"]
+    assert (tmp_path / "out/preprocessor_config.json").read_text() == "{}"
+    (tmp_path / "paceline.yaml").write_text(done.stdout)
+    assert subprocess.run([*PACELINE, "check", "--config", tmp_path / "paceline.yaml"]).returncode == 0
+    assert "already exists" in export(tmp_path, "").stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "config", "message"),
+    [("sys.exit(3)", None, "exit code 3"), ("", {"architectures": ["BertModel"]}, "neither a causal language model")],
+)
+def test_a_failure_is_one_line_and_leaves_nothing_behind(tmp_path, code, config, message):
+    done = export(tmp_path, code, config)
+    assert done.returncode == 1
+    assert message in done.stderr.splitlines()[-1]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["My Model", "python"]
