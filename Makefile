@@ -5,7 +5,7 @@ INSTALL := $(if $(UV),$(UV) pip install --python $(BIN)/python,$(BIN)/python -m 
 
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: run test lint constraints
+.PHONY: run test benchmark lint constraints
 
 run: .venv/.runtime
 	$(BIN)/paceline serve $(ARGS)
@@ -17,6 +17,10 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Peers are compared if they are on PATH: see docs/performance.md.
+benchmark: .venv/.dev
+	for name in overhead routing overload scale faults; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 # Records the installed versions as the tested ones.
 constraints:

@@ -1,4 +1,4 @@
-"""Simulated fleets, and the seeded traffic that is sent to them. Engine options are those of tests/support/engine.py."""
+"""Simulated fleets, and the seeded traffic that is sent to them. The engine is tests/support/engine.py."""
 
 import random
 from collections.abc import Iterator

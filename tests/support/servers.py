@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import random
+import re
 import signal
 import socket
 import subprocess
@@ -17,13 +19,19 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 PACELINE = [sys.executable, "-m", "gateway"]
+_given_out = set()
 http = httpx.Client(timeout=60, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """From below the range of outgoing connections, one of which could take the port before its server starts."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_000)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            if port not in _given_out:
+                _given_out.add(port)
+                return port
 
 
 def eventually(condition, seconds=30):
@@ -68,6 +76,15 @@ class Server:
     def family(self):
         root = psutil.Process(self.process.pid)
         return [root, *root.children(recursive=True)]
+
+    def cpu_s(self):
+        return sum(sum(member.cpu_times()[:2]) for member in self.family())
+
+    def rss_mb(self):
+        return sum(member.memory_info().rss for member in self.family()) / 2**20
+
+    def peak_rss_mb(self):
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
 
     def stop(self):
         if self.process.returncode is None:
