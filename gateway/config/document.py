@@ -15,6 +15,7 @@ Keys = tuple[str | int, ...]
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _FREE_FORM = {"defaults", "properties", "params"}  # no schema says what type their values have
+_PLAIN_TAGS = (":str", ":int", ":float", ":timestamp")
 _MAX_VALUES = 200_000  # anchors can multiply a small file, or make it endless
 
 
@@ -54,9 +55,12 @@ class Document:
             return [self._read(item, (*keys, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, keys)
-        if node.tag.endswith(":timestamp"):
-            return node.value
-        value = self._loader.construct_object(node)
+        if node.tag.endswith(_PLAIN_TAGS) and not _FREE_FORM.intersection(keys):
+            return self._expand(node.value, keys)  # as written: the schema knows whether `007` is a number or a name
+        try:
+            value = node.value if node.tag.endswith(":timestamp") else self._loader.construct_object(node)
+        except (ValueError, KeyError):
+            raise self.error(keys, "not valid YAML: the value does not match its tag") from None
         return self._expand(value, keys) if isinstance(value, str) else value
 
     def _read_mapping(self, node: yaml.MappingNode, keys: Keys) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def load_config(path: Path) -> Config:
     if _section(document.data, "server").get("api_keys", []) in (None, ""):
         raise document.error(("server", "api_keys"), "is empty; give a key, or remove it to serve without keys")
     try:
-        config = Config.model_validate(document.data)
+        config = Config.model_validate(document.data, context=path.absolute().parent)
     except ValidationError as invalid:
         errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
         problems = [_explain(error) for error in errors]
@@ -67,7 +67,6 @@ def _resolve_paths(data: dict[str, Any], folder: Path) -> None:
     for section, key in places:
         if key in section:
             section[key] = resolve(section[key])
-    data["folder"] = folder
 
 
 def _explain(error: ErrorDetails) -> tuple[Keys, str]:
@@ -84,10 +83,11 @@ def _explain(error: ErrorDetails) -> tuple[Keys, str]:
             return keys, f"add `kind`, one of {', '.join(KINDS)}"
         case "union_tag_invalid":
             return (*keys, "kind"), f"unknown kind `{context['tag']}`" + _suggest(context["tag"], KINDS)
-        case "literal_error" if choices := re.findall(r"'([^']+)'", context["expected"]):
-            return keys, f"unknown value `{error['input']}`" + _suggest(error["input"], choices)
+        case "literal_error" if keys == ("version",):
+            return keys, "this release reads only 1: upgrade Paceline"
         case "literal_error":
-            return keys, f"this release reads only {context['expected']}"
+            choices = re.findall(r"'([^']+)'", context["expected"])
+            return keys, f"unknown value `{error['input']}`" + _suggest(error["input"], choices)
         case "model_type" | "dict_type" | "model_attributes_type":
             return keys, "expected a mapping of `key: value` lines"
         case "too_short":
@@ -106,7 +106,7 @@ def _known_keys(section: type[BaseModel], keys: Keys, kind: object) -> list[str]
                 one for one in options if kind in get_args(getattr(one.model_fields.get("kind"), "annotation", None))
             )
             section = next(of_kind, options[0]) if options else section
-    return [name for name, field in section.model_fields.items() if not field.exclude]
+    return list(section.model_fields)
 
 
 def _sections_in(annotation: Any) -> Iterator[type[BaseModel]]:

@@ -67,12 +67,15 @@ class ModelConfig(RequestDefaults):
 
 
 class Config(Section):
-    version: Literal[1] = 1
+    version: Literal[1, "1"] = 1
     server: Server = Server()
     routing: Routing = Routing()
     backends: dict[Name, Annotated[BackendConfig, Field(discriminator="kind"), BeforeValidator(_lower_kind)]]
     models: Annotated[dict[Name, ModelConfig], Field(min_length=1)]
-    folder: Path = Field(Path(), exclude=True)  # the file's own, set by the loader
+    _folder: Path = Path()  # the file's own
+
+    def model_post_init(self, context: Path | None, /) -> None:
+        self._folder = context or Path()
 
     def checkpoints_on(self, backend: str) -> dict[str, str]:
         """The checkpoint behind each name that is routed to a backend."""
@@ -85,7 +88,7 @@ class Config(Section):
         }
 
     def _locate(self, checkpoint: str) -> str:
-        path = self.folder / os.path.expanduser(checkpoint)  # noqa: PTH111 - pathlib's raises on an unknown user
+        path = self._folder / os.path.expanduser(checkpoint)  # noqa: PTH111 - pathlib's raises on an unknown user
         return str(path) if checkpoint.startswith((".", "~")) or os.path.exists(path) else checkpoint  # noqa: PTH110
 
 

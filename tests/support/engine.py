@@ -296,9 +296,10 @@ class Connection(asyncio.Protocol):
         self.write(b"%x\r\n%s\r\n" % (len(data), data))
 
     def reply(self, status, body, kind):
-        self.write(
-            b"HTTP/1.1 %d -\r\ncontent-type: %s\r\ncontent-length: %d\r\n\r\n%s" % (status, kind, len(body), body)
-        )
+        head = b"HTTP/1.1 %d -\r\ncontent-type: %s\r\ncontent-length: %d\r\n" % (status, kind, len(body))
+        if status == 429 and self.engine.opts.retry_after:
+            head += b"retry-after: %d\r\n" % self.engine.opts.retry_after
+        self.write(head + b"\r\n" + body)
 
     def json(self, status, value):
         self.reply(status, json.dumps(value).encode(), b"application/json")
@@ -321,6 +322,7 @@ def parser():
     cli.add_argument("--tokens-per-chunk", type=int, default=1)
     cli.add_argument("--reasoning-tokens", type=int, default=0)
     cli.add_argument("--fault", choices=FAULTS, default="none")
+    cli.add_argument("--retry-after", type=int, default=0, help="seconds, sent with a 429")
     cli.add_argument("--log", type=int, default=0, help="1 keeps every request for /_log")
     return cli
 

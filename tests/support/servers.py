@@ -1,6 +1,7 @@
 """Starts simulated engines and gateways as real processes on loopback, and stops them again."""
 
 import contextlib
+import json
 import os
 import random
 import re
@@ -63,6 +64,15 @@ class Server:
 
     def post(self, path, body=None, **options):
         return http.post(self.url + path, json=body, **options)
+
+    def connect(self, path, body, headers=None):
+        """Sends a request and reads nothing. Closing the socket is the client leaving."""
+        content = json.dumps(body).encode()
+        fields = {"host": "test", "content-length": len(content), **(headers or {})}
+        head = f"POST {path} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        connection = socket.create_connection(("127.0.0.1", self.port))
+        connection.sendall(head.encode() + b"\r\n" + content)
+        return connection
 
     def wait(self, path, seconds=180):
         def answers():

@@ -1,0 +1,185 @@
+"""Where the scheduler sends traffic, on a fake clock, in front of engines whose speeds it is not told."""
+
+import random
+import statistics
+from collections import Counter
+
+import pytest
+
+from gateway.routing.prefix import prefix_blocks
+from gateway.wire.request import parse_request
+from tests.support.fleet_model import FleetModel
+
+GPU = {"step": 0.012, "per_seq": 0.0006, "prefill_rate": 15000, "slots": 24}
+CPU = {"step": 0.1, "per_seq": 0.02, "prefill_rate": 300, "slots": 4}
+
+
+def chat(text="hi", tokens=40, **fields):
+    return {
+        "model": "m",
+        "messages": [{"role": "user", "content": text}],
+        "max_tokens": tokens,
+        "stream": True,
+    } | fields
+
+
+def offer(fleet, rate, seconds, start=0.0, seed=7, prefixes=("",), ttft_s=float("inf"), **fields):
+    rng, at = random.Random(seed), start
+    while (at := at + rng.expovariate(rate)) < start + seconds:
+        text = rng.choice(prefixes) + f"{rng.getrandbits(24):x} " * rng.randint(20, 400)
+        fleet.send(at, chat(text, rng.randint(10, 90)) | fields, ttft_s)
+    return fleet
+
+
+KINDS = {"streamed": {}, "plain": {"stream": False}, "no limit": {"stream": False, "max_tokens": None}}
+KINDS["huge limit"] = {"max_tokens": 32_000}
+each_kind = pytest.mark.parametrize("fields", KINDS.values(), ids=KINDS)
+
+
+@each_kind
+def test_traffic_goes_to_the_fast_engine_and_beats_the_other_policies(fields):
+    fleets = [offer(FleetModel([CPU, GPU], policy=name), 3, 60, **fields).run() for name in ("predicted", "least-busy")]
+    assert fleets[0].share("e1", 10) > 0.95
+    assert fleets[0].mean_s(10) < 0.6 * fleets[1].mean_s(10)
+
+
+@each_kind
+def test_speeds_and_typical_lengths_are_learned(fields):
+    fleet = offer(FleetModel([GPU]), 8, 90, **fields).run()
+    _, token_s, step_s, sequence_s, _ = fleet.catalog.targets[0].speed.rates
+    assert step_s + 6 * sequence_s == pytest.approx(GPU["step"] + 6 * GPU["per_seq"], rel=0.15)
+    if fields.get("stream", True):
+        assert 1 / token_s == pytest.approx(GPU["prefill_rate"], rel=0.25)
+    assert statistics.fmean(one.predicted_s for one in fleet.between(30)) == pytest.approx(fleet.mean_s(30), rel=0.15)
+
+
+def test_each_request_goes_where_its_own_shape_is_fastest():
+    fleet = FleetModel([GPU | {"prefill_rate": 500}, GPU | {"step": 0.05}])
+    for name in ("e0", "e1"):
+        offer(fleet, 0.3, 60, model=f"m@{name}")
+    long_prompt, long_reply = fleet.send(100, chat("word " * 3000, 5)), fleet.send(110, chat("hi", 300))
+    fleet.run()
+    assert (long_prompt.backend, long_reply.backend) == ("e1", "e0")
+
+
+@pytest.mark.parametrize("reports_cached", [True, False])
+def test_a_prefix_goes_back_to_the_engine_that_has_it(reports_cached):
+    documents = [f"doc{n} " * 2500 for n in range(12)]
+    engines = [GPU | {"prefill_rate": 5000, "cache_tokens": 40_000}] * 3
+    fleet = offer(FleetModel(engines, reports_cached=reports_cached), 6, 40, prefixes=documents).run()
+    assert statistics.fmean(one.ttft_s < 0.4 for one in fleet.between(15)) > 0.9
+
+
+def test_affinity_is_unlearned_where_there_is_no_cache():
+    fleet = offer(FleetModel([GPU], reports_cached=False), 1, 40, prefixes=["doc " * 5000]).run()
+    match = fleet.catalog.targets[0].prefixes.match(
+        prefix_blocks(parse_request("chat/completions", chat("doc " * 5000), 0))
+    )
+    assert match.chars > 18_000
+    assert match.hit_rate < 0.1
+
+
+@each_kind
+def test_a_slowdown_is_seen_in_open_requests_and_so_is_the_recovery(fields):
+    fleet = offer(FleetModel([GPU, GPU], timeout_s=30), 10, 120, **fields)
+    fleet.change(20, "e0", {"step": 5.0})  # nothing there finishes now
+    fleet.change(40, "e0", GPU)
+    fleet.run()
+    assert fleet.share("e0", 23, 40) < 0.03
+    assert fleet.share("e0", 90) > 0.3
+
+
+def test_trials_of_a_slow_engine_become_rare():
+    fleet = offer(FleetModel([GPU, CPU]), 2, 600).run()
+    trials = [one for one in fleet.between(100) if one.backend == "e1"]
+    assert 1 <= len(trials) <= 8
+    assert sum(one.e2e_s for one in trials) < 0.03 * sum(one.e2e_s for one in fleet.between(100))
+
+
+def test_load_that_others_send_is_counted():
+    fleet = offer(FleetModel([GPU, GPU]), 2, 60)
+    for _ in range(30):
+        fleet.send_directly(20, "e0", chat(tokens=2000))
+    assert fleet.run().share("e1", 23, 60) > 0.95
+
+
+def test_a_short_wait_for_the_gpu_beats_the_cpu_but_a_long_one_does_not():
+    fleet = FleetModel([GPU, CPU], backend={"max_concurrency": 1})
+    for name in ("e0", "e1"):
+        offer(fleet, 0.1, 100, model=f"m@{name}")
+    few = [fleet.send(200, chat(tokens=50)) for _ in range(3)]
+    many = [fleet.send(300, chat(tokens=50)) for _ in range(30)]
+    fleet.run()
+    assert {one.backend for one in few} == {"e0"}
+    assert 2 <= sum(one.backend == "e1" for one in many) <= 5
+
+
+def test_a_cold_target_is_woken_only_when_that_is_worth_it():
+    fleet = offer(FleetModel([GPU, GPU], backend={"max_concurrency": 2}), 1, 20)
+    fleet.catalog.targets[1].cold = True
+    for _ in range(200):
+        fleet.send(30, chat(tokens=80))
+    fleet.run()
+    assert fleet.share("e1", 0, 20) == 0
+    assert fleet.share("e1", 30) > 0.2
+
+
+@pytest.mark.parametrize("gauges", [True, False])
+def test_a_limit_is_learned_where_the_engine_starts_to_queue(gauges):
+    fleet = offer(FleetModel([GPU | {"slots": 8}], gauges=gauges), 15, 20).run()
+    assert (fleet.states["e0"].capacity.slots, fleet.states["e0"].capacity.source) == (8, "learned")
+
+
+def test_a_limit_that_has_become_too_low_is_disproved():
+    fleet = offer(FleetModel([GPU | {"slots": 2}]), 10, 60)
+    fleet.change(5, "e0", {"slots": 100})
+    assert fleet.run().states["e0"].capacity.source is None
+    assert max(one.ttft_s for one in fleet.between(30)) < 0.3
+
+
+def test_a_burst_of_long_prompts_is_not_mistaken_for_a_limit():
+    fleet = FleetModel([GPU | {"slots": 500}])
+    for n in range(100):
+        fleet.send(0.5, chat(f"{n} " * 1000, 100))
+    assert fleet.run().states["e0"].capacity.source is None
+
+
+@each_kind
+def test_overload_with_a_deadline_keeps_the_peak_rate_and_refuses_the_rest_at_once(fields):
+    runs = [offer(FleetModel([GPU, CPU]), rate, 30, ttft_s=1.0, **fields).run().between(10) for rate in (15, 30)]
+    peak, overloaded = (sum(one.ttft_s <= 1 for one in results) for results in runs)
+    refused = [one for one in runs[1] if one.refusal]
+    assert overloaded > 0.9 * peak
+    assert statistics.fmean(one.refused_after_s == 0 for one in refused) > 0.8
+
+
+def test_low_priority_is_served_while_high_priority_never_lets_up():
+    fleet = FleetModel([GPU], backend={"max_concurrency": 1})
+    for n in range(300):
+        fleet.send(n * 0.05, chat(tokens=10), priority="high")
+    low = fleet.send(0.5, chat(tokens=10), priority="low")
+    fleet.run()
+    assert 2 < low.e2e_s < 5
+
+
+def test_a_full_queue_turns_away_the_last_in_line_not_the_last_to_come():
+    fleet = FleetModel([GPU], backend={"max_concurrency": 1}, max_queue=1)
+    _, low, high = (fleet.send(n / 100, chat(), priority=name) for n, name in enumerate(("normal", "low", "high")))
+    fleet.run()
+    assert (low.refusal.code, high.backend) == ("queue_full", "e0")
+
+
+def test_round_robin_takes_turns():
+    fleet = FleetModel([GPU, CPU, GPU], policy="round-robin")
+    for n in range(30):
+        fleet.send(n * 10, chat())
+    assert Counter(one.backend for one in fleet.run().results) == {"e0": 10, "e1": 10, "e2": 10}
+
+
+def test_benchmark_traffic_does_not_change_the_typical_length():
+    fleet = offer(FleetModel([GPU]), 2, 20, max_tokens=None)
+    for n in range(20):
+        fleet.send(30 + n * 30, chat(tokens=2000), source="bench")
+    live = fleet.send(700, chat(tokens=2000))
+    fleet.run()
+    assert live.predicted_s < 2  # 2,000 tokens would take 25 s
