@@ -5,7 +5,7 @@ INSTALL := $(if $(UV),$(UV) pip install --python $(BIN)/python,$(BIN)/python -m 
 
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: run test benchmark lint constraints
+.PHONY: run test benchmark lint dashboards constraints
 
 run: .venv/.runtime
 	$(BIN)/paceline serve $(ARGS)
@@ -21,6 +21,9 @@ lint: .venv/.dev
 # Peers are compared if they are on PATH: see docs/performance.md.
 benchmark: .venv/.dev
 	for name in overhead routing overload scale faults; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+dashboards: .venv/.dev
+	$(BIN)/python -m dashboards
 
 # Records the installed versions as the tested ones.
 constraints:

@@ -17,32 +17,14 @@ NO_TARGET = "none"
 
 # From a GPU's first token to the hour that a plain reply may take.
 SECONDS = (
-    0.01,
-    0.02,
-    0.04,
-    0.08,
-    0.15,
-    0.25,
-    0.5,
-    0.75,
-    1,
-    1.5,
-    2,
-    3,
-    5,
-    7.5,
-    10,
-    15,
-    30,
-    60,
-    120,
-    300,
-    600,
-    1200,
-    3600,
+    *(0.01, 0.02, 0.04, 0.08, 0.15, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 7.5),
+    *(10, 15, 30, 60, 120, 300, 600, 1200, 3600),
 )
 TOKEN_SECONDS = (0.002, 0.004, 0.007, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5, 10)
 _ERROR_SHARES = (0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 5, 10)
+
+_DECLARED_SOURCES = ("live", "bench")  # an evaluation is too long to miss its first few seconds
+_DECLARED_REFUSALS = ("no_target", "queue_full", "queue_timeout", "deadline_exceeded")
 
 _TARGET = ("model", "variant", "backend")
 _TRAFFIC = (*_TARGET, "source")
@@ -84,8 +66,13 @@ class Metrics:
     def declare(self, targets: Iterable[Target]) -> None:
         """Series that start at zero let `rate()` see the first requests too."""
         for target in targets:
-            self._series(target.model, target.variant, target.backend.name, "live")
             self.failovers.labels(target.model, target.variant, target.backend.name)
+            for source in _DECLARED_SOURCES:
+                self._series(target.model, target.variant, target.backend.name, source)
+                for outcome in ("client_error", "refused", "cancelled"):
+                    self.requests.labels(target.model, NO_TARGET, NO_TARGET, source, outcome)
+                for reason in _DECLARED_REFUSALS:
+                    self.refusals.labels(target.model, source, reason)
 
     def add(self, record: Record) -> None:
         target, chosen = record.target, record.chosen

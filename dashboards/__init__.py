@@ -1,0 +1,1 @@
+"""Generates the Grafana dashboards in grafana/dashboards/: `make dashboards`."""

@@ -1,0 +1,5 @@
+from dashboards.generate import FOLDER, files
+
+for name, text in files().items():
+    (FOLDER / name).write_text(text)
+    print(FOLDER / name)

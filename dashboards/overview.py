@@ -1,0 +1,86 @@
+"""What clients get from the gateway."""
+
+from grafana_foundation_sdk.models.dashboard import Dashboard
+
+from dashboards import queries as q
+from dashboards.panels import Unit, board, figure, graph
+from dashboards.queries import in_range, now
+
+
+def overview() -> Dashboard:
+    headlines = [
+        figure("Requests", "Requests that ended in the time range.", Unit.COUNT, in_range.sum(q.REQUESTS)),
+        figure(
+            "Failed",
+            "The share that failed on a backend or were refused. Clients' own mistakes are not failures.",
+            Unit.SHARE,
+            in_range.share(q.REQUESTS, q.FAILED),
+            red_from=0.05,
+        ),
+        figure(
+            "First token, p95",
+            "From arrival to the first output, queue included. Only a reply that its engine streams shows it.",
+            Unit.SECONDS,
+            in_range.percentile(95, q.FIRST_TOKEN),
+        ),
+        figure(
+            "Time per token, p95",
+            "Each reply's mean time for a token after the first.",
+            Unit.SECONDS,
+            in_range.percentile(95, q.PER_TOKEN),
+        ),
+        figure(
+            "Output tokens",
+            "Tokens written in the time range, reasoning included.",
+            Unit.COUNT,
+            in_range.sum(q.TOKENS, q.COMPLETION),
+        ),
+        figure(
+            "Alerts firing",
+            "Whatever the variables say. Prometheus's Alerts page names them.",
+            Unit.COUNT,
+            'count(ALERTS{alertname=~"Paceline.*", alertstate="firing"}) or vector(0)',
+            red_from=1,
+        ),
+    ]
+    traffic = [
+        graph(
+            "Traffic",
+            "Requests by how they ended.",
+            Unit.REQUESTS_PER_S,
+            {"{{outcome}}": now.sum(q.REQUESTS, by="outcome")},
+            stacked=True,
+        ),
+        graph(
+            "Errors",
+            "The share of requests that ended each way. One that failed over and then succeeded is no error.",
+            Unit.SHARE,
+            {
+                outcome: now.share(q.REQUESTS, f'outcome="{outcome}"')
+                for outcome in ("backend_error", "refused", "client_error")
+            },
+        ),
+        graph(
+            "Tokens a second",
+            "Read and written. A request's tokens count when it ends.",
+            Unit.TOKENS_PER_S,
+            {"{{type}}": now.sum(q.TOKENS, by="type")},
+        ),
+    ]
+    latency = [
+        graph("First token", "From arrival to the first output.", Unit.SECONDS, now.percentiles(q.FIRST_TOKEN)),
+        graph("Time per token", "Each reply's mean after the first token.", Unit.SECONDS, now.percentiles(q.PER_TOKEN)),
+        graph("Whole reply", "From arrival to the end of a good reply.", Unit.SECONDS, now.percentiles(q.DURATION)),
+    ]
+    queue = [
+        graph(
+            "Open requests",
+            "On a backend, and waiting in the gateway for room on one. Every source counts.",
+            Unit.COUNT,
+            {"on a backend": q.inflight(), "queued": q.queued()},
+            stacked=True,
+        ),
+        graph("Queue wait", "Time in the gateway's own queue.", Unit.SECONDS, now.percentiles(q.QUEUE_WAIT)),
+    ]
+    variables = ["model", "variant", "backend", "source"]
+    return board("overview", "Overview", "What clients get.", variables, headlines, traffic, latency, queue)

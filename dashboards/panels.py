@@ -1,0 +1,168 @@
+"""The kinds of panel that the dashboards are made of, and the frame around them."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from string import ascii_uppercase
+from typing import NamedTuple, TypeVar
+
+from grafana_foundation_sdk.builders import common as options
+from grafana_foundation_sdk.builders import dashboard, prometheus, stat, statetimeline, table, timeseries
+from grafana_foundation_sdk.cog.builder import Builder
+from grafana_foundation_sdk.models import common
+from grafana_foundation_sdk.models import dashboard as model
+from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+
+DATA_SOURCE = common.DataSourceRef("prometheus", "paceline-prometheus")
+_TAG = "paceline"
+_COLUMNS = 24
+_VARIABLES = {
+    "model": "paceline_target_up",
+    "variant": 'paceline_target_up{model=~"$model"}',
+    "backend": 'paceline_target_up{model=~"$model", variant=~"$variant"}',
+    "source": "paceline_requests_total",
+    "target": "paceline_load_requests_total",
+}
+
+Row = Sequence[Builder[model.Panel]]
+_Panel = TypeVar("_Panel", stat.Panel, timeseries.Panel, statetimeline.Panel, table.Panel)
+
+
+class Unit(StrEnum):
+    COUNT = "short"
+    SECONDS = "s"
+    SHARE = "percentunit"
+    REQUESTS_PER_S = "reqps"
+    TOKENS_PER_S = "suffix: tokens/s"
+
+
+class Column(NamedTuple):
+    title: str
+    unit: Unit
+    query: str
+
+
+def board(uid: str, title: str, description: str, variables: Sequence[str], *rows: Row) -> model.Dashboard:
+    """The panels of a row share its width."""
+    links = dashboard.DashboardLink("Paceline").type(model.DashboardLinkType.DASHBOARDS).tags([_TAG])
+    links.build().placement = None  # the SDK's default hides them in a menu
+    builder = (
+        dashboard.Dashboard(title)
+        .uid(f"paceline-{uid}")
+        .description(description)
+        .tags([_TAG])
+        .time("now-15m", "now")
+        .refresh("5s")
+        .tooltip(model.DashboardCursorSync.CROSSHAIR)
+        .link(links.include_vars(True).keep_time(True))
+        .variables([_variable(name) for name in variables])
+    )
+    numbers = itertools.count(1)
+    for row in rows:
+        for panel in row:
+            built = panel.build()
+            assert built.grid_pos and _COLUMNS % len(row) == 0
+            built.id_val, built.grid_pos.w = next(numbers), _COLUMNS // len(row)
+            builder.with_panel(panel)
+    return builder.build()
+
+
+def figure(title: str, description: str, unit: Unit, query: str, red_from: float | None = None) -> stat.Panel:
+    steps = [model.Threshold(None, "text"), *([model.Threshold(red_from, "red")] if red_from else [])]
+    panel = (
+        _described(stat.Panel(), title, description, height=4)
+        .with_target(_query(0, query).instant())
+        .unit(unit)
+        .mappings([_no_traffic()])
+        .thresholds(dashboard.ThresholdsConfig().mode(model.ThresholdsMode.ABSOLUTE).steps(steps))
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.THRESHOLDS))
+        .graph_mode(common.BigValueGraphMode.NONE)
+        .reduce_options(options.ReduceDataOptions().calcs(["last"]))
+    )
+    return panel.decimals(0) if unit is Unit.COUNT else panel
+
+
+def graph(
+    title: str, description: str, unit: Unit, lines: Mapping[str, str], stacked: bool = False
+) -> timeseries.Panel:
+    """`lines` maps each legend to its query."""
+    stacking = common.StackingMode.NORMAL if stacked else common.StackingMode.NONE
+    return (
+        _described(timeseries.Panel(), title, description, height=8)
+        .targets([_query(n, query).range().legend_format(legend) for n, (legend, query) in enumerate(lines.items())])
+        .unit(unit)
+        .min(0)
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
+        .fill_opacity(40 if stacked else 0)
+        .stacking(options.StackingConfig().mode(stacking))
+        .legend(_legend())
+        .tooltip(options.VizTooltipOptions().mode(common.TooltipDisplayMode.MULTI).sort(common.SortOrder.DESCENDING))
+    )
+
+
+def states(title: str, description: str, legend: str, query: str, colours: Mapping[str, str]) -> statetimeline.Panel:
+    """`colours` names the values 0, 1, 2, ... in order."""
+    named = {str(n): model.ValueMappingResult(text, colour) for n, (text, colour) in enumerate(colours.items())}
+    return (
+        _described(statetimeline.Panel(), title, description, height=7)
+        .with_target(_query(0, query).range().legend_format(legend))
+        .mappings([model.ValueMap(named)])
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED))  # thresholds would hide the names
+        .legend(_legend())
+    )
+
+
+def comparison(title: str, description: str, columns: Sequence[Column]) -> table.Panel:
+    """A row for each set of labels that the columns' queries share."""
+    order = {label: n for n, label in enumerate(("target", "model", "variant", "backend"))}
+    layout = {"excludeByName": {"Time": True}, "indexByName": order}
+    panel = (
+        _described(table.Panel(), title, description, height=7)
+        .mappings([_no_traffic()])
+        .with_transformation(model.DataTransformerConfig("merge", options={}))
+        .with_transformation(model.DataTransformerConfig("organize", options=layout))
+    )
+    for n, column in enumerate(columns):
+        settings = {"displayName": column.title, "unit": column.unit} | (
+            {"decimals": 0} if column.unit is Unit.COUNT else {}
+        )
+        panel.with_target(_query(n, column.query).instant().format(PromQueryFormat.TABLE))
+        panel.override_by_name(
+            f"Value #{ascii_uppercase[n]}", [model.DynamicConfigValue(*pair) for pair in settings.items()]
+        )
+    return panel
+
+
+def _described(panel: _Panel, title: str, description: str, height: int) -> _Panel:
+    return panel.title(title).description(description).datasource(DATA_SOURCE).height(height)
+
+
+def _query(number: int, expression: str) -> prometheus.Dataquery:
+    return prometheus.Dataquery().ref_id(ascii_uppercase[number]).datasource(DATA_SOURCE).expr(expression)
+
+
+def _legend() -> options.VizLegendOptions:
+    legend = options.VizLegendOptions().show_legend(True).display_mode(common.LegendDisplayMode.LIST)
+    return legend.placement(common.LegendPlacement.BOTTOM)
+
+
+def _no_traffic() -> model.SpecialValueMap:
+    """A share or a percentile of no requests is NaN."""
+    result = model.ValueMappingResult("no traffic")
+    return model.SpecialValueMap(model.DashboardSpecialValueMapOptions(model.SpecialValueMatch.NULL_AND_NAN, result))
+
+
+def _variable(name: str) -> dashboard.QueryVariable:
+    """`All` matches anything, so that it takes in the requests that reached no target."""
+    return (
+        dashboard.QueryVariable(name)
+        .label(name.capitalize())
+        .datasource(DATA_SOURCE)
+        .query(f"label_values({_VARIABLES[name]}, {name})")
+        .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        .sort(model.VariableSort.ALPHABETICAL_ASC)
+        .multi(True)
+        .include_all(True)
+        .all_value(".*")
+        .current(model.VariableOption(text="All", value="$__all"))
+    )
