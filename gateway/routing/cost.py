@@ -43,13 +43,13 @@ class Estimate(NamedTuple):
 def estimate(target: Target, demand: Demand, ahead: int, now: float) -> Estimate:
     """`ahead` requests in the gateway's queue will go to the same backend first."""
     ledger, capacity = target.backend.ledger, target.backend.capacity
-    review = ledger.review(now)
+    others = len(ledger.open) + capacity.foreign + ahead
+    review = ledger.review(now, exact=others + 1 > capacity.slots)
     call_s, token_s, step_s, sequence_s, rival_s = target.speed.rates
     slowdown = review.slowdown
 
     match = target.prefixes.match(demand.blocks)
     uncached = demand.prompt_tokens * (1 - match.hit_rate * match.chars / (demand.chars or 1))
-    others = len(ledger.open) + capacity.foreign + ahead
     batch = min(others + 1, capacity.slots)
     batch_step_s = step_s + sequence_s * batch
 

@@ -5,12 +5,15 @@ from gateway.routing.ledger import Mark, Ticket
 from gateway.routing.speed import Work
 from gateway.wire.reply import Usage
 
+_ENOUGH_S = 0.005  # of replies that end closer together than this, one is enough to learn from
 _OVERDUE = 1.5  # an abandoned request that took this much longer than explained shows the target to be slower
 
 
 def learn_from_reply(job: Job, ticket: Ticket, end: Mark, usage: Usage | None) -> None:
     estimate, request = ticket.estimate, job.request
     target, speed = estimate.target, estimate.target.speed
+    if end.at - speed.heard_at < _ENOUGH_S and not estimate.cold_start_s:
+        return
     usage = usage or Usage()
     if usage.prompt_tokens:
         target.workload.learn_prompt(request, usage.prompt_tokens)

@@ -125,11 +125,12 @@ class Ledger:
         if finished:
             self._overtaken_before = max(self._overtaken_before, ticket.opened.at)
 
-    def review(self, now: float) -> Review:
+    def review(self, now: float, *, exact: bool = False) -> Review:
+        """`exact` asks for a new one also if the number of open requests has changed by more than an eighth."""
         if not self.open:
             return _IDLE
         reviewed = len(self._review.remaining_tokens)
-        if now - self._reviewed_at > _REVIEW_TTL_S or abs(len(self.open) - reviewed) * 8 > reviewed:
+        if now - self._reviewed_at > _REVIEW_TTL_S or (exact and abs(len(self.open) - reviewed) * 8 > reviewed):
             self._review, self._reviewed_at = self._read_open_requests(self.mark(now)), now
         return self._review
 
