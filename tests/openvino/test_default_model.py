@@ -53,13 +53,15 @@ def test_a_prompt_past_the_context_is_refused_not_cut(gateway):
     assert complete(gateway, "1" * 9000)["error"]["code"] == "context_length_exceeded"
 
 
-@pytest.mark.parametrize("penalty", ["presence_penalty", "frequency_penalty", "repetition_penalty"])
-def test_penalties_reduce_repetition(gateway, penalty):
-    def distinct_words(**fields):
-        reply = complete(gateway, "cat cat cat cat", max_tokens=24, min_tokens=24, **fields)
+@pytest.mark.parametrize(
+    ("penalty", "reward"), [("presence_penalty", -2), ("frequency_penalty", -2), ("repetition_penalty", 0.5)]
+)
+def test_penalties_reduce_repetition(gateway, penalty, reward):
+    def distinct_words(value):
+        reply = complete(gateway, "Once upon a time", max_tokens=32, min_tokens=32, **{penalty: value})
         return len(set(reply["choices"][0]["text"].split()))
 
-    assert distinct_words(**{penalty: 2}) > distinct_words()
+    assert distinct_words(1.5) > distinct_words(reward)
 
 
 def test_logprobs_are_those_of_the_chosen_tokens(gateway):

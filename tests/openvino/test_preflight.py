@@ -165,6 +165,12 @@ def test_variants_on_one_device_add_up(monkeypatch, keys, free_gib, second_is_sh
     assert f"but {second_is_short_of} leaves" in shortage if second_is_short_of else shortage is None
 
 
+def test_what_an_integrated_gpu_has_taken_is_not_counted_twice(monkeypatch):
+    keys = {"device": "GPU.0", "force_load": True}
+    monkeypatch.setattr(memory, "claims", {Claim("desk", plan(**keys), loaded=True)})
+    assert memory.shortage(Claim("desk", plan(**keys)), settings(**keys), Room(30 * GIB, "free RAM")) is None
+
+
 @pytest.mark.parametrize(
     "files",
     [

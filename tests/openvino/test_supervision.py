@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -41,17 +42,25 @@ async def status(backend):
     return (await backend.probe()).models["m"]
 
 
-def test_a_killed_worker_ends_its_stream_in_an_error_and_comes_back(rig):
+def test_a_killed_workers_requests_fail_over_or_end_in_an_error_and_it_comes_back(rig):
     engine = rig.engine()
-    backends = {"cpu": embedded(), "other": {"kind": "vllm", "url": engine.url}}
-    gateway = rig.gateway({"backends": backends, "models": {"m": model(DENSE, "cpu"), "o": model("m", "other")}})
+    backends = {"cpu": embedded(), "other": {"kind": "vllm", "url": engine.url, "role": "overflow"}}
+    models = {"m": model(DENSE, "cpu"), "both": model(DENSE, "cpu", {"backend": "other", "served_name": "m"})}
+    gateway = rig.gateway({"backends": backends, "models": models})
     eventually(lambda: gateway.chat().status_code == 200)
-    with http.stream("POST", gateway.url + "/v1/completions", json=LONG | {"n": 8}) as response:
+    (worker,) = workers(gateway.process.pid)
+    with (
+        http.stream("POST", gateway.url + "/v1/completions", json=LONG | {"n": 4}) as response,
+        ThreadPoolExecutor() as pool,
+    ):
         lines = response.iter_lines()
         next(lines)
-        workers(gateway.process.pid)[0].kill()
+        worker.suspend()
+        unanswered = pool.submit(gateway.chat, model="both")
+        eventually(lambda: gateway.metric("paceline_inflight_requests", backend="cpu") == 2)
+        worker.kill()
         assert any('"error"' in line and "worker was killed by SIGKILL" in line for line in lines)
-    assert gateway.chat(model="o").status_code == 200
+    assert (unanswered.result().status_code, unanswered.result().headers["x-paceline-backend"]) == (200, "other")
     eventually(lambda: gateway.chat().status_code == 200, 60)
 
     (worker,) = workers(gateway.process.pid)

@@ -29,6 +29,7 @@ class Claim:
     backend: str
     plan: Plan
     pid: int | None = None
+    loaded: bool = False
 
     @property
     def model_bytes(self) -> int:
@@ -37,6 +38,10 @@ class Claim:
     @property
     def host_bytes(self) -> int:
         return RUNTIME_BYTES + (0 if self.plan.discrete else self.model_bytes)
+
+    def pending_bytes(self) -> int:
+        """What it has yet to take. A CPU's cache is touched as it fills; a driver allocates at once, and unseen."""
+        return 0 if self.loaded and self.plan.device != "CPU" else max(0, self.host_bytes - self.resident_bytes())
 
     def resident_bytes(self) -> int:
         """Without mapped files, which the machine counts as free."""
@@ -53,7 +58,7 @@ claims: set[Claim] = set()  # of all backends, since they share the machine
 def shortage(claim: Claim, config: OpenVinoBackendConfig, room: Room) -> str | None:
     """Why the claim cannot be met beside the others, and the choices."""
     others, plan = claims - {claim}, claim.plan
-    promised = sum(max(0, other.host_bytes - other.resident_bytes()) for other in others)
+    promised = sum(other.pending_bytes() for other in others)
     bounds = [(claim.host_bytes, room.free_bytes + claim.resident_bytes() - RESERVE_BYTES, promised, room.source)]
     if plan.device_bytes:
         taken = sum(other.model_bytes for other in others if other.plan.device == plan.device)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TypeVar
 
@@ -42,14 +42,14 @@ class Supervisor:
         """`turn` is shared by a backend's supervisors, so that they claim memory in the config's order."""
         path = PurePath(checkpoint)
         self.label = path.name if path.is_absolute() or checkpoint.startswith((".", "~")) else checkpoint
-        self.status = ServedModel(problem="not loaded yet")
+        self.status = ServedModel(problem="it is loading")
         self.warnings: list[str] = []
         self.settled = asyncio.Event()  # the first load has succeeded or failed
         self.report = Report()
         self._backend, self._config, self._checkpoint, self._turn = backend, config, checkpoint, turn
         self._serving: tuple[Child, Ready] | None = None
         self._claim: memory.Claim | None = None
-        self._too_little_bytes = 0  # the room in which a load had to be stopped
+        self._pause_s = FIRST_PAUSE_S
         self._streams: dict[int, _Stream] = {}
         self._deadline: asyncio.Timeout | None = None
 
@@ -87,14 +87,11 @@ class Supervisor:
 
     async def run(self) -> None:
         """Until it is cancelled."""
-        pause_s = FIRST_PAUSE_S
         while True:
-            served_s = await self._attempt(load=True)
+            await self._attempt(load=True)
             self.settled.set()
-            if served_s > STABLE_S:
-                pause_s = FIRST_PAUSE_S
-            await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+            await asyncio.sleep(self._pause_s)
+            self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
 
     async def check(self) -> None:
         """The preflight alone. Its claim on memory stands until `release`, so that later checks count it."""
@@ -104,37 +101,34 @@ class Supervisor:
         if self._claim:
             memory.claims.discard(self._claim)
 
-    async def _attempt(self, load: bool) -> float:
-        """One worker's life. Returns the seconds for which it served."""
-        child, ready_at = None, None
+    async def _attempt(self, load: bool) -> None:
+        """One worker's life."""
+        child, ready = None, None
         try:
             async with self._turn:
                 child = await Child.spawn("main")
                 child.send(Open(self._checkpoint, self.label, self._config.model_dump_json()))
                 claim = self._admit(await self._expect(child, Plan), child.pid)
             if not load:
-                claim.pid = None
-                return 0
+                claim.pid, self.status = None, replace(self.status, problem=None)
+                return
             ready = await self._load(child, claim)
-            ready_at = time.monotonic()
             await self._serve(child, ready)
         except _Down as down:
             self._fail(down)
         except ChildDied as died:
-            when = "and is being restarted" if ready_at else "while loading, perhaps for lack of memory"
+            when = "and is being restarted" if ready else "while loading, perhaps for lack of memory"
             self._fail(_Down(f"the OpenVINO worker {died} {when}"))
         except OSError as error:
             self._fail(_Down(f"the OpenVINO worker could not be started: {error.strerror}"))
         finally:
+            for job_id in list(self._streams):
+                self._end(job_id, Unreachable(f"{self.label} stopped: {self.status.problem or 'it was shut down'}."))
             if child:
                 await child.close()
-        return time.monotonic() - ready_at if ready_at else 0
 
     def _admit(self, plan: Plan, pid: int) -> memory.Claim:
-        self.release()
         claim, room = memory.Claim(self._backend, plan, pid), memory.measure_room()
-        if room.free_bytes < 1.1 * self._too_little_bytes:
-            raise _Down(str(self.status.problem))
         self.warnings = list(plan.warnings)
         if shortage := memory.shortage(claim, self._config, room):
             if not self._config.force_load:
@@ -144,19 +138,18 @@ class Supervisor:
             self.warnings.append("memory is tight: a load can briefly take twice the size of the weights")
         self._claim = claim
         memory.claims.add(claim)
-        self.status = ServedModel(plan.context, plan.inputs)
+        self.status = replace(self.status, context=plan.context, inputs=plan.inputs)
         return claim
 
     async def _load(self, child: Child, claim: memory.Claim) -> Ready:
-        self.status = ServedModel(claim.plan.context, claim.plan.inputs, problem="it is loading")
-        started, free_bytes = time.monotonic(), memory.measure_room().free_bytes
+        started = time.monotonic()
         child.send(Load())
         loading = asyncio.create_task(self._expect(child, Ready))
         try:
             while not (await asyncio.wait([loading], timeout=WATCH_INTERVAL_S))[0]:
                 if bound := memory.overrun(claim, self._config, memory.measure_room()):
                     child.kill()
-                    self._too_little_bytes = free_bytes
+                    self._pause_s = LONGEST_PAUSE_S  # each try takes the machine to the brink
                     raise _Down(
                         f"not enough memory: the load was stopped because it was about to exhaust {bound}. "
                         "Free some memory, use a smaller build, or lower `cache_tokens`"
@@ -166,13 +159,14 @@ class Supervisor:
             await asyncio.gather(loading, return_exceptions=True)
         ready = loading.result()
         self.warnings += [warning for warning in ready.plan.warnings if warning not in self.warnings]
-        claim.plan, self._too_little_bytes = ready.plan, 0
+        claim.plan, claim.loaded = ready.plan, True
         log.info("%s: ready on %s after %.1f s", self.label, ready.plan.device, time.monotonic() - started)
         return ready
 
     async def _serve(self, child: Child, ready: Ready) -> None:
         self._serving, self.status = (child, ready), ServedModel(ready.plan.context, ready.plan.inputs)
         self.settled.set()
+        started = time.monotonic()
         try:
             async with asyncio.timeout(None) as self._deadline:
                 while True:
@@ -188,6 +182,8 @@ class Supervisor:
             raise _Down("the OpenVINO worker hung and is being restarted") from None
         finally:
             self._serving, self._deadline, self.report = None, None, Report()
+            if time.monotonic() - started > STABLE_S:
+                self._pause_s = FIRST_PAUSE_S
 
     def _expect_report(self, expected: bool) -> None:
         if self._deadline and not self._deadline.expired():
@@ -211,6 +207,4 @@ class Supervisor:
         if self.settled.is_set() and down.problem != self.status.problem:
             log.warning("%s: %s", self.label, down.problem)
         self.release()
-        self.status = ServedModel(self.status.context, self.status.inputs, problem=down.problem, fatal=down.fatal)
-        for job_id in list(self._streams):
-            self._end(job_id, Unreachable(f"{self.label} stopped: {down.problem}."))
+        self.status = replace(self.status, problem=down.problem, fatal=down.fatal)

@@ -94,7 +94,8 @@ class Model:
             raise ClientError("The prompt has no tokens.", param="prompt")
         least_tokens = len(ids) + sum(item.tokens for item in media)
         if least_tokens + _reserved(job) > self.context:
-            raise self.too_long(job, f"at least {least_tokens}" if media else str(least_tokens))
+            exact = not media and least_tokens != self.context  # a tokenizer may have stopped counting there
+            raise self.too_long(job, str(least_tokens) if exact else f"at least {least_tokens}")
         thinking = chat and self.template.thinks and text.rstrip().endswith(THINK_OPEN)
         if chat and self.vision and self._bos:
             text = text.removeprefix(self._bos)  # the pipeline tokenises the text again, and adds its own
