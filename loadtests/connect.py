@@ -51,6 +51,11 @@ class Gateway:
         except (Failure, ValueError, LookupError, TypeError):
             return None
 
+    def await_start(self) -> None:
+        while self.readiness() == "starting":
+            log.warning("Waiting for the gateway at %s to start.", self.url)
+            time.sleep(5)
+
     def status(self) -> dict[str, Any]:
         reply = self._ask("/admin/backends")
         if reply.status_code in (401, 403):
@@ -86,9 +91,7 @@ def find_gateway(url: str | None, config: str | None, *, or_default: bool) -> It
         url, config = os.environ.get("PACELINE_URL"), os.environ.get("PACELINE_CONFIG")
     gateway = Gateway(url or DEFAULT_URL)
     if url or (not config and (not or_default or gateway.readiness())):
-        while gateway.readiness() == "starting":
-            log.warning("Waiting for the gateway at %s to start.", gateway.url)
-            time.sleep(5)
+        gateway.await_start()
         yield gateway
         return
     if not config:

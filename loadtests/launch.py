@@ -14,7 +14,7 @@ import msgspec
 from loadtests.connect import child_process, free_port
 from loadtests.errors import Failure
 from loadtests.plan import Plan
-from loadtests.records import RUN_FILE
+from loadtests.records import RUN_FILE, read_run
 
 LOCUSTFILE = Path(__file__).with_name("locustfile.py")
 
@@ -39,6 +39,9 @@ def locust(plan: Plan, processes: Processes) -> Iterator[list[subprocess.Popen[b
         (scratch / "plan").write_bytes(msgspec.msgpack.encode(plan))
         # Locust takes options from its working directory and environment too; these must not change a run.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("LOCUST_")}
+
+        def tail() -> str:
+            return (scratch / "log").read_text(errors="replace").split("Type     Name")[0][-3000:]  # without its tables
 
         def start(*flags: str) -> subprocess.Popen[bytes]:
             command = ["locust", "-f", str(LOCUSTFILE), "--loglevel=WARNING", *flags]
@@ -69,7 +72,7 @@ def locust(plan: Plan, processes: Processes) -> Iterator[list[subprocess.Popen[b
         ]
         master = start(*flags)  # last, so that it stops first and hears its workers' last reports
         yield [master, *workers]
-        if any(process.poll() for process in (master, *workers)):
-            log.error("Locust failed:\n%s", (scratch / "log").read_text(errors="replace")[-3000:])
-            if not Path(plan.folder, RUN_FILE).exists():
-                raise Failure("The run did not start.")
+        if not Path(plan.folder, RUN_FILE).exists():
+            raise Failure(f"Locust did not start:\n{tail()}")
+        if not read_run(Path(plan.folder)).complete:
+            log.error("Locust stopped early:\n%s", tail())

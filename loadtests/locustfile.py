@@ -2,8 +2,8 @@
 
     locust -f loadtests/locustfile.py --headless -H http://127.0.0.1:4000 --profile chat
 
-The master, or a lone Locust, conducts: it takes the targets in turn and stores the records. Every process that makes
-load runs one Locust user, which plays that process's share of the profile's users or arrivals.
+The master, or a lone Locust, conducts: it takes the targets in turn and stores the records. Each worker, or that lone
+Locust, plays its share of the profile's users or arrivals.
 """
 
 import argparse
@@ -16,10 +16,9 @@ from typing import Any
 import gevent
 import msgspec
 import prometheus_client
-from gevent.queue import Queue
 from locust import LoadTestShape, User, events, task
 from locust.env import Environment
-from locust.runners import MasterRunner, WorkerRunner
+from locust.runners import MasterRunner, Runner, WorkerRunner
 
 from loadtests.errors import Failure
 from loadtests.generator import metrics
@@ -33,37 +32,48 @@ log = logging.getLogger("loadtests")
 
 
 class Generator(User):
-    orders: Queue[Order] = Queue()
-    playing: gevent.Greenlet | None = None
+    """Stands for a process that makes load. It plays nothing itself, since Locust moves users when a worker joins."""
 
     @task
-    def play_a_stage(self) -> None:
-        Generator.playing = gevent.spawn(Player(self.orders.get(), self._report, self._count).play)
-        Generator.playing.get()
+    def stay(self) -> None:
+        gevent.sleep(3600)
 
-    def on_stop(self) -> None:
-        self.halt()
 
-    @classmethod
-    def halt(cls, **_: Any) -> None:
-        if cls.playing:
-            cls.playing.kill()
+class Orders:
+    """Carries out the conductor's orders, on a worker or a lone Locust."""
+
+    def __init__(self, environment: Environment, runner: Runner) -> None:
+        self._environment, self._runner = environment, runner
+        self._player: Player | None = None
+        runner.register_message(ORDER, self._play)
+        runner.register_message(HALT, self._halt)
+        if isinstance(runner, WorkerRunner):
+            events.test_stopping.add_listener(self._halt)
+
+    def _play(self, msg: Any, **_: Any) -> None:
+        self._player = Player(msgspec.msgpack.decode(msg.data, type=Order), self._report, self._count)
+        self._player.start()
+
+    def _halt(self, **_: Any) -> None:
+        if self._player:
+            self._player.halt()
 
     def _report(self, report: Report) -> None:
-        self.environment.runner.send_message(REPORT, msgspec.msgpack.encode(report))
+        self._runner.send_message(REPORT, msgspec.msgpack.encode(report))
 
     def _count(self, record: Record) -> None:
         """Feeds Locust's own statistics and charts. They are rounded; the bench folder's are not."""
         if record.warmup or record.cancelled:
             return
-        self.environment.events.request.fire(
+        events.request.fire(
             request_type="POST",
             name=record.target,
             response_time=record.e2e_s * 1000,
             response_length=record.output_tokens or 0,
             exception=record.error and Failure(record.error),
-            context={"record": record},
         )
+        if record.ttft_s is not None:  # a row of its own, which Locust's totals leave out
+            self._environment.stats.entries[record.target, "TTFT"].log(round(record.ttft_s * 1000), 0)
 
 
 class Test:
@@ -109,10 +119,7 @@ def on_init(environment: Environment, **_: Any) -> None:
     runner = environment.runner
     assert runner
     if not isinstance(runner, MasterRunner):
-        runner.register_message(
-            ORDER, lambda msg, **_: Generator.orders.put(msgspec.msgpack.decode(msg.data, type=Order))
-        )
-        runner.register_message(HALT, Generator.halt)
+        Orders(environment, runner)
     if not isinstance(runner, WorkerRunner):
         runner.register_message(REPORT, on_report)
         conduct_tests(environment)
@@ -127,11 +134,11 @@ def on_report(msg: Any, **_: Any) -> None:
 def conduct_tests(environment: Environment) -> None:
     options = environment.parsed_options
     assert options
-    as_typed = argparse.Namespace(**vars(options))  # before Locust fills in one user
+    # A test that starts by itself takes the options as they were typed, before Locust fills in one user.
+    as_typed = [argparse.Namespace(**vars(options))] if options.headless or options.autostart else []
 
     def start(**_: Any) -> None:
-        from_form = not options.headless and not (options.autostart and options.num_users == 1)
-        Test.current = test = Test(environment, options if from_form else as_typed)
+        Test.current = test = Test(environment, as_typed.pop() if as_typed else options)
         if options.headless:
             for number in (signal.SIGINT, signal.SIGTERM):
                 gevent.signal_handler(number, test.halt)

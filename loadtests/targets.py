@@ -38,7 +38,7 @@ def resolve(specs: list[str], gateway: Gateway | None, workload: Workload) -> tu
         try:
             targets.append(_behind(gateway, name, served, workload) if gateway and not bare else _bare(name, url))
         except Skip as reason:
-            notices.append(f"Skipped {name}: {reason}.")
+            notices.append(f"Skipped {name or url}: {reason}.")
     if not targets:
         raise Failure("\n".join([*notices, "No target is left to measure."]))
     uses = Counter(target.name for target in targets)

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import signal
 from collections.abc import Callable
+from datetime import timedelta
 from pathlib import Path
 
 from loadtests import targets
@@ -13,7 +14,7 @@ from loadtests.connect import find_gateway
 from loadtests.errors import Failure
 from loadtests.launch import Processes, locust
 from loadtests.plan import OPTIONS, make_plan, read_workload
-from loadtests.records import RUN_FILE
+from loadtests.records import RUN_FILE, read_run
 from loadtests.report.publish import publish
 from loadtests.wording import describe_load
 from loadtests.workload.profile import built_in
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     except Failure as failure:
         log.error("%s", failure)
         return failure.exit_code
-    return 130 if interrupted else code
+    return 130 if interrupted else code or int(not read_run(folder).complete)
 
 
 def _measure(args: argparse.Namespace) -> tuple[Path, bool]:
@@ -67,7 +68,10 @@ def _measure(args: argparse.Namespace) -> tuple[Path, bool]:
     finding = find_gateway(args.url, args.config, or_default=not args.target)
     with finding if targets.needs_gateway(args.target or []) else contextlib.nullcontext() as gateway:
         plan = make_plan(args, workload, gateway)
-        for line in (*plan.run.notices, f"Load: {describe_load(plan.run)}."):
+        profile = workload.profile
+        least_s = len(plan.run.targets) * (profile.warmup_s + profile.repeats * profile.duration_s)
+        load = f"Load: {describe_load(plan.run)}. That takes at least {timedelta(seconds=round(least_s))}."
+        for line in (*plan.run.notices, load):
             log.warning("%s", line)
         folder = Path(plan.folder)
         layout = Processes(args.workers, args.remote_workers, args.bind, args.master_port, args.metrics_port)

@@ -39,7 +39,7 @@ class Conductor:
         try:
             for stage in stages(self._run.profile, list(self._targets), self._holds):
                 workers = self._await_workers()
-                if self._halted or self._run.faults:
+                if self._halted:
                     return
                 self._play(stage, workers)
             self._run.complete = all(stage.complete for stage in self._run.stages)
@@ -50,6 +50,10 @@ class Conductor:
         """Cancels the requests that are open and ends the run, keeping what was measured."""
         self._halted = True
         self._runner.send_message(HALT)
+
+    def _fail(self, fault: str) -> None:
+        self._run.faults.append(fault)
+        self.halt()
 
     def _holds(self, target: str, rate: float) -> bool:
         return objective_holds(self._swept.pop((target, rate), []), self._run.profile.objective)
@@ -78,7 +82,7 @@ class Conductor:
             order = Order(self._plan.workload, target, stage, salt, number, len(workers))
             self._runner.send_message(ORDER, msgspec.msgpack.encode(order), worker)
         backends = self._collect(stage, workers)
-        stage.complete = not self._halted and not self._run.faults
+        stage.complete = not self._halted
         others = _other_traffic(target)
         stage.other_requests = sum((others - others_before)[name] for name in backends if name in others_before)
 
@@ -88,13 +92,13 @@ class Conductor:
         backends: set[str | None] = set()
         while playing:
             try:
-                report = self.reports.get(timeout=0.5)
+                report = self.reports.get(timeout=0.2)
             except Empty:
                 if self._halted:  # again, in case it overtook the order
-                    self._runner.send_message(HALT)
+                    self.halt()
                 for number in [number for number in playing if workers[number] not in self._workers()]:
-                    self._run.faults.append(f"Worker {workers[number]} was lost, and its share of the load with it.")
                     del playing[number]
+                    self._fail(f"Worker {workers[number]} was lost, and its share of the load with it.")
             else:
                 self._store(stage, report)
                 backends |= {record.backend for record in report.records}
@@ -110,8 +114,8 @@ class Conductor:
         stage.loop_lag_ms = dict(Counter(stage.loop_lag_ms) + Counter(report.loop_lag_ms))
         if report.last:
             stage.cpu_share = max(stage.cpu_share, round(report.cpu_share, 3))
-            if report.fault:
-                self._run.faults.append(report.fault)
+        if report.fault and not self._halted:
+            self._fail(report.fault)
         if self._run.profile.sweep and not stage.warmup:
             self._swept.setdefault((stage.target, stage.rate), []).extend(report.records)
 

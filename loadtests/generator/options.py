@@ -51,6 +51,8 @@ def plan_from(locust_options: argparse.Namespace) -> Plan:
     if gateway and not gateway.readiness():  # a bare server, then
         options.target = [spec if "=" in spec else f"{spec}={url}" for spec in options.target or [""]]
         gateway = None
+    elif gateway:
+        gateway.await_start()
     plan = make_plan(options, workload, gateway)
     if options.run_time and not options.duration:  # the whole test's, so the targets share it
         share_s = options.run_time / len(plan.run.targets)

@@ -50,37 +50,51 @@ class Player:
         self._client = Client(order.target, self._profile)
         self._script = Script(order.workload, order.stage.draw, order.salt)
         self._greenlets = Group()
+        self._watcher = gevent.Greenlet(self._watch)
         self._records: list[Record] = []
         self._lags: Counter[int] = Counter()
         self._open = 0
         self._cpu_share = 0.0
         self._fault: str | None = None
 
-    def play(self) -> None:
-        """Returns when every request has ended. Killing it cancels those that are open, and still reports them."""
+    def start(self) -> None:
+        self._spawn(self._play)
+        self._ending = gevent.spawn(self._end)
+
+    def halt(self) -> None:
+        """Cancels the requests that are open, and reports them."""
+        if self._greenlets:
+            self._fault = self._fault or "A worker was stopped, and its share of the load with it."
+            self._greenlets.kill()
+        self._ending.join()
+
+    def _play(self) -> None:
         order, stage = self._order, self._stage
         arrivals = order.workload.arrivals(stage.rate, stage.duration_s, stage.draw) if stage.rate else []
-        self._script.conversation(0)  # whatever this has to load, it loads before the clock starts
+        self._write(0)  # whatever this has to load, it loads before the clock starts
         self._start = time.perf_counter() + LEAD_S
-        watcher = gevent.spawn(self._watch)
-        try:
-            for user in range(order.worker, self._profile.users or 0, order.workers):
-                self._spawn(self._be_user, user)
-            for number in range(order.worker, len(arrivals), order.workers):
-                self._sleep_until(arrivals[number] - LEAD_S)
-                self._spawn(self._arrive, number, arrivals[number])
-            self._greenlets.join()
-        finally:
-            self._greenlets.kill()
-            watcher.kill()
-            self._client.close()
-            self._send_report(last=True)
+        self._watcher.start()
+        for user in range(order.worker, self._profile.users or 0, order.workers):
+            self._spawn(self._be_user, user)
+        for number in range(order.worker, len(arrivals), order.workers):
+            self._sleep_until(arrivals[number] - LEAD_S)
+            self._spawn(self._arrive, number, arrivals[number])
+
+    def _end(self) -> None:
+        self._greenlets.join()
+        self._watcher.kill()
+        self._client.close()
+        self._send_report(last=True)
 
     def _spawn(self, function: Callable[..., None], *arguments: float) -> None:
-        self._greenlets.spawn(function, *arguments).link_exception(self._crashed)
+        def guarded() -> None:
+            try:
+                function(*arguments)
+            except Exception as error:
+                self._fault = f"The load generator failed: {error!r}."
+                raise
 
-    def _crashed(self, greenlet: gevent.Greenlet) -> None:
-        self._fault = f"The load generator failed: {greenlet.exception!r}."
+        self._greenlets.spawn(guarded)
 
     def _arrive(self, number: int, offset_s: float) -> None:
         self._converse(number, self._write(number), offset_s)

@@ -33,7 +33,7 @@ def publish(
 
     console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
     if as_json:
-        sys.stdout.write((folder / "summary.json").read_text(encoding="utf-8"))
+        sys.stdout.buffer.write((folder / "summary.json").read_bytes())
     else:
         _print_table(console, summary)
     lines = [(f"Note: {notice}", "yellow") for notice in summary.notices]

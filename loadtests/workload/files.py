@@ -18,7 +18,11 @@ Message = dict[str, Any]
 MAX_BYTES = 2**30
 MAX_PROMPTS = 10_000  # the first so many are used
 PROMPT_KEYS = ("prompt", "question", "instruction", "input", "text")
-SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bing": "assistant", "bard": "assistant"}
+ROLES = {
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
+    "human": "user",  # this and the rest are ShareGPT's
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard"), "assistant"),
+}
 
 
 def read_text(path: Path) -> str:
@@ -51,7 +55,8 @@ def read_prompts(path: Path) -> list[list[Message]]:
         while messages and messages[-1]["role"] == "assistant":
             messages.pop()
         if any(message.get("content") for message in messages):
-            prompts.append(messages)
+            # Scraped sets hold halves of emoji, which UTF-8 cannot carry.
+            prompts.append(json.loads(json.dumps(messages, ensure_ascii=False).encode(errors="replace")))
         if len(prompts) == MAX_PROMPTS:
             break
     if not prompts:
@@ -125,10 +130,12 @@ def _messages(entry: Any) -> list[Message]:
 
 def _message(turn: Any) -> Message:
     match turn:
-        case {"role": str()} if isinstance(turn.get("content"), str | list | None):
-            return dict(turn)
         case {"from": str(speaker), "value": str(content)}:
-            return {"role": SHAREGPT_ROLES.get(speaker.lower(), speaker.lower()), "content": content}
+            return _message({"role": speaker, "content": content})
+        case {"role": str(role)} if isinstance(turn.get("content"), str | list | None):
+            if role.strip().lower() not in ROLES:
+                raise ValueError(f"the role {role!r} is none of {', '.join(ROLES)}")
+            return {**turn, "role": ROLES[role.strip().lower()]}
     raise ValueError("each message needs `role` and `content`, or ShareGPT's `from` and `value`")
 
 

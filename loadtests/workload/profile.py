@@ -128,4 +128,7 @@ def to_profile(settings: Mapping[str, Any], source: str) -> Profile:
             keys = (Objective if "at `objective`" in message else Profile).__struct_fields__
             close = difflib.get_close_matches(unknown[1].lower(), keys, n=1)
             message += f". Did you mean `{close[0]}`?" if close else f". The keys are {', '.join(keys)}."
+        elif choice := re.search(r"Invalid enum value .* at `(\w+)`", message):
+            choices = re.findall(r"'(\w+)'", str(Profile.__annotations__[choice[1]]))
+            message += f". It can be {', '.join(choices)}." if choices else ". This needs a newer Paceline."
         raise UsageError(f"{source}: {message}") from None

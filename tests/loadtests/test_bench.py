@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -186,3 +187,18 @@ def test_a_lost_worker_makes_the_run_invalid(long_run, out):
     next(child for child in children if "--worker" in child.cmdline()).kill()
     assert run.process.wait(60) == 3
     assert any("was lost" in fault for fault in out.json("summary")["faults"])
+
+
+def test_a_worker_that_joins_late_gets_a_share_and_disturbs_nothing(long_run, rig, out):
+    port = free_port()
+    run, _ = long_run("--workers=1", f"--master-port={port}", "--rate=10", "--duration=1", "--repeats=100")
+    (rig.folder / "remote").mkdir()
+    command = [sys.executable, "-m", "locust", "-f", "-", "--worker", f"--master-port={port}"]
+    rig.start(["sh", "-c", 'cd "$0" && exec "$@"', rig.folder / "remote", *command], port)
+    eventually(lambda: any(stage["workers"] == 2 and stage["complete"] for stage in out.json("run")["stages"]), 90)
+    whole = [stage["index"] for stage in out.json("run")["stages"] if stage["complete"]]
+    records = [record for record in out.records() if record["stage"] in whole]
+    assert Counter(record["stage"] for record in records if record["ok"]) == dict.fromkeys(whole, 10)
+    assert {record["worker"] for record in records} == {0, 1}
+    run.process.terminate()
+    assert run.process.wait(60) == 130

@@ -61,7 +61,8 @@ def test_flags_override_the_profile_and_can_change_the_loop():
         ("body: {stream: false}", "may not set `stream`"),
         ("thresholds: [ttft_p96_s<1]", "Did you mean"),
         ("rate: 10000\nduration_s: 10000", "1,000,000"),
-        ("version: 2", "version"),
+        ("version: 2", "newer Paceline"),
+        ("arrivals: gamma", "It can be poisson, constant, bursty"),
         ("users: [", "not valid YAML"),
         ("- users", "a profile holds"),
     ],
@@ -96,6 +97,10 @@ def test_prompts_read_the_same_however_they_were_saved(write, name, encoding, ne
     assert read_prompts(path) == [[user("Où, then?")], [user("Two")]]
 
 
+def test_half_an_emoji_is_replaced(write):
+    assert read_prompts(write("a.jsonl", r'[{"role": " User", "content": "Hi \ud83d"}]')) == [[user("Hi ?")]]
+
+
 def test_an_instruction_keeps_its_input_and_system_prompt(write):
     path = write("a.jsonl", '{"system": "Be brief", "instruction": "Translate", "input": "Bonjour", "output": "Hi"}')
     assert read_prompts(path) == [[{"role": "system", "content": "Be brief"}, user("Translate\n\nBonjour")]]
@@ -107,6 +112,7 @@ def test_an_instruction_keeps_its_input_and_system_prompt(write):
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": ', "line 2: not valid JSON"),
         ("a.jsonl", '{"prompt": "a"}\n\n{"title": "b"}', "line 3: expected `messages`"),
         ("a.json", '[{"messages": [{"content": "a"}]}]', "entry 1: each message needs"),
+        ("a.jsonl", '[{"role": "usr", "content": "a"}]', "the role 'usr' is none of"),
         ("a.csv", "id,title\n1,a\n", "no header names a prompt column"),
         ("a.csv", "prompt\nyes, and no\n", "line 2: more cells"),
         ("a.csv", 'prompt\n"open\nnext\n', "unexpected end"),

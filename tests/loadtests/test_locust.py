@@ -55,7 +55,9 @@ def test_the_web_ui_starts_stops_and_starts_again(rig, out):
     eventually(out.records, 60)
     locust.post("/stop")
     assert not out.json("summary")["complete"]
-    assert locust.get("/stats/requests").json()["stats"][0]["name"] == "m"
+    assert {"POST", "TTFT"} <= {
+        row["method"] for row in locust.get("/stats/requests").json()["stats"] if row["name"] == "m"
+    }
     assert 'paceline_load_open_requests{target="m"} 0.0' in locust.get("/metrics").text
 
     http.post(f"{locust.url}/swarm", data=form | {"duration": 1, "rate": 5})

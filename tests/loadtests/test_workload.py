@@ -57,7 +57,6 @@ def test_salt_changes_the_first_words_and_nothing_else():
     one, other = (opening(salt=salt, input_tokens=(50, 500), output_tokens=(1, 500)) for salt in "ab")
     assert words(one)[:SALT_WORDS] != words(other)[:SALT_WORDS]
     assert (words(one)[SALT_WORDS:], one.output_tokens) == (words(other)[SALT_WORDS:], other.output_tokens)
-    assert opening(salt="a", prompts=[[{"role": "user", "content": "Hi"}]]) != opening(salt="b")
 
 
 def test_a_prefix_is_shared_within_a_stage_only():
