@@ -5,13 +5,18 @@ INSTALL := $(if $(UV),$(UV) pip install --python $(BIN)/python,$(BIN)/python -m 
 
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: run test benchmark lint dashboards constraints
+.PHONY: run test test-engines benchmark lint dashboards constraints
 
 run: .venv/.runtime
 	$(BIN)/paceline serve $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+# Each of ENGINES is installed and started in turn, unless it is given as NAME=URL. RECORD=1 renews the recordings.
+ENGINES ?= llamacpp vllm sglang vllm-vision
+test-engines: .venv/.dev
+	REAL_ENGINES="$(ENGINES)" $(BIN)/pytest tests/conformance --timeout 1800 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import os
+import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ _OPENAI_FIELDS = frozenset(
 _ACCOUNT_FIELDS = ("aws_", "azure_", "vertex_", "extra_")  # LiteLLM reads some of these back out of `extra_body`
 _FUNCTIONS = {"chat/completions": "acompletion", "completions": "atext_completion", "embeddings": "aembedding"}
 _SELF_HOSTED = ("hosted_vllm", "openai_like", "llamafile", "lm_studio")
+_OWN_PREFIXES = re.compile(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) )+")
+_NO_CONNECTION = re.compile(r"Connection error|Cannot connect to host")  # LiteLLM calls these a 500
 _ENVIRONMENT = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",  # this and the next: or it downloads them
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
@@ -138,10 +141,10 @@ class LiteLlm(Backend):
 
     def _failure(self, error: Exception) -> GatewayError:
         error = getattr(error, "original_exception", None) or error
-        message = scrub(str(getattr(error, "message", error)), self._config.secrets)
+        message = _OWN_PREFIXES.sub("", scrub(str(getattr(error, "message", error)), self._config.secrets))
         if isinstance(error, self._litellm.UnsupportedParamsError):
             return Unfit(message.split(". To drop")[0])
-        if isinstance(error, self._litellm.APIConnectionError) or "Connection error" in message:
+        if isinstance(error, self._litellm.APIConnectionError) or _NO_CONNECTION.search(message):
             return Unreachable(f"No answer from the provider: {message}")
         headers = getattr(error, "litellm_response_headers", None) or {}
         status = getattr(error, "status_code", 500)
@@ -160,7 +163,8 @@ def _encode_chunk(chunk: Any, stream: Any) -> bytes:
     finished = any(choice.finish_reason for choice in chunk.choices)
     if finished:
         reason = stream.received_finish_reason or stream.intermittent_finish_reason
-        if not reason:
+        only_done = getattr(stream, "uses_openai_chat_stream", False) and not stream.received_any_finish_reason
+        if not reason or only_done:
             raise BackendError("The provider's stream ended before the reply was finished.")
         _require_unbroken(reason)
     document = chunk.model_dump(mode="json", warnings=False)

@@ -14,7 +14,7 @@ from gateway.backends.dialects.openai import Dialect
 from gateway.backends.failures import is_error, read_failure
 from gateway.backends.transport import Response, Transport
 from gateway.config.remote import HttpBackendConfig
-from gateway.errors import BackendError, ClientError, GatewayError
+from gateway.errors import BackendError, ClientError, GatewayError, Unfit
 from gateway.wire.assemble import as_chunk
 from gateway.wire.request import LENGTH_HINTS, Request
 from gateway.wire.sse import EventParser
@@ -109,5 +109,4 @@ class Relay(Backend):
             return BackendError(f"{error.message} ({response.url}) {self._dialect.missing(call.body['model'])}")
         if call.endpoint == "chat/completions" and not self._dialect.lists_models:
             return BackendError(f"{response.url} answers 404: correct the backend's `url`.")
-        error.message += f" ({response.url})"
-        return error
+        return Unfit(f"{error.message} ({response.url})")

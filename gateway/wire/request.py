@@ -53,11 +53,13 @@ def merge_fields(defaults: Mapping[str, Any], fields: Mapping[str, Any]) -> dict
     """`fields` win. Template arguments merge key by key, and the names of one setting count as one field."""
     if not defaults:
         return dict(fields)
-    has_length = any(fields.get(name) is not None for name in LENGTH_FIELDS)
-    merged = {**fields, **_thinking_switch(fields)}
-    for name, default in {**defaults, **_thinking_switch(defaults)}.items():
+    overruled: tuple[str, ...] = LENGTH_FIELDS if any(fields.get(name) is not None for name in LENGTH_FIELDS) else ()
+    if _thinking(fields) not in (None, _thinking(defaults)):
+        overruled += ("enable_thinking", "reasoning_effort")
+    merged = _with_one_switch(dict(fields))
+    for name, default in _with_one_switch(dict(defaults)).items():
         value = merged.get(name)
-        if value is None and not (has_length and name in LENGTH_FIELDS):
+        if value is None and name not in overruled:
             merged[name] = default
         elif name == "chat_template_kwargs" and isinstance(value, dict) and isinstance(default, dict):
             merged[name] = default | value
@@ -92,7 +94,7 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
         prompt: str | list[Any] = _chat_text(body, media)
         _optional(body, "chat_template_kwargs", dict, "an object")
         _optional(body, "enable_thinking", bool, "true or false")
-        body.update(_thinking_switch(body))
+        _with_one_switch(body)
     else:
         prompt = _plain_prompt(body, "prompt" if endpoint == "completions" else "input")
     return Request(
@@ -164,11 +166,19 @@ def _as_text(value: Any) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _thinking_switch(body: Mapping[str, Any]) -> dict[str, Any]:
-    """Clients spell the switch three ways. Backends read one: `chat_template_kwargs.enable_thinking`."""
-    thinking, arguments = body.get("enable_thinking"), body.get("chat_template_kwargs") or {}
-    if thinking is None and body.get("reasoning_effort") is not None:
-        thinking = body["reasoning_effort"] != "none"
-    if thinking is None or not isinstance(arguments, dict):
-        return {}
-    return {"chat_template_kwargs": {"enable_thinking": thinking} | arguments}
+def _thinking(body: Mapping[str, Any]) -> Any:
+    """Clients spell the switch three ways. None if it is not set."""
+    arguments, effort = body.get("chat_template_kwargs"), body.get("reasoning_effort")
+    if isinstance(arguments, dict) and "enable_thinking" in arguments:
+        return arguments["enable_thinking"]
+    if body.get("enable_thinking") is not None:
+        return body["enable_thinking"]
+    return None if effort is None else effort != "none"
+
+
+def _with_one_switch(body: dict[str, Any]) -> dict[str, Any]:
+    """Sets the spelling that backends read: `chat_template_kwargs.enable_thinking`."""
+    thinking, arguments = _thinking(body), body.get("chat_template_kwargs") or {}
+    if thinking is not None and isinstance(arguments, dict):
+        body["chat_template_kwargs"] = arguments | {"enable_thinking": thinking}
+    return body

@@ -1,0 +1,102 @@
+"""The engines that the suite runs against.
+
+By default they are recordings, fakes and embedded OpenVINO. With REAL_ENGINES set, as `make test-engines` does, they
+are the ones it lists: each a name that tests/engines/engines.sh starts, or NAME=URL of a server that is running.
+"""
+
+import contextlib
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.support.fakes import fastflowlm
+from tests.support.fakes.docker_model_runner import DockerModelRunner
+from tests.support.fakes.recorded import Recorded, Recorder
+from tests.support.servers import Gateway, Rig, free_port, http
+
+SCRIPT = Path(__file__).parents[1] / "engines" / "engines.sh"
+VISION = "vllm-vision"
+REAL = {name: url for name, _, url in (word.partition("=") for word in os.environ.get("REAL_ENGINES", "").split())}
+STAND_INS = ["vllm", "sglang", "llamacpp", "docker-model-runner", "fastflowlm", "openai", "litellm"]
+NAMES = list(REAL) or [*STAND_INS, "openvino", "paceline", VISION]
+
+
+@dataclass
+class Engine:
+    name: str  # of both the model and the backend in `gateway`
+    gateway: Gateway
+    live: bool  # a model generates the replies now, and they reach the gateway as they are made
+
+    def __post_init__(self):
+        self.client = self.gateway.client()
+
+    def chat(self, content="What is the capital of France?", **fields):
+        fields = {"max_tokens": 16, "temperature": 0} | fields
+        messages = [{"role": "user", "content": content}]
+        return self.client.chat.completions.create(model=self.name, messages=messages, **fields)
+
+
+def start_gateway(rig, backends):
+    """`backends` maps each name to its settings and its checkpoint."""
+    return rig.gateway(
+        {
+            "backends": {name: settings for name, (settings, _) in backends.items()},
+            "models": {
+                name: {"variants": {"only": {"checkpoint": checkpoint, "backends": [name]}}}
+                for name, (_, checkpoint) in backends.items()
+            },
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def stand_ins(module_rig):
+    """The gateway for each name. One fronts the fakes and a second Paceline, which embeds OpenVINO."""
+
+    def backend(kind, fake, checkpoint="smollm2", path=""):
+        return {"kind": kind, "url": module_rig.enter_context(fake).url + path}, checkpoint
+
+    inner = start_gateway(module_rig, {"openvino": ({"kind": "openvino"}, "builtin/smollm2-int8")})
+    backends = {kind: backend(kind, Recorded(kind)) for kind in ("vllm", "sglang", "llamacpp")} | {
+        VISION: backend("vllm", Recorded(VISION), "smolvlm"),
+        "docker-model-runner": backend("docker-model-runner", DockerModelRunner(["ai/smollm2:latest"])),
+        "fastflowlm": backend("fastflowlm", fastflowlm.FastFlowLm(), fastflowlm.TAG),
+        "openai": backend("openai", Recorded("vllm")),
+        "litellm": backend("litellm", Recorded("vllm"), "hosted_vllm/smollm2", "/v1"),
+        "paceline": ({"kind": "openai", "url": inner.url}, "builtin/smollm2-int8"),
+    }
+    return dict.fromkeys(backends, start_gateway(module_rig, backends)) | {"openvino": inner}
+
+
+@contextlib.contextmanager
+def real_engine(name):
+    with Rig() as rig:
+        if not (url := REAL[name].rstrip("/").removesuffix("/v1")):
+            subprocess.run([SCRIPT, "install", name], check=True)
+            port = free_port()
+            url = rig.start([SCRIPT, "serve", name, port], port).wait("/health", seconds=900).url
+        checkpoint = os.environ.get("SERVED_NAME") or http.get(f"{url}/v1/models").json()["data"][0]["id"]
+        recording = bool(os.environ.get("RECORD"))
+        if recording:
+            url = rig.enter_context(Recorder(name, url)).url
+        settings = {"kind": name.removesuffix("-vision"), "url": url}
+        yield Engine(name, start_gateway(rig, {name: (settings, checkpoint)}), live=not recording)
+
+
+@pytest.fixture(scope="module")
+def engine(request):
+    """One fixture for all, so that only one real engine runs at a time."""
+    if REAL:
+        with real_engine(request.param) as engine:
+            yield engine
+    else:
+        gateway = request.getfixturevalue("stand_ins")[request.param]
+        yield Engine(request.param, gateway, live=request.param in ("openvino", "paceline"))
+
+
+def pytest_generate_tests(metafunc):
+    vision = "vision" in metafunc.function.__name__
+    metafunc.parametrize("engine", [name for name in NAMES if (name == VISION) == vision], indirect=True)
