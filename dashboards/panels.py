@@ -45,7 +45,7 @@ class Column(NamedTuple):
 def board(uid: str, title: str, description: str, variables: Sequence[str], *rows: Row) -> model.Dashboard:
     """The panels of a row share its width."""
     links = dashboard.DashboardLink("Paceline").type(model.DashboardLinkType.DASHBOARDS).tags([_TAG])
-    links.build().placement = None  # the SDK's default hides them in a menu
+    links.build().placement = None  # type: ignore[assignment]  # the SDK's default hides them in a menu
     builder = (
         dashboard.Dashboard(title)
         .uid(f"paceline-{uid}")

@@ -1,0 +1,87 @@
+"""The committed dashboards, the alerts and docs/metrics.md keep in step with their sources."""
+
+import json
+import re
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from dashboards.generate import FOLDER, files
+from loadtests.generator.metrics import REGISTRY
+from tests.stack.support import BOARDS, PROMETHEUS, ROOT, read_yaml, run, tool
+from tests.support.servers import config_for, eventually
+
+PAGE = (ROOT / "docs/metrics.md").read_text()
+SUFFIXES = {"counter": "_total"}
+
+
+def rows(heading):
+    """The cells of each table row in a section, where the first is in code type."""
+    section = re.search(rf"(?ms)^## {heading}\n(.*?)(?=^## |\Z)", PAGE)[1]
+    return [line.replace("`", "").strip("| ").split(" | ") for line in section.splitlines() if line.startswith("| `")]
+
+
+@pytest.fixture(scope="module")
+def gateway(module_rig):
+    config = config_for(module_rig.engine(), max_concurrency=4) | {"server": {"api_keys": ["key"]}}
+    gateway = module_rig.gateway(config)
+    gateway.chat(headers={"authorization": "Bearer key"}).raise_for_status()
+    return gateway
+
+
+@pytest.fixture(scope="module")
+def exported(gateway):
+    families = text_string_to_metric_families(gateway.get("/metrics").text)
+    return {one.name + SUFFIXES.get(one.type, ""): one for one in families if not one.name.startswith("process_")}
+
+
+def test_the_page_lists_every_metric_with_its_type_and_labels(exported):
+    listed = {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels, _ in rows("Metrics")}
+    assert listed == {name: (one.type, set(one.samples[0].labels) - {"le"}) for name, one in exported.items()}
+
+
+def test_the_page_lists_every_field_of_the_request_log(gateway):
+    line = eventually(lambda: re.search(r"(?m)^\{.*\}$", gateway.log.read_text()))[0]
+    assert [name for names, _ in rows("The request log") for name in names.split(", ")] == list(json.loads(line))
+
+
+def test_every_alert_is_on_the_page_and_is_seen_to_fire():
+    alerts = set(re.findall(r"alert: (\w+)", (PROMETHEUS / "alerts.yml").read_text()))
+    cases = [case for test in read_yaml(PROMETHEUS / "alerts.test.yml")["tests"] for case in test["alert_rule_test"]]
+    assert alerts == {row[0] for row in rows("Alerts")} == {one["alertname"] for one in cases if "exp_alerts" in one}
+
+
+def test_promtool_passes_the_config_the_alerts_and_the_metrics(gateway):
+    run(tool("promtool"), "check", "config", PROMETHEUS / "prometheus.yml")
+    run(tool("promtool"), "test", "rules", PROMETHEUS / "alerts.test.yml")
+    run(tool("promtool"), "check", "metrics", input=gateway.get("/metrics").text)
+
+
+def test_the_committed_dashboards_are_what_make_dashboards_writes():
+    assert {path.name: path.read_text() for path in FOLDER.iterdir()} == files()
+
+
+@pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
+def test_panels_are_described_and_ask_only_for_what_exists(board, exported):
+    variables = {variable["name"] for variable in board["templating"]["list"]}
+    assert variables >= {"model", "variant", "backend"}
+    for panel in board["panels"]:
+        assert panel["description"], panel["title"]
+        assert "unit" in json.dumps(panel["fieldConfig"]) or panel["type"] == "state-timeline", panel["title"]
+    queries = " ".join(target["expr"] for panel in board["panels"] for target in panel["targets"])
+    assert set(re.findall(r"\$([a-z]+)", queries)) == variables
+    known = exported.keys() | {one.name + SUFFIXES.get(one.type, "") for one in REGISTRY.collect()}
+    assert set(re.findall(r"\b((?:paceline|gen_ai)_\w+?)(?:_bucket|_sum|_count)?\b", queries)) <= known
+
+
+@pytest.mark.parametrize("source", ["live", "bench"])
+def test_series_exist_before_their_first_request(exported, source):
+    """Otherwise `rate()` misses the first ones, and an alert misses a fault that begins with a burst."""
+
+    def has(name, **labels):
+        return any((labels | {"source": source}).items() <= one.labels.items() for one in exported[name].samples)
+
+    assert has("paceline_requests_total", backend="e0", outcome="backend_error")
+    assert has("paceline_requests_total", backend="none", outcome="refused")
+    assert has("paceline_refusals_total", reason="queue_full")
+    assert has("gen_ai_server_time_to_first_token_seconds", le="2.0")
