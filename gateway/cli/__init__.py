@@ -17,6 +17,7 @@ COMMANDS = {
     "check": ("gateway.cli.check", "validate a config and probe its backends"),
     "status": ("gateway.cli.status", "show a running gateway's health, load and learned speeds"),
     "bench": ("loadtests.cli.bench", "compare targets under load"),
+    "eval": ("loadtests.cli.eval", "score the quality of each variant"),
     "export": ("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),
     "report": ("loadtests.cli.report", "report on a bench folder, or compare runs made apart"),
 }

@@ -45,6 +45,7 @@ def _show(status: dict[str, Any]) -> None:
     table = Table("target", "kind", "state", box=None, pad_edge=False)
     for heading in ("open", "limit", "engine run/wait", "prefill tok/s", "decode tok/s"):
         table.add_column(heading, justify="right")
+    table.add_column("quality")
     problems: dict[str, None] = {}
     for backend in status["backends"]:
         engine = backend["engine"]
@@ -59,9 +60,20 @@ def _show(status: dict[str, Any]) -> None:
                 f"{engine['running']}/{'-' if engine['waiting'] is None else engine['waiting']}" if engine else "-",
                 f"{speed['prefill_tokens_per_s']:,.0f}" if speed else "-",
                 f"{speed['decode_tokens_per_s']:,.1f}" if speed else "-",
+                _quality(target, status["min_quality_by_model"][target["model"]]),
             )
             if target["problem"]:
                 problems[f"{backend['name']}: {target['problem']}"] = None
     console = Console(markup=False, emoji=False, highlight=False, width=1000)
     console.print(table)
     console.print(f"\nPolicy {status['policy']}, {status['queued']} queued.", *problems, sep="\n")
+
+
+def _quality(target: dict[str, Any], floor: float | None) -> str:
+    quality = target["quality"]
+    text = "-" if quality is None else f"{quality:g} ({target['quality_source']})"
+    return (
+        f"{text}, excluded by the floor of {floor:g}"
+        if floor is not None and (quality is None or quality < floor)
+        else text
+    )

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from gateway.config.document import Document, Keys
+from gateway.config.quality import QualityError
 from gateway.config.remote import HttpKind
 from gateway.config.schema import Config
 from gateway.errors import ConfigError
@@ -27,6 +28,8 @@ def load_config(path: Path) -> Config:
     except ValidationError as invalid:
         errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
         problems = [_explain(error) for error in errors]
+    except QualityError as error:
+        problems = [(error.keys, error.problem)]
     else:
         problems = list(_broken_references(config))
     if problems:

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_
 
 from gateway.config.base import AnyCase, Name, OneOrMany, Seconds, Section, short_for
 from gateway.config.openvino import OpenVinoBackendConfig
+from gateway.config.quality import Qualities, Quality, Recovery, RecoveryOrPaths
 from gateway.config.remote import HttpBackendConfig, LiteLlmBackendConfig
 from gateway.config.server import Server
 from gateway.wire.request import Input
@@ -58,12 +59,15 @@ class TargetConfig(Placement):
 class VariantConfig(Placement, RequestDefaults):
     checkpoint: Name
     backends: Annotated[list[Annotated[TargetConfig, short_for("backend")]], Field(min_length=1), OneOrMany]
+    quality: RecoveryOrPaths | None = None
 
 
 class ModelConfig(RequestDefaults):
     variants: Annotated[dict[Name, VariantConfig], Field(min_length=1)]
     aliases: Annotated[list[Name], OneOrMany] = []
     fallbacks: Annotated[list[Name], OneOrMany] = []
+    reference: Name | None = None
+    min_quality: Recovery | None = None
 
 
 class Config(Section):
@@ -73,9 +77,14 @@ class Config(Section):
     backends: dict[Name, Annotated[BackendConfig, Field(discriminator="kind"), BeforeValidator(_lower_kind)]]
     models: Annotated[dict[Name, ModelConfig], Field(min_length=1)]
     _folder: Path = Path()  # the file's own
+    _qualities: dict[tuple[str, str], Quality] = {}
 
     def model_post_init(self, context: Path | None, /) -> None:
         self._folder = context or Path()
+        self._qualities = Qualities(self.models, self._folder).read()
+
+    def quality_of(self, model: str, variant: str) -> Quality:
+        return self._qualities[model, variant]
 
     def checkpoints_on(self, backend: str) -> dict[str, str]:
         """The checkpoint behind each name that is routed to a backend."""

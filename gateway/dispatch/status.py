@@ -23,6 +23,7 @@ def fleet_status(fleet: Fleet) -> dict[str, Any]:
         "policy": fleet.config.routing.policy,
         "queued": queued.total(),
         "queued_by_model": {model: queued[model] for model in fleet.config.models},
+        "min_quality_by_model": {name: model.min_quality for name, model in fleet.config.models.items()},
         "max_queue": fleet.config.routing.max_queue,
         "backends": [_backend(member, time.monotonic()) for member in fleet.members.values()],
     }
@@ -72,6 +73,7 @@ def _target(target: Target, inflight: int) -> dict[str, Any]:
         "cold": target.cold,
         "inputs": sorted(target.inputs) if target.inputs else None,
         "context": target.context,
+        **target.quality.to_json(),
         "inflight": inflight,
         "speed": _speed(target.speed),
     }

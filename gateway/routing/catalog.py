@@ -3,10 +3,10 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gateway.config.schema import Config, served_name
-from gateway.errors import NotFound
+from gateway.errors import ClientError, NotFound
 from gateway.routing.targets import BackendState, Target
 from gateway.routing.workload import Workload
 from gateway.wire.request import merge_fields
@@ -19,6 +19,19 @@ class Selection:
     targets: list[Target]
     fallbacks: tuple[list[Target], ...] = ()
     pins_backend: bool = False
+    below_floor: dict[Target, str] = field(default_factory=dict)  # what a quality floor took out, and why
+
+    def at_least(self, floor: float | None) -> "Selection":
+        """For a request's own floor, which holds for a pin too and cannot lower the configured one."""
+        if floor is None:
+            return self
+        groups, below = (self.targets, *self.fallbacks), dict(self.below_floor)
+        targets, *fallbacks = [_meeting(floor, group, below) for group in groups]
+        if any(groups) and not (targets or any(fallbacks)):
+            reasons = dict.fromkeys(f"{one.model}:{one.variant} {below[one]}" for group in groups for one in group)
+            message = f"No variant of `{self.name}` meets `x-paceline-min-quality`: {'; '.join(reasons)}."
+            raise ClientError(message, code="min_quality_unmet")
+        return Selection(self.name, self.model, targets, tuple(fallbacks), self.pins_backend, below)
 
 
 class Catalog:
@@ -28,11 +41,8 @@ class Catalog:
         by_model = {name: _targets_of(config, name, backends, learned.get(name, [])) for name in config.models}
         self.targets = [target for targets in by_model.values() for target in targets]
 
-        def routed(model: str) -> list[Target]:
-            return [target for target in by_model[model] if target.backend.role != "manual"]
-
         models = {
-            name: Selection(name, model, routed(model), tuple(routed(other) for other in settings.fallbacks))
+            name: _unpinned(config, name, model, by_model)
             for model, settings in config.models.items()
             for name in (model, *settings.aliases)
         }
@@ -83,9 +93,32 @@ def _targets_of(config: Config, name: str, backends: Mapping[str, BackendState],
                     defaults=merge_fields(model.defaults, variant.defaults),
                     configured_inputs=frozenset(inputs) if inputs else None,
                     configured_context=placement.context or variant.context,
+                    quality=config.quality_of(name, variant_name),
                 )
             )
     return targets
+
+
+def _unpinned(config: Config, name: str, model: str, by_model: Mapping[str, list[Target]]) -> Selection:
+    """A fallback must meet its own model's floor as well as this one's."""
+    below: dict[Target, str] = {}
+
+    def routed(owner: str) -> list[Target]:
+        floors = [floor for one in (model, owner) if (floor := config.models[one].min_quality) is not None]
+        targets = [target for target in by_model[owner] if target.backend.role != "manual"]
+        return _meeting(max(floors), targets, below) if floors else targets
+
+    return Selection(name, model, routed(model), tuple(map(routed, config.models[model].fallbacks)), False, below)
+
+
+def _meeting(floor: float, targets: list[Target], below: dict[Target, str]) -> list[Target]:
+    """Adds the others to `below`."""
+    for target in targets:
+        if (recovery := target.quality.recovery) is None:
+            below[target] = f"has no measured quality, and the floor is {floor:g}"
+        elif recovery < floor:
+            below[target] = f"has a quality of {recovery:g}, below the floor of {floor:g}"
+    return [target for target in targets if target not in below]
 
 
 def _group(pairs: Iterable[tuple[str, Target]]) -> dict[str, list[Target]]:

@@ -12,11 +12,11 @@ _REASONS_SHOWN = 4
 
 def eligible(job: Job, now: float) -> list[Target]:
     """Raises the error for the client if there are none. Fills in `job.excluded`."""
-    job.excluded = {}
+    job.excluded = job.selection.below_floor.copy()
     groups = (job.selection.targets, *job.selection.fallbacks)
     targets = next((group for group in groups if any(_is_up(job, target) for target in group)), groups[0])
     if targets is not groups[0]:
-        job.excluded = {target: f"is down: {target.problem or 'it did not answer'}" for target in groups[0]}
+        job.excluded |= {target: f"is down: {target.problem or 'it did not answer'}" for target in groups[0]}
 
     unfit: list[GatewayError] = []
     passing = []
@@ -82,12 +82,13 @@ def _why_none(job: Job, targets: list[Target], unfit: list[GatewayError], now: f
     name, failures = job.selection.name, list(job.failures.values())
     if faults := [failure for failure in failures if not isinstance(failure, ClientError)]:
         return faults[-1]
-    if not targets:
+    if not targets and not job.excluded:
         advice = "its backends are disabled, or have the role `manual` and must be named, as in MODEL@BACKEND"
         return Refused(f"Nothing serves `{name}`: {advice}.", code="no_target", retry_after_s=_RETRY_AFTER_S)
-    reasons = [f"{target.name} {reason.rstrip('.')}" for target, reason in job.excluded.items()]
+    excluded = sorted(job.excluded.items(), key=lambda item: item[0] in job.selection.below_floor)
+    reasons = [f"{target.name} {reason.rstrip('.')}" for target, reason in excluded]
     summary = "; ".join(reasons[:_REASONS_SHOWN]) + ("; and more." if len(reasons) > _REASONS_SHOWN else ".")
-    if len(unfit) + len(failures) < len(targets):
+    if not targets or len(unfit) + len(failures) < len(targets):
         pauses = [target.backend.paused_until - now for target in targets if now < target.backend.paused_until]
         return Refused(
             f"No target of `{name}` can serve now: {summary}",

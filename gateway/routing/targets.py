@@ -7,6 +7,7 @@ from math import inf
 from typing import Any
 
 from gateway.config.base import BackendSection
+from gateway.config.quality import Quality
 from gateway.routing.breaker import Breaker
 from gateway.routing.capacity import Capacity
 from gateway.routing.ledger import Ledger
@@ -67,6 +68,7 @@ class Target:
     defaults: dict[str, Any] = field(default_factory=dict)
     configured_inputs: frozenset[Input] | None = None
     configured_context: int | None = None
+    quality: Quality = field(default_factory=Quality)
 
     # What the engine says, or has shown.
     reported_inputs: frozenset[Input] | None = None

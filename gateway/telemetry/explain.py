@@ -26,13 +26,17 @@ class RecentRequests:
         chosen, sent_s = record.chosen, record.sent_s
         return summary(record) | {
             "target": record.target and record.target.name,
+            "quality": record.target and record.target.quality.recovery,
             "trial": record.trial,
             "predicted": chosen and _rounded(ttft_s=sent_s + chosen.ttft_s, e2e_s=sent_s + chosen.finish_s),
             "actual": _rounded(ttft_s=record.ttft_s, e2e_s=record.e2e_s),
             "candidates": [
                 _candidate(one, one is chosen) for one in sorted(record.estimates, key=lambda one: one.cost_s)
             ],
-            "excluded": [{"target": target.name, "reason": reason} for target, reason in record.excluded],
+            "excluded": [
+                {"target": target.name, "quality": target.quality.recovery, "reason": reason}
+                for target, reason in record.excluded
+            ],
             "failed_attempts": [{"target": target.name, "error": code} for target, code in record.failed_attempts],
         }
 
@@ -42,6 +46,7 @@ def _candidate(estimate: Estimate, chosen: bool) -> dict[str, Any]:
     return {
         "target": estimate.target.name,
         "chosen": chosen,
+        "quality": estimate.target.quality.recovery,
         **_rounded(**{part: getattr(estimate, part) for part in parts}),
         "uncached_tokens": round(estimate.uncached_tokens),
     }

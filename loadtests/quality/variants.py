@@ -1,0 +1,72 @@
+"""Turns `--target` and `--reference` into the variants to score."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from loadtests.connect import Gateway
+from loadtests.errors import Failure, UsageError
+
+
+@dataclass
+class Variant:
+    pin: str  # MODEL:VARIANT, and @BACKEND if one was asked for
+    model: str
+    variant: str
+    checkpoint: str
+    engines: list[str]
+    problem: str | None  # why none of its targets is up
+    reference: str | None  # the config's, and once chosen the pin of a variant in the run
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}:{self.variant}"
+
+
+def named(gateway: Gateway, specs: list[str]) -> list[Variant]:
+    """No specs means every variant."""
+    served = gateway.targets()
+    groups: dict[str, dict[str, dict[str, Any]]] = {}
+    for spec in specs or dict.fromkeys(target["model"] for target in served):
+        found = [(pin, target) for target in served if (pin := _pin(spec, target))]
+        if not found:
+            known = ", ".join(target["name"] for target in served)
+            raise UsageError(f"The gateway has no model, variant or checkpoint `{spec}`. Its targets are {known}.")
+        order = {name: at for at, name in enumerate((gateway.card(spec) or {}).get("variants", []))}  # the config's
+        for pin, target in sorted(found, key=lambda pair: order.get(pair[1]["variant"], len(order))):
+            groups.setdefault(pin, {})[target["name"]] = target
+    return [_variant(pin, list(targets.values())) for pin, targets in groups.items()]
+
+
+def choose(gateway: Gateway, specs: list[str], reference: str | None) -> list[Variant]:
+    """Each is compared with `reference`, or the config's if that is in the run, or else its model's first."""
+    variants = named(gateway, specs)
+    if reference:
+        meant = [one for one in variants if reference in (one.pin, one.name, one.variant)]
+        meant = meant or named(gateway, [reference])
+        if len(meant) > 1:
+            raise UsageError(f"--reference {reference} could be {' or '.join(one.pin for one in meant)}; name one.")
+        reference = meant[0].pin
+        variants = list({one.pin: one for one in [*meant, *variants]}.values())
+    up = [one for one in variants if not one.problem]
+    if not up:
+        raise Failure("\n".join([*(f"{one.pin} is down: {one.problem}" for one in variants), "Nothing to score."]))
+    for one in variants:
+        candidates = [other for other in variants if other.name == one.reference]
+        candidates += [other for other in variants if other.model == one.model]
+        one.reference = reference or candidates[0].pin
+    return variants
+
+
+def _pin(spec: str, target: dict[str, Any]) -> str | None:
+    variant = f"{target['model']}:{target['variant']}"
+    for name in (target["model"], variant, target["checkpoint"]):
+        if spec in (name, f"{name}@{target['backend']['name']}"):
+            return variant if spec == name else target["name"]
+    return None
+
+
+def _variant(pin: str, targets: list[dict[str, Any]]) -> Variant:
+    first = targets[0]
+    engines = sorted({target["backend"]["kind"] for target in targets})
+    problem = None if any(target["up"] for target in targets) else first["problem"]
+    return Variant(pin, first["model"], first["variant"], first["checkpoint"], engines, problem, first["reference"])
