@@ -68,8 +68,8 @@ class Orders:
         events.request.fire(
             request_type="POST",
             name=record.target,
-            response_time=record.e2e_s * 1000,
-            response_length=record.output_tokens or 0,
+            response_time=round(record.e2e_s * 1000),
+            response_length=0,
             exception=record.error and Failure(record.error),
         )
         if record.ttft_s is not None:  # a row of its own, which Locust's totals leave out

@@ -38,9 +38,9 @@ def merge(runs: dict[Path, tuple[Run, list[Record]]]) -> tuple[Run, list[Record]
 
 
 def _workload(run: Run) -> dict[str, Any]:
-    free = FREE_KEYS if run.profile.sweep else FREE_KEYS | {"objective"}  # it steers a sweep
-    settings = {key: value for key, value in asdict(run.profile).items() if key not in free}
-    return settings | {"prompts": run.prompts, "trace": run.trace}
+    settings = {key: value for key, value in asdict(run.profile).items() if key not in FREE_KEYS}
+    objective = run.profile.objective if run.profile.sweep else None  # it steers a sweep
+    return settings | {"objective": objective and repr(objective), "prompts": run.prompts, "trace": run.trace}
 
 
 def _labels(runs: dict[Path, tuple[Run, list[Record]]]) -> list[str]:

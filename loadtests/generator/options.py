@@ -18,23 +18,18 @@ log = logging.getLogger(__name__)
 
 
 def add_options(parser: Any, **_: Any) -> None:
-    group = parser.add_argument_group("Paceline options")
-    for flag, settings in OPTIONS.items():
+    metrics_port = {"type": int, "metavar": "PORT", "help": "serve Prometheus metrics there"}
+    for flag, settings in (OPTIONS | {"--metrics-port": metrics_port}).items():
         variable = "LOCUST_" + flag.removeprefix("--").replace("-", "_").upper()
-        group.add_argument(flag, env_var=variable, **settings).include_in_web_ui = flag in IN_WEB_FORM
-    group.add_argument(
-        "--metrics-port", type=int, env_var="LOCUST_METRICS_PORT", help="serve Prometheus metrics on this port"
-    )
-    group.add_argument("--plan", help=argparse.SUPPRESS)  # `paceline bench` has made it already
-    for action in group._group_actions:
-        action.is_secret = action.is_required = action.is_multiple = False
+        parser.add_argument(flag, env_var=variable, include_in_web_ui=flag in IN_WEB_FORM, **settings)
+    parser.add_argument("--plan", help=argparse.SUPPRESS, include_in_web_ui=False)  # from `paceline bench`
 
 
 def plan_from(locust_options: argparse.Namespace) -> Plan:
     if locust_options.plan:
         return msgspec.msgpack.decode(Path(locust_options.plan).read_bytes(), type=Plan)
     # The web form sends every field, as text.
-    given = {key: None if value in ("", "null", [""]) else value for key, value in vars(locust_options).items()}
+    given = {key: None if value in ("", [""]) else value for key, value in vars(locust_options).items()}
     options = argparse.Namespace(**given, users=None)
     if isinstance(options.target, str):
         options.target = options.target.replace(",", " ").split()

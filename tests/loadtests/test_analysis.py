@@ -161,6 +161,8 @@ def test_runs_made_apart_give_the_same_verdict_or_say_why_not():
     assert [target.name for target in run.targets] == ["a (x)", "a (y)"]
     with pytest.raises(UsageError, match="don't match: users is 4 and 8"):
         merge({Path("x"): made_up({"a": 1}), Path("y"): made_up({"b": 1}, users=8)})
+    with pytest.raises(UsageError, match="sweep is True and False"):
+        merge({Path("x"): made_up({"a": 1}, sweep=True, rate=1), Path("y"): made_up({"b": 1}, rate=1)})
 
 
 def test_calibration_counts_the_company_that_each_request_had():
@@ -191,6 +193,16 @@ def test_users_text_stays_text_in_the_page_the_terminal_and_the_spreadsheet(tmp_
     assert not any(text in page for text in ("<script", "<img", 'href="http', "@import"))
     assert name in capsys.readouterr().out
     assert next(csv.DictReader((tmp_path / "summary.csv").read_text().splitlines()))["target"] == "'" + name
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_run_stopped_before_anything_was_measured_still_reports(tmp_path, capsys):
+    run, _ = made_up({"a": 1, "b": 1}, sweep=True, rate=1)
+    run.stages, run.complete = [], False
+    folder.write_json(tmp_path / "run.json", run)
+    folder.append_records(tmp_path, [])
+    assert publish(tmp_path) == 1
+    assert "stopped early" in capsys.readouterr().out
 
 
 def test_an_earlier_run_in_the_folder_is_kept(tmp_path):

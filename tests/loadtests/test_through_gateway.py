@@ -28,6 +28,9 @@ def test_by_default_every_target_that_is_up_is_measured(rig, bench, out):
         ("base", "e1", 5),
     ]
 
+    taught = rig.gateway(config_for(*engines), "--calibration", out.path)
+    assert all(taught.backend(name)["targets"][0]["speed"]["observations"] for name in ("e0", "e1"))
+
 
 def test_other_traffic_is_flagged_and_its_log_can_be_replayed(rig, bench, out):
     gateway = rig.gateway(config_for(rig.engine(step=0.002)))
