@@ -20,12 +20,15 @@ services:
     <<: *paceline
     environment:
       PACELINE_CONFIG: /etc/paceline/paceline.yaml
+      PACELINE_URL: http://127.0.0.1:4000 # or `paceline bench` in this container would start a second gateway
+      PACELINE_API_KEY:
       HF_TOKEN:
       USE_QWEN_OPENVINO:
     ports: ["127.0.0.1:${GATEWAY_PORT:-4000}:4000"]
     volumes:
       - ./deploy/compose:/etc/paceline:ro
       - models:/models
+      - results:/home/paceline/results
     stop_grace_period: 30s # the gateway gives open requests 25 s
 
   prometheus:

@@ -114,6 +114,7 @@ def test_prometheus_and_locust_find_their_peers(services):
         "paceline": [f"gateway:{port}"],
         "locust": [f"locust:{flag(master, '--metrics-port')}"],
     }
+    assert services["gateway"]["environment"]["PACELINE_URL"] == f"http://127.0.0.1:{port}"
     assert flag(master, "--host") == f"http://gateway:{port}"
     assert flag(master, "--web-port") == str(services["locust"]["ports"][0]["target"])
     worker = services["locust-worker"]
@@ -124,8 +125,8 @@ def test_prometheus_and_locust_find_their_peers(services):
 def test_the_image_has_what_compose_expects_of_it(services):
     assert stage(services["gateway"]["build"]["target"])[-1] == ("USER", dict(stage("runtime"))["USER"])
     for name in ("gateway", "locust"):
-        (volume,) = [one["target"] for one in services[name]["volumes"] if one["type"] == "volume"]
-        assert volume in dict(stage("runtime"))["RUN"].split()
+        volumes = {one["target"] for one in services[name]["volumes"] if one["type"] == "volume"}
+        assert volumes <= set(dict(stage("runtime"))["RUN"].split())
 
 
 def test_grafana_finds_its_data_source_and_dashboards(services):

@@ -131,8 +131,8 @@ def watched():
         inject_faults(gateway, fast)
         assert gateway.chat(headers={"x-paceline-ttft-ms": "0.001"}).status_code == 429
         eventually(lambda: sum(watched.values("paceline_load_requests_total")) >= 100, 120)
-        http.get(f"{locust.url}/stop", timeout=120)
-        eventually(lambda: not gateway.metric("paceline_inflight_requests"))
+        locust.post("/stop", timeout=120).raise_for_status()
+        eventually((rig.folder / "run/summary.json").exists, 120)
         watched.records = [json.loads(line) for line in (rig.folder / "run/requests.jsonl").read_text().splitlines()]
 
         # `increase` extrapolates from the last scrape to the end of the range, so the range ends on one.
