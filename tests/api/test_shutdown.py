@@ -1,6 +1,6 @@
 """SIGTERM: readiness turns off, whatever can still arrive is served, and the gateway exits 0."""
 
-import itertools
+import contextlib
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -61,12 +61,12 @@ def test_under_steady_traffic_the_drain_ends_and_only_new_connections_are_refuse
     body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 20, "stream": True}
 
     def send_until_refused():
-        with httpx.Client(trust_env=False, timeout=60) as client:
-            for served in itertools.count():
-                try:
-                    assert " w19" in client.post(gateway.url + "/v1/chat/completions", json=body).text
-                except httpx.ConnectError:
-                    return served
+        served = 0
+        with httpx.Client(trust_env=False, timeout=60) as client, contextlib.suppress(httpx.ConnectError):
+            while True:
+                assert " w19" in client.post(gateway.url + "/v1/chat/completions", json=body).text
+                served += 1
+        return served
 
     with ThreadPoolExecutor(8) as pool:
         clients = [pool.submit(send_until_refused) for _ in range(8)]
