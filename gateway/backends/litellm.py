@@ -14,6 +14,7 @@ from gateway.backends.base import Backend, Call, Probe, ServedModel
 from gateway.backends.failures import classify, scrub
 from gateway.config.remote import LiteLlmBackendConfig
 from gateway.errors import BackendError, EngineError, GatewayError, Unfit, Unreachable
+from gateway.wire.assemble import as_chunk
 from gateway.wire.reply import BROKEN_OFF
 from gateway.wire.request import LENGTH_HINTS, Request
 
@@ -65,15 +66,19 @@ class LiteLlm(Backend):
         return self._probe
 
     async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
+        """Only of a chat with one choice does LiteLLM's stream tell how it ended. The rest come in one chunk."""
+        streams = call.stream and call.endpoint == "chat/completions" and call.body.get("n") in (None, 1)
+        if not streams:
+            call.body.pop("stream", None)
+            call.body.pop("stream_options", None)
         try:
             reply = await getattr(self._litellm, _FUNCTIONS[call.endpoint])(**self._arguments(call))
-            if not call.stream:
-                yield (_encode_reply(reply),)
+            if not streams:
+                yield (as_chunk(_encode_reply(reply)) if call.stream else _encode_reply(reply),)
                 return
-            stream = getattr(reply, "completion_stream", reply) if call.endpoint == "completions" else reply
-            async with contextlib.aclosing(stream):
+            async with contextlib.aclosing(reply):
                 async for chunk in reply:
-                    yield (_encode_chunk(chunk, stream),)
+                    yield (_encode_chunk(chunk, reply),)
         except GatewayError:
             raise
         except Exception as error:
@@ -168,7 +173,7 @@ def _encode_chunk(chunk: Any, stream: Any) -> bytes:
             raise BackendError("The provider's stream ended before the reply was finished.")
         _require_unbroken(reason)
     document = chunk.model_dump(mode="json", warnings=False)
-    if document.get("usage") and not finished and not any(map(_says_something, document["choices"])):
+    if document.get("usage") and not finished and not any(any(one["delta"].values()) for one in document["choices"]):
         document["choices"] = []
     return msgspec.json.encode(document)
 
@@ -177,7 +182,3 @@ def _require_unbroken(providers_reason: str | None) -> None:
     """LiteLLM reports any finish reason that it does not know as `stop`."""
     if providers_reason in BROKEN_OFF:
         raise EngineError("The provider broke off the generation.")
-
-
-def _says_something(choice: dict[str, Any]) -> bool:
-    return bool(choice.get("text") or any((choice.get("delta") or {}).values()))

@@ -28,7 +28,7 @@ class Relay(Backend):
     def __init__(self, config: HttpBackendConfig, dialect: type[Dialect], checkpoints: Mapping[str, str]) -> None:
         self._config = config
         self._transport = Transport(config)
-        self._dialect = dialect(self._transport, config.url or "", checkpoints)
+        self._dialect = dialect(self._transport, config, checkpoints)
         self._description = self._latest = Probe({})
         self._described_until = 0.0
         self.streams_only = dialect.streams_only

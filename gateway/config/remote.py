@@ -67,6 +67,7 @@ class RemoteBackendConfig(BackendSection):
 class HttpBackendConfig(RemoteBackendConfig):
     kind: HttpKind
     tls: Tls = Tls()
+    unsupported_fields: list[str] = []  # of a request, which this server would pass over in silence
 
     @model_validator(mode="after")
     def _has_url(self) -> Self:

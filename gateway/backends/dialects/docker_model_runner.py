@@ -13,6 +13,7 @@ from gateway.backends.base import Call, Probe, ServedModel
 from gateway.backends.dialects import llamacpp, vllm
 from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect, positive, with_cold
 from gateway.backends.transport import Transport
+from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError
 from gateway.wire.request import Request
 
@@ -32,8 +33,8 @@ class DockerModelRunner(Dialect):
     health_path = "version"  # the model list is read from disk
     cannot_load = (OPENVINO_IR, NPU2)
 
-    def __init__(self, transport: Transport, url: str, checkpoints: Mapping[str, str]) -> None:
-        super().__init__(transport, url, checkpoints)
+    def __init__(self, transport: Transport, config: HttpBackendConfig, checkpoints: Mapping[str, str]) -> None:
+        super().__init__(transport, config, checkpoints)
         self._cold: set[str] = set()
         self._preloads: dict[str, asyncio.Task[None]] = {}
 
@@ -45,7 +46,9 @@ class DockerModelRunner(Dialect):
         return URL(root), URL(root + (base[0] or "/engines").removesuffix("/v1")) / "v1"
 
     def objection(self, request: Request) -> str | None:
-        return "takes requests of up to 10 MiB" if request.size_bytes > MAX_BODY_BYTES - _ADDED_BYTES else None
+        if request.size_bytes > MAX_BODY_BYTES - _ADDED_BYTES:
+            return "takes requests of up to 10 MiB"
+        return super().objection(request)
 
     async def prepare(self, call: Call) -> None:
         await super().prepare(call)

@@ -37,15 +37,7 @@ class FastFlowLm(Dialect):
     streams_only = True  # plain replies never finish with `length`
     health_path = "api/version"
     cannot_load = (OPENVINO_IR,)
-    cannot_honour = {
-        "stop": ([], ""),
-        "seed": (),
-        "n": (1,),
-        "tool_choice": ("auto", "none"),
-        "response_format": ({"type": "text"},),
-        "logprobs": (False,),
-        "logit_bias": ({},),
-    }
+    unsupported_fields = ("stop", "seed", "n", "tool_choice", "response_format", "logprobs", "logit_bias")
 
     def objection(self, request: Request) -> str | None:
         if request.endpoint == "completions":
@@ -65,8 +57,6 @@ class FastFlowLm(Dialect):
             del body[name]
         if embeds:
             return
-        if body.get("tool_choice") == "none":
-            body.pop("tools", None)
         think = body.pop("chat_template_kwargs", {}).get("enable_thinking", body.get("think"))
         if not think or body.get("reasoning_effort") == "none":  # it would overrule `think`
             body.pop("reasoning_effort", None)

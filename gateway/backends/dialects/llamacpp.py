@@ -25,7 +25,7 @@ class LlamaCpp(Dialect):
     streams_only = True  # a busy server does not notice that a plain request's client has left
     health_path = "health"
     cannot_load = (OPENVINO_IR, NPU2)
-    cannot_honour = {"echo": (False,), "suffix": ("",), "best_of": (1,)}
+    unsupported_fields = ("echo", "suffix", "best_of")
     answers_any_name = True
 
     async def prepare(self, call: Call) -> None:

@@ -11,11 +11,13 @@ from yarl import URL
 from gateway.backends.base import Call, Probe, ServedModel
 from gateway.backends.failures import CREDENTIALS_REFUSED, scrub
 from gateway.backends.transport import Transport, decode_as
+from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, Unfit
 from gateway.wire.request import Endpoint, Input, Request
 
 Card = dict[str, Any]  # an entry of /v1/models
 _NAMES_SHOWN = 5
+_ASKS_FOR_NOTHING: dict[str, Any] = {"n": 1, "best_of": 1, "response_format": {"type": "text"}, "tool_choice": "auto"}
 
 
 class Build(NamedTuple):
@@ -39,12 +41,13 @@ class Dialect:
     health_path: ClassVar[str | None] = None  # without one, the model list serves as the probe
     answers_any_name = False  # it serves one model, whatever a request calls it
     cannot_load: ClassVar[tuple[Build, ...]] = ()
-    cannot_honour: ClassVar[Mapping[str, tuple[Any, ...]]] = {}  # fields, each with the values that ask for nothing
+    unsupported_fields: tuple[str, ...] = ()
 
-    def __init__(self, transport: Transport, url: str, checkpoints: Mapping[str, str]) -> None:
+    def __init__(self, transport: Transport, config: HttpBackendConfig, checkpoints: Mapping[str, str]) -> None:
         self.transport = transport
+        self.unsupported_fields += tuple(config.unsupported_fields)
         self.served_names = list(checkpoints)
-        self.root, self.api = self.split(url.removesuffix("/chat/completions"))
+        self.root, self.api = self.split((config.url or "").removesuffix("/chat/completions"))
         self.endpoints = {endpoint: self.api / endpoint for endpoint in get_args(Endpoint)}
         self.lists_models = False
         self.warnings = [
@@ -69,12 +72,16 @@ class Dialect:
         """Puts the request in the engine's terms."""
         if reason := self._objection_to_fields(call.body):  # routing has not seen the config's defaults
             raise Unfit(f"The backend {reason}.")
+        if call.body.get("tool_choice") == "none" and "tool_choice" in self.unsupported_fields:
+            call.body.pop("tools", None)
         if (limit := call.body.get("max_completion_tokens")) is not None:
             call.body["max_tokens"] = limit  # the name that every engine knows, on every route
 
     def _objection_to_fields(self, body: Mapping[str, Any]) -> str | None:
-        for name, neutral in self.cannot_honour.items():
-            if body.get(name) is not None and body[name] not in neutral:
+        for name in self.unsupported_fields:
+            value = body.get(name)
+            empty = value is None or value is False or value in ("", [], {})
+            if not empty and value != _ASKS_FOR_NOTHING.get(name) and (name, value) != ("tool_choice", "none"):
                 return f"does not support `{name}`"
         return None
 

@@ -55,7 +55,11 @@ class DockerModelRunner(Recorded):
             return as_json(_card(tags))
         if not self._load(name, request):
             return None
-        return as_text("") if request.headers.get("x-preload-only") == "true" else super().answer(request)
+        if request.headers.get("x-preload-only") == "true":
+            return as_text("")
+        if media := re.search(r"'type': '(image|video)_url'", str(request.body)):  # llama-server without a projector
+            return as_json({"error": {"code": 500, "message": f"{media[1]} input is not supported"}}, 500)
+        return super().answer(request)
 
     def _load(self, name, request):
         while self.runners.setdefault(name, True) and not self.load_may_finish.wait(0.01):

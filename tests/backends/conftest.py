@@ -1,0 +1,58 @@
+import json
+from contextlib import aclosing
+
+import pytest
+
+from gateway.backends.base import Call
+from gateway.backends.registry import create_backend
+from gateway.config.schema import Config
+from gateway.wire.request import parse_request
+from tests.support.fakes.server import Fake
+
+
+class Connected:
+    """A backend by itself, without the routing and dispatch around it."""
+
+    def __init__(self, kind, url, name, settings):
+        models = {"m": {"variants": {"only": {"checkpoint": name, "backends": ["b"]}}}}
+        config = Config.model_validate({"backends": {"b": {"kind": kind, "url": url, **settings}}, "models": models})
+        self.backend, self.name = create_backend(config, "b"), name
+
+    def request(self, endpoint="chat/completions", **fields):
+        prompt = {"messages": [{"role": "user", "content": "Hi"}]} if endpoint == "chat/completions" else {}
+        body = {"model": self.name, **prompt, **fields}
+        return parse_request(endpoint, body, len(json.dumps(body)))
+
+    def objection(self, endpoint="chat/completions", **fields):
+        return self.backend.objection(self.request(endpoint, **fields))
+
+    async def send(self, endpoint="chat/completions", **fields):
+        request = self.request(endpoint, **fields)
+        async with aclosing(self.backend.send(Call(endpoint, request.body, request.stream))) as batches:
+            return [json.loads(document) async for documents in batches for document in documents]
+
+    async def probe(self):
+        return await self.backend.probe()
+
+    async def model(self):
+        return (await self.probe()).models[self.name]
+
+
+@pytest.fixture
+async def connect():
+    opened = []
+
+    async def connect(kind, url, name="m", **settings):
+        opened.append(Connected(kind, url, name, settings))
+        await opened[-1].backend.start()
+        return opened[-1]
+
+    yield connect
+    for connected in opened:
+        await connected.backend.close()
+
+
+@pytest.fixture
+def fake():
+    with Fake() as fake:
+        yield fake

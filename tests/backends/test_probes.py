@@ -1,0 +1,144 @@
+"""What each kind learns from its engine, and how it does without."""
+
+import itertools
+
+import pytest
+
+from gateway.backends.base import Load, ServedModel
+from gateway.backends.dialects import llamacpp, sglang, vllm
+from gateway.backends.registry import DIALECTS
+from gateway.errors import BackendError
+from tests.support.fakes.recorded import Recorded
+from tests.support.fakes.server import Reply, as_json, as_text
+from tests.support.servers import eventually
+
+every_kind = pytest.mark.parametrize("kind", DIALECTS)
+TEXT = frozenset({"text"})
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "slots", "cache_usage", "paths"),
+    [
+        ("vllm", None, None, pytest.approx(0.03, abs=0.001), ["/health", "/metrics"]),
+        ("sglang", TEXT, 4, pytest.approx(0.06, abs=0.01), ["/ready", "/v1/loads?include=core"]),
+        ("llamacpp", TEXT, 4, None, ["/health", "/metrics"]),
+    ],
+)
+async def test_a_real_engine_under_load_is_read_with_two_cheap_requests(
+    connect, kind, inputs, slots, cache_usage, paths
+):
+    with Recorded(kind, f"{kind}-under-load") as fake:
+        engine = await connect(kind, fake.url, "smollm2")
+        await engine.probe()
+        fake.received.clear()
+        probe = await engine.probe()
+    assert probe.models == {"smollm2": ServedModel(2048, inputs)}
+    assert (probe.slots, probe.load, list(probe.warnings)) == (slots, Load(4, 2, cache_usage), [])
+    assert [request.path for request in fake.received] == paths
+
+
+async def test_sglang_without_its_newer_routes_is_read_from_its_metrics(connect):
+    with Recorded("sglang", "sglang-under-load") as fake:
+        fake.routes = dict.fromkeys(["/ready", "/v1/loads?include=core"], lambda _: as_json({}, 404))
+        assert (await (await connect("sglang", fake.url, "smollm2")).probe()).load == Load(4, 2, 0.06)
+    assert not any(request.path.startswith("/health") for request in fake.received)
+
+
+@pytest.mark.parametrize(
+    ("gauges", "page", "load"),
+    [
+        (vllm.GAUGES, 'vllm:num_requests_running{engine="0"} 2.0\nvllm:num_requests_running{engine="1"} 1e1', Load(12)),
+        (
+            vllm.GAUGES,
+            'vllm:num_requests_running{m="a} b"} 1 170000\nvllm:gpu_cache_usage_perc 0.5',
+            Load(1, None, 0.5),
+        ),
+        (vllm.GAUGES, "vllm:num_requests_running NaN\nvllm:num_requests_running 1e999", None),
+        (sglang.GAUGES, 'sglang_num_running_reqs{priority=""} 3\nsglang_num_running_reqs{priority="1"} 3', Load(3)),
+        (sglang.GAUGES, 'sglang:num_running_reqs{tp_rank="0"} 3\nsglang:num_running_reqs{tp_rank="1"} 3', Load(3)),
+        (llamacpp.GAUGES | vllm.GAUGES, "llamacpp:requests_processing 1\nvllm:num_requests_running 2", Load(3)),
+    ],
+)
+def test_gauges(gauges, page, load):
+    assert gauges.read(page.encode()) == load
+
+
+ODD_ANSWERS = {
+    "missing": lambda _: as_json({"detail": "Not Found"}, 404),
+    "not implemented": lambda _: as_text("", 501),
+    "a web page": lambda _: as_text("<html>"),
+    "null": lambda _: as_json(None),
+    "other JSON": lambda _: as_json({"data": 1, "loads": [{}], "models": [1], "total_slots": [], "modalities": 2}),
+}
+
+
+@every_kind
+@pytest.mark.parametrize("answer", ODD_ANSWERS)
+async def test_an_engine_that_tells_nothing_still_serves(connect, fake, kind, answer):
+    fake.answer = ODD_ANSWERS[answer]
+    probe = await (await connect(kind, fake.url)).probe()
+    assert (probe.models, probe.load) == ({"m": ServedModel()}, None)
+
+
+@pytest.mark.parametrize(
+    "metrics",
+    [
+        lambda _: None,
+        lambda _: as_text("", 500),
+        lambda request: eventually(lambda: request.abandoned) and None,
+        lambda _: Reply(itertools.repeat(b"x" * 2**20, 512)),
+    ],
+    ids=["dropped", "failing", "hung", "endless"],
+)
+async def test_broken_metrics_cost_only_the_load_figures(connect, metrics):
+    with Recorded("llamacpp") as fake:
+        fake.routes["/metrics"] = metrics
+        probe = await (await connect("llamacpp", fake.url, "smollm2")).probe()
+    assert (probe.slots, probe.models["smollm2"].context, probe.load) == (4, 2048, None)
+
+
+@every_kind
+@pytest.mark.parametrize("status", [502, 503])
+async def test_an_engine_that_is_loading_or_dead_behind_a_proxy_is_down(connect, fake, kind, status):
+    fake.answer = lambda _: as_json({"error": {"message": "Loading model"}}, status)
+    with pytest.raises(BackendError, match=f"answers {status}"):
+        await (await connect(kind, fake.url)).probe()
+
+
+async def test_a_restarted_engine_is_described_anew(connect):
+    with Recorded("vllm") as fake:
+        engine = await connect("vllm", fake.url, "smollm2")
+        await engine.probe()
+        fake.routes["/health"] = lambda _: as_text("", 503)
+        with pytest.raises(BackendError):
+            await engine.probe()
+        fake.routes = {"/v1/models": lambda _: as_json({"data": [{"id": "smollm2", "max_model_len": 512}]})}
+        assert (await engine.model()).context == 512
+
+
+@pytest.mark.parametrize("kind", ["vllm", "sglang", "llamacpp"])
+async def test_a_name_that_is_not_listed_stops_only_the_engine_that_would_refuse_it(connect, kind):
+    with Recorded(kind) as fake:
+        probe = await (await connect(kind, fake.url, "org/other")).probe()
+    advice = "The engine lists `smollm2`. If it calls `org/other` something else, set `served_name`."
+    model = probe.models["org/other"]
+    assert (model.problem, list(probe.warnings)) == ((advice, []) if kind == "vllm" else (None, [advice]))
+    assert model.context == (None if kind == "vllm" else 2048)
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "answer", "inputs"),
+    [
+        ("llamacpp", "/props", {"modalities": {"vision": True, "audio": False}}, {"text", "image"}),
+        ("sglang", "/model_info", {"has_image_understanding": True}, {"text", "image", "video"}),
+        ("openai", "/v1/models", {"data": [{"id": "m", "owned_by": "paceline", "inputs": ["text"]}]}, {"text"}),
+    ],
+)
+async def test_inputs(connect, fake, kind, path, answer, inputs):
+    fake.routes[path] = lambda _: as_json(answer)
+    assert (await (await connect(kind, fake.url)).model()).inputs == inputs
+
+
+async def test_a_model_that_another_paceline_cannot_serve_is_down(connect, fake):
+    fake.routes["/v1/models"] = lambda _: as_json({"data": [{"id": "m", "owned_by": "paceline", "up": False}]})
+    assert "cannot serve" in (await (await connect("openai", fake.url)).model()).problem
