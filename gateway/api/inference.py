@@ -63,7 +63,7 @@ class Inference:
         except ClientStalled:
             result = ClientError("The client did not read its stream for too long (`timeouts.stall_s`).", status=408)
         except Exception as error:
-            result = _as_gateway_error(error)
+            result = _as_gateway_error(error).with_traceback(None)  # whose frames hold the body
             record.outcome, record.error_code = _outcome(result), result.code
             record.status = 200 if responder.streaming else result.status
         finally:

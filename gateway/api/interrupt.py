@@ -25,7 +25,10 @@ class Interrupt:
         if self._listener:
             self._listener.cancel()
         if self._cause and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
-            raise self._cause from None
+            try:
+                raise self._cause from None
+            finally:
+                self._cause = None  # or a reference cycle would keep the request's body until the next collection
 
     def when_client_leaves(self, receive: Receive) -> None:
         """Once the body has been read, the only message that can come is the disconnect."""

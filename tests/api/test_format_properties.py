@@ -128,6 +128,13 @@ def test_a_damaged_reply_is_translated_or_is_the_backends_error(kind, data):
     assert events_in(stream)[-1]["type"] in ("message_stop", "error", "response.completed", "response.failed")
 
 
+def test_an_endless_stream_is_cut_off_since_its_text_is_kept():
+    api, [_, chunk] = Responses(), chunks_of([{"content": "a", "padding": "x" * 2**22}], finish=None)
+    with pytest.raises(BackendError, match="more than 128 MiB"):
+        for _ in range(33):
+            api.events([chunk])
+
+
 @st.composite
 def replies(draw):
     """Reasoning, text, and calls whose arguments are cut anywhere and interleaved; then batched anyhow."""

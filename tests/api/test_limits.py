@@ -1,6 +1,8 @@
 """Requests that are too large, too deep or too slow, and clients that do not read."""
 
 import json
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -78,6 +80,26 @@ def test_a_full_buffer_refuses_large_requests_until_there_is_room(gateway):
         assert gateway.chat().status_code == 200
     eventually(lambda: large().status_code == 200)
     assert [large().status_code for _ in range(3)] == [200] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_flood_of_large_requests_fits_under_a_memory_cap(gateway):
+    def status(number):
+        with Client(gateway) as client:  # it leaves mid-stream, or is refused
+            client.sendall(head(len(body := bodies[number % 2])) + body)
+            return client.reply().status
+
+    bodies = [chat_body(model=model, stream=True, max_tokens=1000, padding="x" * 7 * MIB) for model in ("m", "typo")]
+    process = psutil.Process(gateway.process.pid)
+    soft, hard = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 100 * MIB, hard))
+    try:
+        with ThreadPoolExecutor(24) as pool:
+            assert {429} <= set(pool.map(status, range(48))) <= {200, 404, 429}
+        for number in range(24):
+            assert eventually(lambda number=number: {status(number)} - {429}) <= {200, 404}
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, (soft, hard))
 
 
 @pytest.mark.parametrize("sent", [b"POST /v1/chat/completions HTTP/1.1\r\nhost:", head(100), head(100) + b'{"model"'])

@@ -6,6 +6,7 @@ import anthropic
 import pytest
 
 from tests.conformance.conftest import REAL, VISION, real_engine
+from tests.conformance.test_conformance import TOOL_BIAS
 
 SCHEMA = {
     "type": "object",
@@ -16,8 +17,6 @@ SCHEMA = {
 TOOL = {"name": "get_weather", "description": "The weather in a city", "strict": True}
 QUESTION = {"role": "user", "content": "What is the weather in Paris?"}
 RESULT = "Sunny, 21 degrees"
-# The model is too small to begin a call (llama.cpp) or to end one (SGLang) unless it is pushed.
-PUSH = {"llamacpp": {"logit_bias": {"44": 8}}, "sglang": {"logit_bias": {"2": 100}}}
 GREEDY = {"temperature": 0}
 
 
@@ -85,4 +84,4 @@ def test_messages(engine):
 
 
 def pushed(engine):
-    return GREEDY | PUSH.get(engine.name, {})
+    return GREEDY | {"logit_bias": TOOL_BIAS.get(engine.name, {})}
