@@ -105,15 +105,12 @@ class Qualities:
             raise QualityError(
                 self._keys(name), "a score needs something to compare with: give the model a `reference`"
             )
-        return self._compare(name, scores, published or self._reference_scores(against, name), against)
-
-    def _compare(self, name: str, scores: list[Score], theirs: list[Score], against: str) -> Quality:
         from loadtests.quality.eee import recovery
 
-        source = scores[0].source(name)
+        theirs, source = published or self._reference_scores(against, name), scores[0].source
         with _blamed_on(self._keys(name)):
             share = round(recovery(scores, theirs), 4)  # so that a floor is held against the figure that is shown
-        return Quality(share, source if source == theirs[0].source(against) else "mixed", against)
+        return Quality(share, source if source == theirs[0].source else "mixed", against)
 
     def _own_scores(self, name: str) -> list[Score]:
         named = self._named_by(name)

@@ -19,6 +19,7 @@ class Selection:
     targets: list[Target]
     fallbacks: tuple[list[Target], ...] = ()
     pins_backend: bool = False
+    floor: float | None = None  # the configured one
     below_floor: dict[Target, str] = field(default_factory=dict)  # what a quality floor took out, and why
 
     def at_least(self, floor: float | None) -> "Selection":
@@ -31,7 +32,7 @@ class Selection:
             reasons = dict.fromkeys(f"{one.model}:{one.variant} {below[one]}" for group in groups for one in group)
             message = f"No variant of `{self.name}` meets `x-paceline-min-quality`: {'; '.join(reasons)}."
             raise ClientError(message, code="min_quality_unmet")
-        return Selection(self.name, self.model, targets, tuple(fallbacks), self.pins_backend, below)
+        return replace(self, targets=targets, fallbacks=tuple(fallbacks), below_floor=below)
 
 
 class Catalog:
@@ -108,7 +109,9 @@ def _unpinned(config: Config, name: str, model: str, by_model: Mapping[str, list
         targets = [target for target in by_model[owner] if target.backend.role != "manual"]
         return _meeting(max(floors), targets, below) if floors else targets
 
-    return Selection(name, model, routed(model), tuple(map(routed, config.models[model].fallbacks)), False, below)
+    settings = config.models[model]
+    targets, *fallbacks = map(routed, (model, *settings.fallbacks))
+    return Selection(name, model, targets, tuple(fallbacks), floor=settings.min_quality, below_floor=below)
 
 
 def _meeting(floor: float, targets: list[Target], below: dict[Target, str]) -> list[Target]:

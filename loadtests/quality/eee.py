@@ -34,7 +34,7 @@ class Score:
     """One result of one record."""
 
     checkpoint: str
-    variant: str | None  # MODEL:VARIANT, if it was asked through a gateway
+    variant: str | None  # MODEL:VARIANT, in the records of `paceline eval`
     task: str
     metric: str
     value: float
@@ -42,19 +42,16 @@ class Score:
     seed_scores: list[float]
     lower_is_better: bool
     max_value: float | None
-    digest: str | None  # of the questions and settings, in the records of `paceline eval`
+    digest: str | None  # of the questions and settings, likewise
     publisher: str
     written: float
 
-    def is_of(self, variant: str, checkpoint: str) -> bool:
-        return _plain(self.checkpoint) == _plain(checkpoint) or self._names(variant)
+    @property
+    def source(self) -> Literal["measured", "published"]:
+        return "measured" if self.digest else "published"
 
-    def source(self, variant: str = "") -> Literal["measured", "published"]:
-        return "measured" if self.digest or self._names(variant) else "published"
-
-    def _names(self, variant: str) -> bool:
-        """Another harness that asked through the gateway knows the model only by the pin that it was given."""
-        return variant in (self.checkpoint, self.checkpoint.rpartition("@")[0] or None)
+    def is_of(self, checkpoint: str) -> bool:
+        return _plain(self.checkpoint) == _plain(checkpoint)
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float, float | None]:
@@ -78,9 +75,9 @@ def read_scores(path: Path) -> list[Score]:
 
 def scores_of(scores: Iterable[Score], variant: str, checkpoint: str) -> list[Score]:
     """Those that count for a variant. What was measured is never mixed with what is published: it comes first."""
-    scores = [score for score in scores if score.is_of(variant, checkpoint)]
+    scores = [score for score in scores if score.is_of(checkpoint)]
     own = [score for score in scores if score.variant == variant]  # two variants may share a checkpoint
-    return own or [score for score in scores if score.source(variant) == "measured"] or scores
+    return own or [score for score in scores if score.source == "measured"] or scores
 
 
 def recovery(scores: Iterable[Score], reference: Iterable[Score]) -> float:
@@ -208,7 +205,7 @@ def _score(record: _Record, result: _Result) -> Score:
     seed_scores = (details.details or {}).get("seed_scores") or "[]"
     written = re.fullmatch(r"\d+(\.\d*)?", str(record.retrieved_timestamp))
     return Score(
-        checkpoint=str(ours.get("checkpoint", record.model_info.id.removeprefix("hosted_vllm/"))),
+        checkpoint=str(ours.get("checkpoint", record.model_info.id)),
         variant=ours.get("variant"),
         task=result.evaluation_name,
         metric=metric.evaluation_description or metric.metric_name or "score",

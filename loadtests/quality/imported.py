@@ -38,14 +38,12 @@ def show_records(paths: list[Path], variants: list[Variant], *, as_json: bool) -
 
 
 def _row(score: Score, variants: list[Variant]) -> dict[str, Any]:
-    described = [one for one in variants if score.is_of(one.name, one.checkpoint)]
     seed_mean, seed_error = mean_and_error(score.seed_scores) if score.seed_scores else (None, None)
-    source = score.source(described[0].name if described else "")
     return {
         "checkpoint": score.checkpoint,
-        "variants": [one.pin for one in described],
-        "source": source,
-        "publisher": score.publisher if source == "published" else None,
+        "variants": [one.pin for one in variants if score.is_of(one.checkpoint)],
+        "source": score.source,
+        "publisher": score.publisher if score.source == "published" else None,
         "task": score.task,
         "metric": score.metric,
         "score": score.value,

@@ -17,8 +17,8 @@ _NUMBER = re.compile(
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
 _ANNOUNCED = re.compile(r"(?:\banswer[* ]{0,3}(?:is\b:?|:)|^####)[*\s]*(\S.*)", re.IGNORECASE | re.MULTILINE)
 _FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
-_LETTER = re.compile(r"(?<![\w'])(?!I\b[ '][a-z]|A (?!is\b)[a-z])[A-Z](?!\w)")  # not the words "I" and "A"
-_WRAPPING = " .!*`\"'$"
+_LETTER = re.compile(r"(?<![\w'])(?!I\b[ '][a-z]|A (?!is\b|or\b|and\b)[a-z])[A-Z](?!\w)")  # not the words "I" and "A"
+_WRAPPING = " *`\"'$"
 
 
 def without_reasoning(text: str) -> str:
@@ -49,7 +49,7 @@ def is_correct(reply: str, match: Match, expected: Sequence[str], choices: Seque
 def plain(text: str) -> str:
     """Without case, extra spaces, or the quotes, emphasis and full stop around it."""
     text = " ".join(_tidy(text).casefold().split())
-    return text.strip(_WRAPPING) or text
+    return text.lstrip(_WRAPPING).rstrip(_WRAPPING + ".!") or text
 
 
 def _tidy(text: str) -> str:

@@ -18,6 +18,8 @@ from loadtests.quality.variants import Variant
 from loadtests.records import write_json
 from loadtests.wording import MISSING
 
+FEW_QUESTIONS = 30
+
 
 def publish(folder: Folder, variants: list[Variant], seeds: range, *, as_json: bool) -> bool:
     """Returns whether every question got its answers."""
@@ -42,6 +44,8 @@ def publish(folder: Folder, variants: list[Variant], seeds: range, *, as_json: b
                 "record": str(write_record(folder, variant, result)) if result.reliable else None,
             }
         )
+    if evaluation.questions < FEW_QUESTIONS:
+        notices.append(f"With fewer than {FEW_QUESTIONS} questions, errors and intervals are rough.")
     complete = not any(row["failed"] or row["unasked"] for row in rows)
     summary = {"seeds": len(seeds), "complete": complete, "notices": notices, "variants": rows}
     write_json(folder.path / "summary.json", msgspec.structs.asdict(evaluation) | summary)

@@ -27,7 +27,7 @@ def named(gateway: Gateway, specs: list[str]) -> list[Variant]:
     served = gateway.targets()
     groups: dict[str, dict[str, dict[str, Any]]] = {}
     for spec in specs or dict.fromkeys(target["model"] for target in served):
-        found = [(pin, target) for target in served if (pin := _pin(spec, target))]
+        found = _meant(spec, served)
         if not found:
             known = ", ".join(target["name"] for target in served)
             raise UsageError(f"The gateway has no model, variant or checkpoint `{spec}`. Its targets are {known}.")
@@ -57,12 +57,15 @@ def choose(gateway: Gateway, specs: list[str], reference: str | None) -> list[Va
     return variants
 
 
-def _pin(spec: str, target: dict[str, Any]) -> str | None:
-    variant = f"{target['model']}:{target['variant']}"
-    for name in (target["model"], variant, target["checkpoint"]):
-        if spec in (name, f"{name}@{target['backend']['name']}"):
-            return variant if spec == name else target["name"]
-    return None
+def _meant(spec: str, served: list[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+    """Each target that a name means, with its pin. As in a request, a model wins over a checkpoint."""
+    for form in ("{model}", "{model}:{variant}", "{checkpoint}"):
+        names = [(form.format_map(target), target) for target in served]
+        found = [(f"{one['model']}:{one['variant']}", one) for name, one in names if spec == name]
+        found += [(one["name"], one) for name, one in names if spec == f"{name}@{one['backend']['name']}"]
+        if found:
+            return found
+    return []
 
 
 def _variant(pin: str, targets: list[dict[str, Any]]) -> Variant:

@@ -1,0 +1,130 @@
+"""Question files, and which replies count as right."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loadtests.errors import UsageError
+from loadtests.quality.matching import is_correct, without_reasoning
+from loadtests.quality.task import generated_task, read_task
+
+COLOURS = ["Red", "Green", "Blue", "A mix"]
+
+
+@pytest.mark.parametrize(
+    ("match", "expected", "right", "wrong"),
+    [
+        (
+            "exact",
+            "Paris",
+            [" paris.", "**Paris**", "The answer is: Paris", r"So \boxed{\text{Paris}}"],
+            ["Not Paris", ""],
+        ),
+        ("exact", "C++", ["c++"], ["C"]),
+        ("exact", ".5", [".5"], ["5"]),
+        (
+            "numeric",
+            "42",
+            ["6 * 7 = 42.", "42.0", "Answer: 42, as 6 times 7", "#### 42", "$42"],
+            ["420", "-42", "4.2", ""],
+        ),
+        ("numeric", "42", [r"\boxed{42} in 3 steps", "The answer is 40 + 2 = 42", "41-42"], ["42 or 43", "x42"]),
+        ("numeric", "1,234.5", ["1234.50", "about 1,234.5 m"], ["234.5"]),
+        ("numeric", "-0.5", ["\N{MINUS SIGN}1/2", r"\boxed{-\frac{1}{2}}", "-.5"], ["0.5", "1/0"]),
+        ("numeric", "12345678901234567890", ["12345678901234567890"], ["12345678901234567891"]),
+        (
+            "choice",
+            "B",
+            ["B", "b)", "(B) Green", "green.", "I think it is B.", "A fair guess is B"],
+            ["A or B", "Because"],
+        ),
+        ("choice", "A", ["A is right", "Not B. The answer is (A)", "**A.** Red"], ["A mix", "A colour", "E"]),
+        ("regex", r"^\d{4}-\d\d$", ["2024-05"], ["in 2024-05"]),
+    ],
+)
+def test_matching(match, expected, right, wrong):
+    assert [reply for reply in right + wrong if is_correct(reply, match, [expected], COLOURS)] == right
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [("<think>7</think>\n8", "8"), ("7 </think> 8", "8"), ("<think>it is 7", ""), ("8", "8")],
+)
+def test_reasoning_is_no_part_of_the_answer(reply, answer):
+    assert without_reasoning(reply) == answer
+
+
+@given(
+    st.text("0123456789-+.,/e$ \n{}\\ABab()*=:٣²", max_size=40) | st.text(),
+    st.sampled_from(["exact", "numeric", "choice"]),
+)
+def test_any_reply_can_be_judged(reply, match):
+    assert is_correct(reply, match, ["1"], COLOURS) in (True, False)
+
+
+@given(st.integers(-(10**20), 10**20))
+def test_a_whole_number_matches_itself_and_not_the_next(value):
+    for reply in (f"It is {value}.", f"{value:,}"):
+        assert is_correct(reply, "numeric", [str(value)])
+        assert not is_correct(reply, "numeric", [str(value + 1)])
+
+
+def read(tmp_path, name, content, match=None):
+    (tmp_path / name).write_bytes(content.encode())
+    return read_task(tmp_path / name, match).questions
+
+
+def test_jsonl_and_a_spreadsheets_csv_give_the_same_questions(tmp_path):
+    rows = [
+        {"question": "Nothing, as a number?", "answer": 0},
+        {"question": "Capital of France?", "answer": "Paris"},
+        {"question": "The sky?", "answer": "blue", "choices": ["Red", "Blue"]},
+        {"question": "A year?", "answer": r"\d{4}", "match": "regex"},
+    ]
+    sheet = (
+        "\ufeffMy quiz\r\nQuestion;ANSWER;A;B;Match\r\nNothing, as a number?;0\r\n;;\r\nCapital of France?;Paris\r\n"
+    )
+    sheet += "The sky?;b;Red;Blue;\r\nA year?;\\d{4};;;Regex\r\n"
+    questions = read(tmp_path, "q.jsonl", "\n".join(map(json.dumps, rows)))
+    assert read(tmp_path, "q.csv", sheet) == questions
+    assert [(one.match, *one.expected) for one in questions] == [
+        ("numeric", "0"),
+        ("exact", "Paris"),
+        ("choice", "B"),
+        ("regex", r"\d{4}"),
+    ]
+    assert "The sky?\n\nA. Red\nB. Blue\n" in questions[2].messages[0]["content"]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"answer": ""}, "no answer"),
+        ({"question": "", "answer": 1}, "the question is empty"),
+        ({"answer": "1,5"}, "not a number written as 1234.5"),
+        ({"answer": "1.234,5"}, "not a number written as 1234.5"),
+        ({"answer": "(", "match": "regex"}, "not a regular expression"),
+        ({"answer": "x", "match": "fuzzy"}, "one of exact, numeric"),
+        ({"answer": 1, "choices": ["x", "y"]}, "neither a letter from A to B"),
+        ({"answer": "A", "choices": ["x", "", "y"]}, "no gap"),
+    ],
+)
+def test_a_question_that_cannot_be_scored_is_refused_by_line(tmp_path, row, cause):
+    with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
+        read(tmp_path, "q.jsonl", '{"question": "ok", "answer": 1}\n' + json.dumps({"question": "q"} | row))
+
+
+def test_the_generated_task_is_fixed_and_its_answers_are_true():
+    task = generated_task()
+    asked = {one.messages[0]["content"]: int(one.expected[0]) for one in task.questions}
+    assert task == generated_task()
+    assert len(asked) == len(task.questions)
+    for text, answer in asked.items():
+        numbers = [int(digits) for digits in re.findall(r"\d+", text)]
+        if "room" in text:
+            assert f"{text.split()[-2]} is in room {answer}." in text
+        else:
+            assert answer == (numbers[0] * numbers[1] if "times" in text else sum(numbers) + ("after" in text))
