@@ -34,6 +34,7 @@ _TOO_LONG = re.compile(
     r"tokens is too large|exceeds model max length|max length reached|prompt is too long",
     re.IGNORECASE,
 )
+_OVER_BATCH = "too large to process"  # llama-server, of an input to embed
 _NO_MEDIA = re.compile(
     r"not a multimodal model|at most 0 (image|video|audio)|"
     r"only supports text|supports only text|input is not supported",
@@ -81,7 +82,7 @@ def classify(status: int, message: str, retry_after: str | None = None) -> Gatew
         return Overloaded(message, status=status, retry_after_s=_seconds(retry_after))
     if status in (400, 422, 500) and _NO_MEDIA.search(message):
         return MediaUnsupported(message)
-    if status in (400, 413, 422) and _TOO_LONG.search(message):
+    if (status in (400, 413, 422) and _TOO_LONG.search(message)) or (status == 500 and _OVER_BATCH in message):
         return ContextExceeded(message)
     if status == 404 and "model" in message.lower():
         return BackendError(f"The backend does not have the model: {message}")
@@ -90,7 +91,7 @@ def classify(status: int, message: str, retry_after: str | None = None) -> Gatew
     if 400 <= status < 500 and status not in _NOT_THE_CLIENTS:
         return ClientError(message, status=400 if status == 422 else status)
     if status == 500:
-        return Unfit(message) if _BAD_INPUT.search(message) else EngineError(message)
+        return ClientError(message) if _BAD_INPUT.search(message) else EngineError(message)
     return BackendError(f"The backend answered {status}: {message}", status=504 if status in (408, 504) else 502)
 
 

@@ -84,7 +84,7 @@ def _warnings(member: Member, probe: Probe) -> Iterator[str]:
     for target in member.targets:
         if target.reported_context and (target.configured_context or 0) > target.reported_context:
             yield f"{target.name} has `context: {target.context}`, but the engine allows {target.reported_context}."
-        if target.reported_inputs and (lacking := (target.configured_inputs or set()) - target.reported_inputs):
+        if target.reported_inputs and (lacking := set(target.configured_inputs or ()) - target.reported_inputs):
             yield f"{target.name} has {' and '.join(sorted(lacking))} among its `inputs`, but the engine has not."
 
 

@@ -122,7 +122,8 @@ def test_embeddings(fleet, model):
 def test_reasoning_comes_under_both_names(fleet, model, stream):
     fleet.box.routes[CHAT] = lambda request: chat_reply(request, reasoning="Let me see.", content="Hi")
     reply = fleet.client.chat.completions.create(model=model, messages=HI, reasoning_effort="low", stream=stream)
-    message = next(iter(list(reply))).choices[0].delta if stream else reply.choices[0].message
+    first, *_ = reply if stream else [reply]
+    message = first.choices[0].delta if stream else first.choices[0].message
     assert message.reasoning == message.reasoning_content == "Let me see."
 
 

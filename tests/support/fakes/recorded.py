@@ -1,7 +1,7 @@
 """Plays back what real engines answered, and records it: `make test-engines RECORD=1`.
 
 A recording has one exchange a line. It is as the engine sent it, except that install folders read /opt/engines, and a
-metrics page keeps only its gauges.
+metrics page keeps only its gauges. Those named `-under-load` were taken apart from the suite, with six streams open.
 """
 
 import json
