@@ -75,8 +75,9 @@ async def restarted(scenario: Scenario, mode: str, seed: int) -> tuple[list[Repl
 
 
 def main() -> None:
+    steady = [name for name, scenario in SCENARIOS.items() if not scenario.changes]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--scenario", default="unequal", choices=[name for name in SCENARIOS if name != "brownout"])
+    parser.add_argument("--scenario", default="unequal", choices=steady)
     parser.add_argument("--mode", default="streamed", choices=MODES)
     parser.add_argument("--seed", action="append", type=int)
     args = parser.parse_args()

@@ -35,13 +35,16 @@ def read_yaml(path):
     return yaml.safe_load((ROOT / path).read_text())
 
 
+def compose_files(*overlays):
+    return ["compose.yaml", *(f"deploy/compose/{name}.yaml" for name in overlays)]
+
+
 @cache
 def compose(*overlays, profile=""):
     """What `docker compose config` makes of the files, whatever the user's own .env says."""
-    files = ["compose.yaml", *(f"deploy/compose/{name}.yaml" for name in overlays)]
+    files = [f"--file={file}" for file in compose_files(*overlays)]
     env = {"RENDER_GID": "992", "COMPOSE_PROFILES": profile}
-    command = [tool("docker-compose"), "--env-file", os.devnull, *(f"--file={file}" for file in files), "config"]
-    return yaml.safe_load(run(*command, cwd=ROOT, env=env))
+    return yaml.safe_load(run(tool("docker-compose"), "--env-file", os.devnull, *files, "config", cwd=ROOT, env=env))
 
 
 def environment(service):

@@ -14,6 +14,7 @@ from tests.stack.support import (
     OVERLAYS,
     ROOT,
     compose,
+    compose_files,
     environment,
     flag,
     on_host,
@@ -144,8 +145,7 @@ def test_grafana_finds_its_data_source_and_dashboards(services):
 
 
 def test_the_example_settings_are_the_ones_that_compose_reads():
-    text = "".join(path.read_text() for path in [ROOT / "compose.yaml", *GATEWAY_CONFIG.parent.glob("*.yaml")])
-    text = text.replace(GATEWAY_CONFIG.read_text(), "")
+    text = "".join((ROOT / file).read_text() for file in compose_files(*OVERLAYS))
     example = dict(re.findall(r"(?m)^#(\w+)=(.*)", (ROOT / ".env.example").read_text()))
     read = {*re.findall(r"\$\{(\w+)", text), *re.findall(r"(?m)^ +([A-Z_]+):$", text)}
     assert example.keys() - {"COMPOSE_FILE", "COMPOSE_PROFILES"} == read

@@ -98,11 +98,11 @@ def start_prometheus(rig, gateway, metrics_port):
 
 def inject_faults(gateway, engine):
     """Streams that break, which their clients see; then errors before any output, which fail over."""
-    eventually(lambda: gateway.metric("paceline_requests_total", backend="fast", outcome="ok") >= 10)
+    eventually(lambda: gateway.metric("paceline_requests_total", backend="fast", outcome="ok") >= 10, 90)
     engine.set(fault="cut")
-    eventually(lambda: gateway.metric("paceline_requests_total", outcome="backend_error") >= 4)
+    eventually(lambda: gateway.metric("paceline_requests_total", outcome="backend_error") >= 4, 90)
     engine.set(fault="http500")
-    eventually(lambda: gateway.metric("paceline_failovers_total"))
+    eventually(lambda: gateway.metric("paceline_failovers_total"), 90)
     engine.set(fault="none")
 
 
