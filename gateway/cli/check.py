@@ -22,21 +22,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     fleet = Fleet(chosen_config(args))
     backends = asyncio.run(_check_all(fleet))
-    ok = all(backend["ok"] or backend["optional"] for backend in backends)
+    errors = list(_unmet_floors(fleet))
+    ok = not errors and all(backend["ok"] or backend["optional"] for backend in backends)
     disabled = [name for name in fleet.config.backends if name not in fleet.members]
     served = {target.model for target in fleet.catalog.targets}
     warnings = [f"No enabled backend serves the model `{name}`." for name in fleet.config.models if name not in served]
+    warnings += _unlike_references(fleet)
     if args.json:
-        print(json.dumps({"ok": ok, "backends": backends, "disabled": disabled, "warnings": warnings}, indent=2))
+        findings = {"ok": ok, "backends": backends, "disabled": disabled, "errors": errors, "warnings": warnings}
+        print(json.dumps(findings, indent=2))
     else:
         print(
             *(line for backend in backends for line in _lines(backend)),
             *(f"{name} ({fleet.config.backends[name].kind}): disabled" for name in disabled),
             *(f"warning: {warning}" for warning in warnings),
-            "\nThe config is valid" + ("." if ok else ", but not every backend can serve."),
+            *(f"FAILED: {error}" for error in errors),
+            "\nThe config is valid" + ("." if ok else f", but not every {'model' if errors else 'backend'} can serve."),
             sep="\n",
         )
     return 0 if ok else 1
+
+
+def _unmet_floors(fleet: Fleet) -> Iterator[str]:
+    for name in fleet.config.models:
+        selection = fleet.catalog.resolve(name)
+        reasons = [f"{one.name} {why}" for one, why in selection.below_floor.items() if one.model == name]
+        if reasons and not selection.targets:
+            yield f"`min_quality` leaves `{name}` no target: {'; '.join(reasons)}. Lower it, or run `paceline eval`."
+
+
+def _unlike_references(fleet: Fleet) -> Iterator[str]:
+    """A floor holds for fallbacks too, whose quality may be a share of some other score."""
+    references = {target.model: target.quality.reference for target in fleet.catalog.targets}
+    for name, model in fleet.config.models.items():
+        for fallback in model.fallbacks if model.min_quality is not None else ():
+            if references.get(fallback) not in (None, references.get(name)):
+                yield f"The fallback `{fallback}` has another `reference` than `{name}`, so a floor says little of it."
 
 
 async def _check_all(fleet: Fleet) -> list[dict[str, Any]]:
