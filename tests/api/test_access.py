@@ -3,7 +3,6 @@
 import os
 import subprocess
 
-import anthropic
 import pytest
 import yaml
 
@@ -71,17 +70,14 @@ def test_the_spec_lists_every_route_and_its_examples_are_served(gateway):
         assert gateway.post(path, body["example"] | {"model": "m"}, headers=bearer(TEAM)).status_code == 200
 
 
-@pytest.mark.parametrize(
-    "keys", [{"api_key": TEAM}, {"auth_token": TEAM}, {"api_key": TEAM, "default_headers": bearer("other")}]
-)
-def test_keys_stay_on_their_own_side(gateway, engine, keys):
-    client = anthropic.Anthropic(base_url=gateway.url, max_retries=0, **keys)
-    reply = client.messages.with_raw_response.create(**HELLO).http_response
+@pytest.mark.parametrize("headers", [bearer(TEAM), {"x-api-key": TEAM}, {"x-api-key": TEAM} | bearer("other")])
+def test_either_header_carries_a_key_and_keys_stay_on_their_own_side(gateway, engine, headers):
+    reply = gateway.post("/v1/messages", HELLO, headers=headers).raise_for_status()
     seen = engine.requests()[-1]
     assert seen["headers"]["authorization"] == f"Bearer {ENGINE}"
     assert TEAM not in str(seen)
     paths = ("/admin/backends", "/metrics", f"/admin/requests/{reply.headers['x-request-id']}")
-    shown = [reply.read().decode(), str(reply.headers), *(gateway.get(p, headers=bearer(TEAM)).text for p in paths)]
+    shown = [reply.text, str(reply.headers), *(gateway.get(p, headers=bearer(TEAM)).text for p in paths)]
     eventually(lambda: reply.headers["x-request-id"] in gateway.log.read_text())
     assert not any(key in text for key in (TEAM, OPS, ENGINE) for text in [*shown, gateway.log.read_text()])
 
