@@ -57,7 +57,6 @@ def test_promtool_passes_the_config_the_alerts_and_the_metrics(gateway):
     run(tool("promtool"), "check", "metrics", input=gateway.get("/metrics").text)
 
 
-@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")  # the classic format loads in older Grafanas too
 def test_the_committed_dashboards_are_what_make_dashboards_writes():
     assert {path.name: path.read_text() for path in FOLDER.iterdir()} == files()
 
