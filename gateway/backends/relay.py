@@ -12,7 +12,8 @@ import msgspec
 from gateway.backends.base import Backend, Call, Probe
 from gateway.backends.dialects.openai import Dialect
 from gateway.backends.failures import is_error, read_failure
-from gateway.backends.transport import Response, Transport
+from gateway.backends.http1 import Response
+from gateway.backends.transport import Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, ClientError, GatewayError, Unfit
 from gateway.wire.assemble import as_chunk
@@ -57,8 +58,9 @@ class Relay(Backend):
     async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
         await self._dialect.prepare(call)
         response = await self._post(call)
+        done = False
         try:
-            if not call.stream or response.content_type == "application/json":
+            if not call.stream or response.headers.get(b"content-type", b"").startswith(b"application/json"):
                 document = await response.receive_all()
                 if is_error(document):
                     raise self._failure(response, document, call)
@@ -74,14 +76,14 @@ class Relay(Backend):
                             yield documents[:index]
                         if document != b"[DONE]":
                             raise self._failure(response, document, call)
-                        await response.finish()
+                        done = True
                         return
                 if documents:
                     yield documents
                 if not received:
                     return
         finally:
-            response.release()
+            response.release(nearly_complete=done)
 
     async def close(self) -> None:
         await self._dialect.close()
@@ -101,12 +103,13 @@ class Relay(Backend):
         raise error
 
     def _failure(self, response: Response, document: bytes, call: Call) -> GatewayError:
-        error = read_failure(response.status, document, response.headers.get("retry-after"), self._config.secrets)
+        error = read_failure(response.status, document, response.header(b"retry-after"), self._config.secrets)
         if response.status != 404:
             return error
+        url = self._dialect.endpoints[call.endpoint]
         if isinstance(error, BackendError):
             self._described_until = 0.0
-            return BackendError(f"{error.message} ({response.url}) {self._dialect.missing(call.body['model'])}")
+            return BackendError(f"{error.message} ({url}) {self._dialect.missing(call.body['model'])}")
         if call.endpoint == "chat/completions" and not self._dialect.lists_models:
-            return BackendError(f"{response.url} answers 404: correct the backend's `url`.")
-        return Unfit(f"{error.message} ({response.url})")
+            return BackendError(f"{url} answers 404: correct the backend's `url`.")
+        return Unfit(f"{error.message} ({url})")
