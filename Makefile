@@ -16,7 +16,7 @@ test: .venv/.dev
 # Each of ENGINES is installed and started in turn, unless it is given as NAME=URL. RECORD=1 renews the recordings.
 ENGINES ?= llamacpp vllm sglang vllm-vision
 test-engines: .venv/.dev
-	REAL_ENGINES="$(ENGINES)" $(BIN)/pytest tests/conformance tests/stack/test_engine_flags.py --timeout 1800 $(ARGS)
+	REAL_ENGINES="$(ENGINES)" $(BIN)/pytest tests/conformance tests/api/test_real_engines.py tests/stack/test_engine_flags.py --timeout 1800 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """One request's life: admit, try a target, move on if it fails, account. The only place that retries."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
 
@@ -22,6 +23,7 @@ from gateway.routing.scheduler import deadline_missed
 from gateway.routing.targets import Target
 from gateway.telemetry.record import FailedAttempt, Record
 
+_FIRST_PROBES_S = 2.0  # a request that arrives just after the port opens waits for them; a model's load it does not
 _MAX_PAUSE_S = 60.0  # whatever a backend's Retry-After says
 _REPEATS_PER_REQUEST = 0.1  # so that an outage adds at most a tenth to the load on a backend
 _MAX_SAVED_REPEATS = 5.0
@@ -38,6 +40,9 @@ class Dispatcher:
         self._repeats = min(_MAX_SAVED_REPEATS, self._repeats + _REPEATS_PER_REQUEST)
         self._fleet.jobs.add(job)
         try:
+            if not self._fleet.started.is_set() and all(target.problem for target in job.selection.targets):
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._fleet.started.wait(), _FIRST_PROBES_S)
             return await self._try_targets(job, record, headers, emit)
         finally:
             self._fleet.jobs.remove(job)

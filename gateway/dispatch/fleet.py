@@ -28,6 +28,7 @@ class Fleet:
         self.members, self.catalog = self._build(config, ())
         self.scheduler = Scheduler(config.routing, time.monotonic, self._streams)
         self.jobs: set[Job] = set()  # open requests, queued ones included
+        self.started = asyncio.Event()  # start-up probing is over
         self.draining = False
         self._member_of = {target: member for member in self.members.values() for target in member.targets}
         self._in_service = list(self.members.values())  # of earlier configs too, while requests still use them
@@ -42,7 +43,7 @@ class Fleet:
         """Why a load balancer should send no requests here."""
         if self.draining:
             return "draining"
-        if not all(member.probed.is_set() for member in self.members.values()):
+        if not self.started.is_set():
             return "starting"
         return "no target is up" if all(target.problem for target in self.catalog.targets) else None
 
@@ -50,6 +51,7 @@ class Fleet:
         """Returns when start-up probing is over. Backends that are up serve in the meantime."""
         async with self._changing:
             await self._bring_up(self.members.values())
+        self.started.set()
 
     async def reload(self, config: Config) -> None:
         """The old config serves until the new one's backends have started. On ConfigError, nothing has changed."""

@@ -106,10 +106,15 @@ class Member:
         state.capacity.report_slots(probe.slots)
         state.report_load(now, *((probe.load.running, probe.load.waiting or 0) if probe.load else ()))
 
-    def _announce(self, earlier_problems: list[str | None]) -> None:
-        news = {target.fault for target, was in zip(self.targets, earlier_problems, strict=True) if target.fault != was}
-        for problem in news:
-            if problem:
-                log.warning("Backend %s cannot serve: %s", self.state.name, problem)
+    def _announce(self, earlier_faults: list[str | None]) -> None:
+        backend = f"Backend {self.state.name}"
+        changed = [target for target, was in zip(self.targets, earlier_faults, strict=True) if target.fault != was]
+        if self.state.problem:
+            log.warning("%s is down: %s", backend, self.state.problem)
+            return
+        for fault in dict.fromkeys(target.fault for target in changed):
+            names = ", ".join(f"{target.model}:{target.variant}" for target in changed if target.fault == fault)
+            if fault:
+                log.warning("%s cannot serve %s: %s", backend, names, fault)
             elif self.probed.is_set():
-                log.info("Backend %s is up.", self.state.name)
+                log.info("%s is serving %s.", backend, names)

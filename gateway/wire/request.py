@@ -25,6 +25,8 @@ MEDIA_PARTS: dict[str, Input] = {
 LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
 LENGTH_HINTS = ("ignore_eos", "min_tokens")  # an engine that lacks them goes without; no request is refused for them
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what decoding bad JSON raises
+_SLICE_CHARS = 2**16  # a list of all of a long prompt's words would take twenty times its size
+_COUNTED_CHARS = 2**24  # enough to overrun any context
 _COUNT_LIMIT = 2**31
 
 
@@ -45,8 +47,12 @@ class Request:
     @cached_property
     def fewest_tokens(self) -> int:
         """A floor under the prompt's length: tokenisers split at spaces, and average far under 16 letters a token."""
-        words = self.text.split()
-        return max(len(words), sum(map(len, words)) // 16)
+        words, letters = 1, 0
+        for start in range(0, min(len(self.text), _COUNTED_CHARS), _SLICE_CHARS):
+            pieces = self.text[start : start + _SLICE_CHARS].split()
+            words += max(0, len(pieces) - 1)  # a word may straddle two slices
+            letters += sum(map(len, pieces))
+        return max(words, letters // 16)
 
 
 def merge_fields(defaults: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:

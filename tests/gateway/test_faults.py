@@ -143,6 +143,17 @@ def test_the_gateway_starts_before_its_backend(rig):
     assert gateway.wait("/health/ready").chat().status_code == 200
 
 
+def test_a_request_that_comes_before_the_first_probe_ends_waits_for_it(rig):
+    engine = rig.engine()
+    engine.process.send_signal(signal.SIGSTOP)
+    gateway = rig.gateway(config_for(engine, health={"timeout_s": 60}), wait="/health/live")
+    body = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+    with gateway.connect("/v1/chat/completions", body) as connection:
+        assert gateway.get("/health/ready").json() == {"status": "starting"}
+        engine.process.send_signal(signal.SIGCONT)
+        assert connection.recv(12) == b"HTTP/1.1 200"
+
+
 def test_every_request_is_counted_once_through_random_faults_and_disconnects(rig):
     engines = [rig.engine(log=0, step=0.001) for _ in range(3)]
     gateway = rig.gateway(config_for(*engines, max_concurrency=8, timeouts=IMPATIENT))

@@ -154,7 +154,7 @@ class Responses(Translation):
         kind, is_open = self._kind(block), status == "in_progress"
         item: dict[str, Any] = {"id": self._item_id(block), "type": kind.item, "status": status}
         if kind.part:
-            parts = {kind.part_list: [] if is_open else [_part(kind, block.text)]}
+            parts: dict[str, Any] = {kind.part_list: [] if is_open else [_part(kind, block.text)]}
             return {**item, "role": "assistant", **parts} if kind is _MESSAGE else {**item, "summary": [], **parts}
         item |= {"call_id": block.call_id, "name": block.name, kind.text_field: "" if is_open else self._text(block)}
         if (offered := self._tools.get(block.name)) and offered.namespace:
