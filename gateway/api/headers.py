@@ -8,6 +8,7 @@ from math import ceil, inf
 from typing import TypeVar, get_args
 from urllib.parse import quote
 
+from gateway.config.quality import parse_recovery
 from gateway.errors import ClientError, GatewayError
 from gateway.routing.job import Priority, Source
 from gateway.telemetry.record import Record
@@ -52,6 +53,14 @@ def ttft_limit_s(headers: Headers) -> float:
     except ValueError:
         pass
     raise ClientError("The header `x-paceline-ttft-ms` must be a positive number of milliseconds.")
+
+
+def min_quality(headers: Headers) -> float | None:
+    value = headers.get(b"x-paceline-min-quality")
+    try:
+        return None if value is None else parse_recovery(value)
+    except ValueError:
+        raise ClientError("The header `x-paceline-min-quality` must be a share, such as 0.97 for 97%.") from None
 
 
 def for_engine(headers: Headers, record: Record) -> dict[str, str]:

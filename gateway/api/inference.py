@@ -110,7 +110,7 @@ class Inference:
         record.model = selection.model
         return Job(
             request,
-            selection,
+            selection.at_least(headers.min_quality(sent)),
             priority=headers.priority(sent),
             source=record.source,
             deadline=record.arrived + headers.ttft_limit_s(sent),

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request
 
 from gateway.api.body import Body, Buffer
 from gateway.api.formats.messages_request import to_chat
+from gateway.config.quality import Quality
 from gateway.dispatch.fleet import Fleet
 from gateway.errors import Refused
 from gateway.routing.catalog import Selection
@@ -44,10 +45,12 @@ def model_routes(fleet: Fleet, buffer: Buffer) -> APIRouter:
 
 
 def _card(selection: Selection, request: Request) -> dict[str, Any]:
-    """Limits are the widest among the targets, and are left open if any target's is unknown."""
+    """Limits are the widest among the targets, and are left open if any target's is unknown. Quality is the lowest."""
     targets = selection.targets
     contexts = [target.context for target in targets if target.context]
     inputs = [target.inputs for target in targets if target.inputs]
+    qualities = [target.quality for target in targets]
+    lowest = min(qualities, key=lambda one: -1 if one.recovery is None else one.recovery, default=Quality())
     card = {
         "id": selection.name,
         "object": "model",
@@ -57,6 +60,8 @@ def _card(selection: Selection, request: Request) -> dict[str, Any]:
         "up": any(not target.problem for group in (targets, *selection.fallbacks) for target in group),
         "max_model_len": max(contexts) if 0 < len(contexts) == len(targets) else None,
         "inputs": sorted(frozenset().union(*inputs)) if 0 < len(inputs) == len(targets) else None,
+        **lowest.to_json(),
+        "min_quality": selection.floor,
     }
     if "anthropic-version" in request.headers:
         card |= {

@@ -77,6 +77,11 @@ _OPERATIONS: dict[str, tuple[str, type[Struct], dict[str, Any]]] = {
 _ROUTING_HEADERS = {
     "x-paceline-priority": {"type": "string", "enum": ["high", "normal", "low"]},
     "x-paceline-ttft-ms": {"type": "number", "exclusiveMinimum": 0, "description": "Deadline for generation to start."},
+    "x-paceline-min-quality": {
+        "type": "number",
+        "minimum": 0,
+        "description": "Lowest quality to accept; 1 is no loss.",
+    },
 }
 _OBJECT = {"application/json": {"schema": {"type": "object"}}}
 _ERRORS = {status: {"description": "An error in the API's own shape", "content": _OBJECT} for status in ("4XX", "5XX")}
