@@ -19,6 +19,7 @@ from loadtests.records import write_json
 from loadtests.wording import MISSING
 
 FEW_QUESTIONS = 30
+MAX_TRUNCATED = 0.1
 
 
 def publish(folder: Folder, variants: list[Variant], seeds: range, *, as_json: bool) -> bool:
@@ -80,7 +81,9 @@ def _notices(variant: Variant, result: Result) -> Iterator[str]:
     for error, count in list(result.errors.items())[:3]:
         yield f"{variant.pin}: {count} calls failed, and are left out of its score: {error}"
     if result.truncated:
-        yield f"{variant.pin}: {result.truncated} of {result.answered} replies hit --max-tokens, and count as is."
+        cut = f"{variant.pin}: {result.truncated} of {result.answered} replies were cut short, and count as they stand"
+        many = result.truncated > MAX_TRUNCATED * result.answered
+        yield cut + ("; its score may only measure their length, so raise --max-tokens." if many else ".")
     if not result.reliable:
         yield f"{variant.pin} lacks {result.failed + result.unasked} answers, too many for a record to be written."
 

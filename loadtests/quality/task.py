@@ -29,7 +29,10 @@ class Task(Struct):
 
 
 def generated_task() -> Task:
-    """Four kinds of short question in equal parts, easy enough that a model of 135M parameters gets some right."""
+    """Four kinds of short question in equal parts, easy enough that a model of 135M parameters gets some right.
+
+    Each follows two examples of its kind. Without them a model starts to explain, and the score measures its brevity.
+    """
     rng = random.Random(0)
     names = ["Ana", "Ben", "Chen", "Dara", "Eli", "Farah", "Gus", "Hana", "Ivan", "Jo"]
 
@@ -51,12 +54,18 @@ def generated_task() -> Task:
         facts = " ".join(f"{name} is in room {room}." for name, room in rooms.items())
         return f"{facts} Which room is {asked} in?", rooms[asked]
 
-    drawn: dict[str, int] = {}
+    questions = []
     for draw in (addition, product, successor, look_up):
-        wanted = len(drawn) + 25
-        while len(drawn) < wanted:
+        drawn: dict[str, int] = {}
+        while len(drawn) < 2 + 25:
             drawn.update([draw()])
-    questions = [Question(_messages(text), "numeric", [str(answer)]) for text, answer in drawn.items()]
+        pairs = list(drawn.items())
+        examples = [
+            {"role": role, "content": str(text)}
+            for pair in pairs[:2]
+            for role, text in zip(("user", "assistant"), pair, strict=True)
+        ]
+        questions += [Question([*examples, *_messages(text)], "numeric", [str(answer)]) for text, answer in pairs[2:]]
     return Task("paceline-basics", questions, max_tokens=24)
 
 

@@ -119,7 +119,7 @@ def test_a_question_that_cannot_be_scored_is_refused_by_line(tmp_path, row, caus
 
 def test_the_generated_task_is_fixed_and_its_answers_are_true():
     task = generated_task()
-    asked = {one.messages[0]["content"]: int(one.expected[0]) for one in task.questions}
+    asked = {one.messages[-1]["content"]: int(one.expected[0]) for one in task.questions}
     assert task == generated_task()
     assert len(asked) == len(task.questions)
     for text, answer in asked.items():
