@@ -23,6 +23,9 @@ class Target(Struct):
     engine: str = ""
     checkpoint: str = ""
     busy: int = 0  # others' requests that were open on it before the run
+    quality: float | None = None  # its recovery, as the gateway knew it
+    quality_source: str | None = None
+    reference: str | None = None  # what that is a share of
 
 
 class Record(Struct, kw_only=True):

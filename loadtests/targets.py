@@ -62,6 +62,9 @@ def _behind(gateway: Gateway, name: str, served: list[dict[str, Any]], workload:
     target = Target(name, f"{gateway.url}/v1", name, gateway.url, needs_key=True, engine="routed")
     if len(matches) == 1:
         target.engine, target.checkpoint = matches[0]["backend"]["kind"], matches[0]["checkpoint"]
+    if len(card["variants"]) == 1:
+        target.quality, target.quality_source = card["quality"], card["quality_source"]
+        target.reference = card["reference"]
     for backend in {match["backend"]["name"]: match["backend"] for match in matches}.values():
         engine = backend["engine"] or {}
         target.busy += int(max(backend["inflight"], (engine.get("running") or 0) + (engine.get("waiting") or 0)))

@@ -6,6 +6,7 @@ from typing import Any
 from loadtests.analysis import checks
 from loadtests.analysis.results import Result, results
 from loadtests.analysis.thresholds import Threshold
+from loadtests.analysis.tradeoff import Standing, standings
 from loadtests.analysis.verdict import Verdict, judge
 from loadtests.records import Record, Run
 
@@ -18,6 +19,10 @@ class Summary:
     faults: list[str]
     notices: list[str]
     missed: list[str]
+
+    @property
+    def standings(self) -> list[Standing]:
+        return standings(self.results, self.verdict.metric)
 
     @property
     def exit_code(self) -> int:
@@ -33,10 +38,12 @@ class Summary:
             "faults": self.faults,
             "missed_thresholds": self.missed,
             "notices": self.notices,
+            "unbeaten": [standing.result.name for standing in self.standings if standing.unbeaten],
             "targets": [
                 {
                     "target": result.name,
                     **result.row(),
+                    "quality": result.target.quality,
                     "errors": dict(result.errors),
                     "generator": {"lag_p99_s": checks.lag_p99_s(result), "cpu_share": checks.cpu_share(result)},
                     "points": [{"rate": point.rate, **point.figures.row()} for point in result.points],

@@ -57,6 +57,11 @@ def judge(run: Run, results: list[Result], metric: Metric) -> Verdict:
     return verdict
 
 
+def t_975(freedom: int) -> float:
+    """Student's t for a 95% interval, with two degrees of freedom or more."""
+    return T_975.get(freedom, 1.96 + 2.7 / freedom)
+
+
 def interval(leader: list[list[float]], other: list[list[float]]) -> tuple[float, float, float] | None:
     """The ratio of `other` to `leader` and its 95% interval, from each one's samples by repeat, in order of arrival.
 
@@ -70,8 +75,7 @@ def interval(leader: list[list[float]], other: list[list[float]]) -> tuple[float
             logs.append(math.log(np.median(their_batch) / np.median(our_batch)))
     if len(logs) < MIN_BATCHES:
         return None
-    freedom = len(logs) - 1
-    reach = T_975.get(freedom, 1.96 + 2.7 / freedom) * statistics.stdev(logs) / math.sqrt(len(logs))
+    reach = t_975(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
     centre = statistics.fmean(logs)
     return math.exp(centre), math.exp(centre - reach), math.exp(centre + reach)
 

@@ -3,12 +3,11 @@
 import argparse
 import contextlib
 import logging
-import signal
-from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
 from loadtests import targets
+from loadtests.cli.common import add_gateway_flags, between, stop_as_on_ctrl_c
 from loadtests.cli.progress import follow
 from loadtests.connect import find_gateway
 from loadtests.errors import Failure
@@ -23,9 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--url", help="a running gateway (or PACELINE_URL; its key is PACELINE_API_KEY)")
-    where.add_argument("--config", metavar="FILE", help="start a gateway on this for the run (or PACELINE_CONFIG)")
+    add_gateway_flags(parser)
     parser.add_argument("--profile", metavar="NAME|FILE", help=f"a file, or one of {', '.join(built_in())}")
     parser.add_argument("--users", type=int, metavar="N", help="who each wait for their reply (closed loop)")
     for flag, settings in OPTIONS.items():
@@ -33,26 +30,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print summary.json in place of the table")
 
     group = parser.add_argument_group("load generator")
-    group.add_argument("--workers", type=_up_to(256), default=0, metavar="N", help="local Locust workers")
-    group.add_argument("--remote-workers", type=_up_to(10_000), default=0, metavar="N", help="wait for N more to join")
-    group.add_argument("--master-port", type=_up_to(65535), metavar="PORT", help="where they join (default: 5557)")
-    group.add_argument("--metrics-port", type=_up_to(65535), metavar="PORT", help="serve Prometheus metrics there")
+    group.add_argument("--workers", type=between(0, 256), default=0, metavar="N", help="local Locust workers")
+    group.add_argument(
+        "--remote-workers", type=between(0, 10_000), default=0, metavar="N", help="wait for N more to join"
+    )
+    group.add_argument("--master-port", type=between(0, 65535), metavar="PORT", help="where they join (default: 5557)")
+    group.add_argument("--metrics-port", type=between(0, 65535), metavar="PORT", help="serve Prometheus metrics there")
     group.add_argument("--bind", default="127.0.0.1", metavar="HOST", help="of both ports (default: %(default)s)")
 
 
-def _up_to(limit: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not 0 <= int(text) <= limit:
-            raise argparse.ArgumentTypeError(f"must be between 0 and {limit}")
-        return int(text)
-
-    return number
-
-
 def run(args: argparse.Namespace) -> int:
-    for name in ("SIGTERM", "SIGHUP"):  # as Ctrl-C, so that no child is left behind
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    stop_as_on_ctrl_c()
     try:
         folder, interrupted = _measure(args)
         code = publish(folder, as_json=args.json)

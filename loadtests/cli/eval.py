@@ -4,13 +4,12 @@ import argparse
 import asyncio
 import contextlib
 import logging
-import signal
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
+from loadtests.cli.common import add_gateway_flags, between, stop_as_on_ctrl_c
 from loadtests.connect import find_gateway
 from loadtests.errors import Failure, UsageError
 from loadtests.quality import variants
@@ -39,9 +38,7 @@ _NOT_SETTINGS = ("model", "messages", "stream", "n", "max_tokens", "max_completi
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--url", help="a running gateway (or PACELINE_URL; its key is PACELINE_API_KEY)")
-    where.add_argument("--config", metavar="FILE", help="start a gateway on this for the run (or PACELINE_CONFIG)")
+    add_gateway_flags(parser)
     add = parser.add_argument
     add("--target", action="append", default=[], metavar="NAME", help="a model or a pin; repeatable (default: all)")
     add("--reference", metavar="VARIANT", help="what to compare with (default: the config's, or the model's first)")
@@ -49,27 +46,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     what("--task", type=Path, metavar="FILE", help="questions and answers, JSONL or CSV (default: a generated task)")
     what("--import", dest="records", type=Path, nargs="+", metavar="RECORD", help="show EEE records, and ask nothing")
     add("--match", choices=get_args(Match), help="for questions that name none (default: by the answer's form)")
-    add("--seeds", type=_within(1000), default=3, metavar="N", help="how often each question is asked (default: 3)")
+    add("--seeds", type=between(1, 1000), default=3, metavar="N", help="how often each question is asked (default: 3)")
     add("--thinking", action="store_true", help="let the model think first")
-    add("--max-tokens", type=_within(10**7), metavar="N", help="of a reply (default: 1024, or 16384 with --thinking)")
+    add(
+        "--max-tokens", type=between(1, 10**7), metavar="N", help="of a reply (default: 1024, or 16384 with --thinking)"
+    )
     add("--set", action="append", default=[], metavar="FIELD=JSON", help="a request field, as in temperature=0")
-    add("--concurrency", type=_within(1000), default=8, metavar="N", help="open calls (default: 8)")
+    add("--concurrency", type=between(1, 1000), default=8, metavar="N", help="open calls (default: 8)")
     add("--keep-replies", action="store_true", help="store each reply's text in answers.jsonl")
     add("--out", type=Path, metavar="DIR", help="the eval folder, resumed if it exists (default: results/eval-TASK-ID)")
     add("--json", action="store_true", help="print JSON in place of the table")
 
 
-def _within(limit: int) -> Callable[[str], int]:
-    def number(text: str) -> int:
-        if not 1 <= int(text) <= limit:
-            raise argparse.ArgumentTypeError(f"must be between 1 and {limit}")
-        return int(text)
-
-    return number
-
-
 def run(args: argparse.Namespace) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop_as_on_ctrl_c()
     try:
         return _import(args) if args.records else _evaluate(args)
     except Failure as failure:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from loadtests.analysis.verdict import MAX_ERROR_RATE, T_975
+from loadtests.analysis.verdict import MAX_ERROR_RATE, t_975
 from loadtests.quality.eee import mean_and_error
 from loadtests.quality.folder import Answer
 
@@ -96,5 +96,5 @@ def _around(centre: float, observations: list[float]) -> Interval | None:
     error, freedom = mean_and_error(observations)[1], len(observations) - 1
     if error is None or freedom < 2:
         return None
-    reach = T_975.get(freedom, 1.96 + 2.7 / freedom) * error
+    reach = t_975(freedom) * error
     return centre - reach, centre + reach

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from loadtests.errors import UsageError
 from loadtests.quality.matching import LETTERS, USUAL_LETTERS, Match, number, plain
-from loadtests.workload.files import Message, _csv_entries, _json_entries, _messages, read_text
+from loadtests.workload.files import Message, read_entries, to_messages
 
 MAX_QUESTIONS = 100_000
 ANSWER_KEYS = ("answer", "expected", "target")
@@ -65,15 +65,14 @@ def generated_task() -> Task:
             for pair in pairs[:2]
             for role, text in zip(("user", "assistant"), pair, strict=True)
         ]
-        questions += [Question([*examples, *_messages(text)], "numeric", [str(answer)]) for text, answer in pairs[2:]]
+        questions += [Question([*examples, *to_messages(text)], "numeric", [str(answer)]) for text, answer in pairs[2:]]
     return Task("paceline-basics", questions, max_tokens=24)
 
 
 def read_task(path: Path, match: Match | None) -> Task:
     """`match` is for the questions that name none."""
-    text = read_text(path)
     questions: list[Question] = []
-    for place, entry in (_json_entries if text.lstrip().startswith(("{", "[")) else _csv_entries)(path, text):
+    for place, entry in read_entries(path):
         if len(questions) == MAX_QUESTIONS:
             raise UsageError(f"{path}: over the limit of {MAX_QUESTIONS:,} questions; use a part of it.")
         try:
@@ -87,9 +86,9 @@ def read_task(path: Path, match: Match | None) -> Task:
 
 def _question(entry: Any, default: Match | None) -> Question:
     if not isinstance(entry, dict):
-        raise ValueError("expected an object with `question` and `answer`")
+        raise ValueError("expected `question` and `answer`, in a .jsonl or .csv file")
     fields = {key.strip().lower(): value for key, value in entry.items()}
-    messages = _messages(fields)
+    messages = to_messages(fields)
     if not messages or not messages[-1].get("content") or messages[-1]["role"] == "assistant":
         raise ValueError("the question is empty, or its messages end with the assistant's")
     expected = next((texts for key in ANSWER_KEYS if (texts := _texts(fields.get(key)))), None)

@@ -87,6 +87,28 @@ def goodput(summary: Summary) -> str:
     return _svg(draw, ("goodput_per_s", "good_share"), "")
 
 
+def quality(summary: Summary) -> str:
+    styles, standings = {result.name: style for result, style in _styles(summary)}, summary.standings
+
+    def draw(axes: Axes, metric: str) -> None:
+        for one in standings:
+            place = one.figure, one.quality
+            axes.plot(*place, markersize=7, **styles[one.result.name])
+            if one.unbeaten:
+                axes.plot(*place, marker="o", markersize=16, fillstyle="none", color="#1b232c", clip_on=False)
+        axes.axhline(1, color="#9aa3ad", linestyle="--", linewidth=1, zorder=1)
+        qualities = [1, *(one.quality for one in standings)]
+        axes.set_ylim(min(0.9, min(qualities)) - 0.1, max(qualities) + 0.1)
+        if metric == "max_rate":
+            axes.set_xlabel("Highest rate that held, a second (further right is faster)")
+            _from_zero(axes, "x")
+        else:
+            axes.set_xlabel(f"{TIMES[metric]}, median (further left is faster)")
+            _time_axis(axes, "x")
+
+    return _svg(draw, (summary.verdict.metric,), "Quality (1 is no loss)")
+
+
 def _styles(summary: Summary) -> Iterator[tuple[Result, dict[str, Any]]]:
     for result, colour, marker in zip(summary.results, colours(summary).values(), itertools.cycle(MARKERS)):
         yield result, {"color": colour, "marker": marker}
@@ -122,7 +144,9 @@ def _time_axis(axes: Axes, which: str) -> None:
 def _svg(draw: Callable[[Axes, str], None], panels: tuple[str, ...], ylabel: str) -> str:
     with mpl.rc_context(STYLE):
         figure = Figure(figsize=(10, 2.9), layout="constrained")
-        for axes, panel in zip(figure.subplots(1, len(panels), gridspec_kw={"wspace": 0.06}), panels, strict=True):
+        for axes, panel in zip(
+            figure.subplots(1, len(panels), squeeze=False, gridspec_kw={"wspace": 0.06})[0], panels, strict=True
+        ):
             draw(axes, panel)
         figure.axes[0].set_ylabel(ylabel)
         out = io.StringIO()

@@ -37,7 +37,12 @@ def side_by_side(summary: Summary) -> list[list[tuple[str, list[str]]]]:
     def whole_number(value: float | None) -> str:
         return MISSING if value is None else f"{value:,.0f}"
 
+    qualities = [
+        MISSING if target.quality is None else f"{target.quality:.3f} ({target.quality_source})"
+        for target in summary.run.targets
+    ]
     groups = [
+        [("Quality (1 is no loss)", qualities)] if set(qualities) != {MISSING} else [],
         line("Highest rate that held, a second", "max_rate", number),
         times,
         line("Output tokens a second", "output_tokens_per_s", number)

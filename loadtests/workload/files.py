@@ -37,26 +37,32 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}: byte {error.start} is not {error.encoding} text; save the file as UTF-8.") from None
 
 
-def read_prompts(path: Path) -> list[list[Message]]:
-    """Each prompt as OpenAI messages that end where the model is to answer."""
+def read_entries(path: Path) -> Iterator[tuple[str, Any]]:
+    """Each value of a JSON file, row of a CSV file or line of any other, and where it stands."""
     text, suffix = read_text(path), path.suffix.lower()
     if suffix in (".json", ".jsonl", ".ndjson") or (suffix != ".txt" and text.lstrip().startswith(("{", "[{"))):
-        entries = _json_entries(path, text)
-    elif suffix in (".csv", ".tsv"):
-        entries = _csv_entries(path, text)
-    else:
-        entries = ((f"line {number}", line.strip()) for number, line in enumerate(text.split("\n"), 1))
+        # Scraped sets hold halves of emoji, which UTF-8 cannot carry.
+        return (
+            (place, json.loads(json.dumps(entry, ensure_ascii=False).encode(errors="replace")))
+            for place, entry in _json_entries(path, text)
+        )
+    if suffix in (".csv", ".tsv"):
+        return _csv_entries(path, text)
+    return ((f"line {number}", line.strip()) for number, line in enumerate(text.split("\n"), 1))
+
+
+def read_prompts(path: Path) -> list[list[Message]]:
+    """Each prompt as OpenAI messages that end where the model is to answer."""
     prompts = []
-    for place, entry in entries:
+    for place, entry in read_entries(path):
         try:
-            messages = _messages(entry)
+            messages = to_messages(entry)
         except ValueError as error:
             raise UsageError(f"{path}, {place}: {error}.") from None
         while messages and messages[-1]["role"] == "assistant":
             messages.pop()
         if any(message.get("content") for message in messages):
-            # Scraped sets hold halves of emoji, which UTF-8 cannot carry.
-            prompts.append(json.loads(json.dumps(messages, ensure_ascii=False).encode(errors="replace")))
+            prompts.append(messages)
         if len(prompts) == MAX_PROMPTS:
             break
     if not prompts:
@@ -110,7 +116,7 @@ def _csv_entries(path: Path, text: str) -> Iterator[tuple[str, Any]]:
         raise UsageError(f"{path}, line {rows.line_num}: {error}.") from None
 
 
-def _messages(entry: Any) -> list[Message]:
+def to_messages(entry: Any) -> list[Message]:
     if isinstance(entry, dict):
         entry = {key.strip().lower(): value for key, value in entry.items()}
     match entry:
@@ -119,12 +125,12 @@ def _messages(entry: Any) -> list[Message]:
         case list():
             return [_message(turn) for turn in entry]
         case {"messages": list(turns)} | {"conversations": list(turns)} | {"body": {"messages": list(turns)}}:
-            return _messages(turns)
+            return to_messages(turns)
         case {"instruction": str(instruction), "input": str(text), **rest}:  # Alpaca's two halves
-            return _messages(rest | {"instruction": f"{instruction}\n\n{text}".strip()})
+            return to_messages(rest | {"instruction": f"{instruction}\n\n{text}".strip()})
         case dict() if texts := [entry[key] for key in PROMPT_KEYS if isinstance(entry.get(key), str)]:
             system = [{"role": "system", "content": str(entry["system"])}] if texts[0] and entry.get("system") else []
-            return system + _messages(texts[0])
+            return system + to_messages(texts[0])
     raise ValueError(f"expected `messages`, ShareGPT's `conversations`, or text under one of {', '.join(PROMPT_KEYS)}")
 
 

@@ -1,0 +1,26 @@
+"""Quality against speed in the bench report."""
+
+import json
+import subprocess
+
+from tests.support.servers import PACELINE
+
+
+def test_the_report_marks_what_nothing_beats_on_both(rig, tmp_path):
+    fast, slow = rig.engine(step=0.002), rig.engine(step=0.1)
+    variants = {"full": (slow, 1.0), "<small>": (fast, 0.9), "worst": (rig.engine(step=0.05), 0.8), "new": (fast, None)}
+    backends = {f"e{n}": {"kind": "vllm", "url": engine.url} for n, (engine, _) in enumerate(variants.values())}
+    model = {
+        name: {"checkpoint": "m", "backends": [backend], "quality": quality}
+        for backend, (name, (_, quality)) in zip(backends, variants.items(), strict=True)
+    }
+    gateway = rig.gateway({"backends": backends, "models": {"m": {"variants": model}}})
+    load = ["--users", "1", "--duration", "1", "--warmup", "0", "--repeats", "1", "--output-tokens", "10"]
+    command = [*PACELINE, "bench", "--url", gateway.url, *load, "--metric", "e2e", "--out", tmp_path, "--json"]
+    summary = json.loads(subprocess.run(command, capture_output=True).stdout)
+
+    assert [target["quality"] for target in summary["targets"]] == [1.0, 0.9, 0.8, None]
+    assert summary["unbeaten"] == ["m:full@e0", "m:<small>@e1"]
+    page = (tmp_path / "report.html").read_text()
+    assert "Quality against speed" in page
+    assert "<small>" not in page
