@@ -8,8 +8,10 @@
       * ContextExceeded
       * MediaUnsupported
   * Refused                  the gateway declines: nothing is up, the queue is full, the deadline cannot be met
+    * Paused                 every target that would do has asked for a pause
   * BackendError             the attempt failed, and the backend is to blame
     * Unreachable
+      * HostSilent           not even a refusal came, so open connections to it are probably dead too
     * BackendTimeout
     * Overloaded             the backend asks for a pause
     * EngineError            the engine reported an error, which the request may have caused
@@ -75,6 +77,11 @@ class Refused(GatewayError):
     status = 503
 
 
+class Paused(Refused):
+    status = 429
+    code = "no_target"
+
+
 class BackendError(GatewayError):
     status = 502
     code = "backend_error"
@@ -82,6 +89,10 @@ class BackendError(GatewayError):
 
 class Unreachable(BackendError):
     code = "backend_unreachable"
+
+
+class HostSilent(Unreachable):
+    pass
 
 
 class BackendTimeout(BackendError):

@@ -36,7 +36,7 @@ def model_routes(fleet: Fleet, buffer: Buffer) -> APIRouter:
             fields = to_chat(await body.read(dict(request.scope["headers"]), request.receive))
             chat = parse_request("chat/completions", fields, body.size_bytes)
         selection = fleet.catalog.resolve(chat.model)
-        for group in (selection.targets, *selection.fallbacks):
+        for group in selection.groups:
             if group:
                 return {"input_tokens": round(group[0].workload.demand(chat).prompt_tokens)}
         raise Refused(f"No backend serves `{selection.name}`.", code="no_target")
@@ -57,7 +57,7 @@ def _card(selection: Selection, request: Request) -> dict[str, Any]:
         "created": int(_STARTED.timestamp()),
         "owned_by": "paceline",
         "variants": list(dict.fromkeys(target.variant for target in targets)),
-        "up": any(not target.problem for group in (targets, *selection.fallbacks) for target in group),
+        "up": any(not target.problem for group in selection.groups for target in group),
         "max_model_len": max(contexts) if 0 < len(contexts) == len(targets) else None,
         "inputs": sorted(frozenset().union(*inputs)) if 0 < len(inputs) == len(targets) else None,
         **lowest.to_json(),

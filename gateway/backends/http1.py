@@ -8,8 +8,8 @@ import asyncio
 
 import httptools
 
-from gateway.errors import BackendError, Unreachable
-from gateway.wire.assemble import MAX_REPLY_BYTES
+from gateway.errors import Unreachable
+from gateway.wire.assemble import MAX_REPLY_BYTES, check_reply_size
 
 _MAX_HEAD_BYTES = 64 * 2**10
 _MAX_UNREAD_BYTES = 256 * 2**10  # then reading pauses, so that a slow client slows the engine and fills no memory
@@ -61,8 +61,7 @@ class Response:
             while piece := await self.receive():
                 pieces.append(piece)
                 size += len(piece)
-                if size > limit_bytes:
-                    raise BackendError(f"The backend sent a reply of more than {limit_bytes >> 20} MiB.")
+                check_reply_size(size, limit_bytes)
         finally:
             self.release()
         return b"".join(pieces)

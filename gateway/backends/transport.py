@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import socket
 import ssl
@@ -13,10 +14,12 @@ from yarl import URL
 
 from gateway.backends.http1 import Connection, NoResponse, Response
 from gateway.config.remote import HttpBackendConfig, Tls
-from gateway.errors import BackendError, ConfigError, Unreachable
+from gateway.errors import BackendError, ConfigError, HostSilent, Unreachable
 from gateway.wire.request import MALFORMED
 
 _IDLE_S = 3  # engines close idle connections after 5 s
+_STALE_S = 1  # a kept connection that ends this soon after a request had been closed already: send it on a new one
+_NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 _MAX_PAGE_BYTES = 16 * 2**20  # of a probe's answer
 _Shape = TypeVar("_Shape")
 
@@ -45,13 +48,16 @@ class Transport:
         head = f"{method} {url.raw_path_qs} HTTP/1.1\r\n{self._headers}{_lines(headers or {})}{length}\r\n".encode()
         try:
             if kept := self._take_idle():
+                sent_at = kept.loop.time()
                 try:
                     return await kept.request(head, body or b"")
                 except NoResponse:
-                    pass  # the engine closed it just as it was reused
+                    if kept.loop.time() - sent_at > _STALE_S:
+                        raise
             return await (await self._connect()).request(head, body or b"")
         except (OSError, UnicodeError, NoResponse) as error:
-            raise Unreachable(f"No answer from {url}: {_cause(error)}.") from None
+            silent = isinstance(error, TimeoutError) or getattr(error, "errno", None) in _NO_ROUTE
+            raise (HostSilent if silent else Unreachable)(f"No answer from {url}: {_cause(error)}.") from None
 
     async def get(self, url: URL) -> tuple[int, bytes]:
         response = await self.request(url)

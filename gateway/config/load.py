@@ -1,6 +1,7 @@
 """Turns a config file into a Config, or into an error that names the file, the key and the likely fix."""
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -60,11 +61,14 @@ def _resolve_paths(data: dict[str, Any], folder: Path) -> None:
     def resolve(value: Any) -> Any:
         if isinstance(value, list):
             return [resolve(item) for item in value]
-        return str(folder / Path(value).expanduser()) if value and isinstance(value, str) else value
+        return str(folder / os.path.expanduser(value)) if value and isinstance(value, str) else value  # noqa: PTH111
 
     places = [(_section(data, "routing"), "calibration")]
-    if _section(data, "server").get("request_log") not in ("stdout", "off", "false"):
-        places.append((_section(data, "server"), "request_log"))
+    server = _section(data, "server")
+    if (word := str(server.get("request_log")).lower()) in ("stdout", "off", "false"):
+        server["request_log"] = word
+    else:
+        places.append((server, "request_log"))
     for backend in _section(data, "backends").values():
         places += [(_section(backend, "tls"), key) for key in ("ca_file", "cert_file", "key_file")]
     for section, key in places:

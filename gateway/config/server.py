@@ -49,4 +49,6 @@ class Server(Section):
     @field_validator("request_log", mode="before")
     @classmethod
     def _off(cls, value: Any) -> Any:
+        if isinstance(value, str) and Path(value).name == "stderr" and value != "/dev/stderr":
+            raise ValueError("for standard error, write /dev/stderr")
         return False if value in ("off", "false") else value

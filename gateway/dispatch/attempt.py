@@ -8,6 +8,7 @@ from contextlib import aclosing
 from gateway.backends.base import Call
 from gateway.dispatch.member import Member
 from gateway.errors import BackendError, BackendTimeout, GatewayError, Unreachable
+from gateway.routing.eligibility import has_alternative
 from gateway.routing.job import Job
 from gateway.routing.ledger import Ticket
 from gateway.routing.scheduler import deadline_missed
@@ -60,6 +61,8 @@ class Attempt:
             body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
         else:
             body.pop("stream_options", None)
+            if body.get("stream"):  # asked of embeddings
+                del body["stream"]
         return Call(request.endpoint, body, self._ticket.streamed, headers)
 
     async def _plain(self, call: Call) -> bytes:
@@ -115,8 +118,7 @@ class Attempt:
     def _abort(self, error: BackendError) -> None:
         """Its backend has stopped answering probes. An engine may do that while it works, so only a request with
         somewhere else to go is moved."""
-        job = self._job
-        if not self.committed and any(not one.problem and one not in job.failures for one in job.selection.targets):
+        if not self.committed and has_alternative(self._job, time.monotonic()):
             self._aborted = error
             self._expire_in(0)
 

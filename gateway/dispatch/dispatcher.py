@@ -17,6 +17,7 @@ from gateway.errors import (
     Unfit,
     Unreachable,
 )
+from gateway.routing.eligibility import has_alternative
 from gateway.routing.job import Job
 from gateway.routing.ledger import Ticket
 from gateway.routing.scheduler import deadline_missed
@@ -24,6 +25,7 @@ from gateway.routing.targets import Target
 from gateway.telemetry.record import FailedAttempt, Record
 
 _FIRST_PROBES_S = 2.0  # a request that arrives just after the port opens waits for them; a model's load it does not
+_REJECTION_S = 300.0  # for which others are preferred to a target that has turned down a kind of media
 _MAX_PAUSE_S = 60.0  # whatever a backend's Retry-After says
 _REPEATS_PER_REQUEST = 0.1  # so that an outage adds at most a tenth to the load on a backend
 _MAX_SAVED_REPEATS = 5.0
@@ -55,7 +57,7 @@ class Dispatcher:
             try:
                 reply = await attempt.run(headers)
             except (BackendError, Unfit) as error:
-                self._note_failure(job, target, error)
+                self._note_failure(job, target, error, attempt.committed)
                 record.failed_attempts.append(FailedAttempt(target, error.code or "backend_error"))
                 self._scheduler.failed(ticket)
                 if attempt.committed:
@@ -104,14 +106,15 @@ class Dispatcher:
         if job.refusal:
             raise job.refusal
 
-    def _note_failure(self, job: Job, target: Target, error: GatewayError) -> None:
-        job.failures[target] = error
-        if isinstance(error, MediaUnsupported) and len(set(job.request.media)) == 1 and not target.configured_inputs:
-            target.rejected_inputs.update(job.request.media)
+    def _note_failure(self, job: Job, target: Target, error: GatewayError, committed: bool) -> None:
+        """An engine's own error is only a suspicion, unless it came after the engine had taken the request up."""
+        job.failures[target], now = error, time.monotonic()
+        if isinstance(error, MediaUnsupported) and len(set(job.request.media)) == 1 and not target.inputs:
+            target.rejects_until[job.request.media[0]] = now + _REJECTION_S
         elif isinstance(error, Overloaded) and error.retry_after_s:
-            target.backend.paused_until = time.monotonic() + min(_MAX_PAUSE_S, error.retry_after_s)
-        elif isinstance(error, BackendError) and not isinstance(error, EngineError):
-            target.backend.breaker.failed(time.monotonic())
+            target.paused_until = now + min(_MAX_PAUSE_S, error.retry_after_s)
+        elif isinstance(error, BackendError) and (committed or not isinstance(error, EngineError)):
+            target.backend.breaker.failed(now)
 
     def _blame_suspects(self, job: Job) -> None:
         """An engine's error may be the request's fault. That it has now succeeded elsewhere shows that it was not."""
@@ -122,14 +125,8 @@ class Dispatcher:
     def _allow_repeat(self, job: Job, record: Record, target: Target, error: GatewayError) -> None:
         """A lost connection to the only target left is worth one more try, while the budget lasts."""
         first_failure = sum(failed is target for failed, _ in record.failed_attempts) == 1
-        groups = (job.selection.targets, *job.selection.fallbacks)
-        elsewhere = any(not one.problem and one not in job.failures for group in groups for one in group)
-        if (
-            isinstance(error, Unreachable)
-            and first_failure
-            and not (elsewhere or target.problem)
-            and self._repeats >= 1
-        ):
+        worth_it = isinstance(error, Unreachable) and first_failure and not target.problem
+        if worth_it and self._repeats >= 1 and not has_alternative(job, time.monotonic()):
             self._repeats -= 1
             del job.failures[target]
 

@@ -1,6 +1,7 @@
 """The backends in service, from start-up through reloads to shutdown."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Iterable
 from math import inf
@@ -9,7 +10,7 @@ from gateway.backends.registry import create_backend
 from gateway.config.schema import BackendConfig, Config
 from gateway.dispatch.calibrate import calibrate
 from gateway.dispatch.member import Member
-from gateway.errors import NotFound
+from gateway.errors import ClientError, NotFound
 from gateway.routing.catalog import Catalog
 from gateway.routing.job import Job
 from gateway.routing.scheduler import Scheduler
@@ -19,8 +20,8 @@ _RETIRE_POLL_S = 0.2
 
 
 class Fleet:
-    """Each config has members and a catalog of its own, which a request keeps to its end. Across a reload they share
-    the engines that have not changed, and all that was learned."""
+    """Each config has members and a catalog of its own, which stay until the requests of its time have ended. Across a
+    reload they share the engines that have not changed, and all that was learned."""
 
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -66,7 +67,11 @@ class Fleet:
             for member in members.values():
                 member.take_over()
                 self._member_of |= dict.fromkeys(member.targets, member)
-            self.scheduler.reconsider()
+            for job in self.jobs:
+                with contextlib.suppress(ClientError):  # a name that is gone keeps its old targets
+                    job.selection = catalog.resolve(job.selection.name).at_least(job.selection.request_floor)
+            for member in members.values():
+                self.scheduler.reconsider(member.state, changed=True)
             retirement = asyncio.create_task(self._retire(outgoing, set(self.jobs)))
             self._retirements.add(retirement)
             retirement.add_done_callback(self._retirements.discard)
@@ -77,7 +82,7 @@ class Fleet:
             raise NotFound(f"No backend is called `{name[:200]}`.", code="backend_not_found")
         state = self.members[name].state
         state.drained = drained
-        self.scheduler.reconsider([state])
+        self.scheduler.reconsider(state, changed=True)
 
     async def close(self) -> None:
         for retirement in self._retirements:
@@ -120,7 +125,7 @@ class Fleet:
         await asyncio.gather(*(backend.close() for backend in unused))
 
     def _after_probe(self, backend: BackendState, changed: bool) -> None:
-        self.scheduler.reconsider([backend] if changed else [])
+        self.scheduler.reconsider(backend, changed=changed)
 
     def _streams(self, job: Job, target: Target) -> bool:
         """Only a stream shows when generation starts, so a plain request with a deadline is streamed too."""

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from gateway.backends.base import Backend, Probe
 from gateway.config.remote import HttpBackendConfig
 from gateway.config.schema import BackendConfig
-from gateway.errors import BackendError, BackendTimeout
+from gateway.errors import BackendError, BackendTimeout, HostSilent
 from gateway.routing.targets import BackendState, Target
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Member:
             self._passed(probe)
 
     def _failed(self, error: BackendError, began: float) -> None:
-        silent = isinstance(error, BackendTimeout)
+        silent = isinstance(error, BackendTimeout | HostSilent)
         if silent and self.state.output_at > began:  # busy, not dead
             return
         self._failed_probes += 1
@@ -104,7 +104,11 @@ class Member:
             target.model_problem, target.cold = model.problem, model.cold
 
         state.capacity.report_slots(probe.slots)
-        state.report_load(now, *((probe.load.running, probe.load.waiting or 0) if probe.load else ()))
+        if probe.load:
+            state.report_load(now, probe.load.running, probe.load.waiting or 0)
+        else:
+            state.capacity.report_requests(0, 0)
+        state.recount(now)
 
     def _announce(self, earlier_faults: list[str | None]) -> None:
         backend = f"Backend {self.state.name}"

@@ -41,7 +41,8 @@ def _backend(member: Member, now: float) -> dict[str, Any]:
     elif problem:
         word = "down" if member.probed.is_set() else "starting"
     else:
-        word = "paused" if now < state.paused_until else "up" if breaker == "closed" else "failing"
+        paused = any(now < target.paused_until for target in member.targets)
+        word = "paused" if paused else "up" if breaker == "closed" else "failing"
     return {
         "name": state.name,
         "kind": member.config.kind,

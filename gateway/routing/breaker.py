@@ -6,12 +6,14 @@ _MAX_DOUBLINGS = 3
 
 
 class Breaker:
-    def __init__(self, failures: int, cooldown_s: float) -> None:
-        self._threshold = failures
-        self._cooldown_s = cooldown_s
+    def __init__(self) -> None:
         self._failures = 0
         self._trials = 0
         self._trial_at = 0.0
+
+    def configure(self, failures: int, cooldown_s: float) -> None:
+        self._threshold = failures
+        self._cooldown_s = cooldown_s
 
     def state(self, now: float) -> Literal["closed", "open", "half-open"]:
         if self._failures < self._threshold:

@@ -4,6 +4,7 @@ import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from gateway.config.schema import Config, served_name
 from gateway.errors import ClientError, NotFound
@@ -21,18 +22,27 @@ class Selection:
     pins_backend: bool = False
     floor: float | None = None  # the configured one
     below_floor: dict[Target, str] = field(default_factory=dict)  # what a quality floor took out, and why
+    request_floor: float | None = None
+
+    @cached_property
+    def groups(self) -> tuple[list[Target], ...]:
+        return self.targets, *self.fallbacks
+
+    @cached_property
+    def backends(self) -> set[BackendState]:
+        return {target.backend for group in self.groups for target in group}
 
     def at_least(self, floor: float | None) -> "Selection":
         """For a request's own floor, which holds for a pin too and cannot lower the configured one."""
         if floor is None:
             return self
-        groups, below = (self.targets, *self.fallbacks), dict(self.below_floor)
+        groups, below = self.groups, dict(self.below_floor)
         targets, *fallbacks = [_meeting(floor, group, below) for group in groups]
         if any(groups) and not (targets or any(fallbacks)):
             reasons = dict.fromkeys(f"{one.model}:{one.variant} {below[one]}" for group in groups for one in group)
             message = f"No variant of `{self.name}` meets `x-paceline-min-quality`: {'; '.join(reasons)}."
             raise ClientError(message, code="min_quality_unmet")
-        return replace(self, targets=targets, fallbacks=tuple(fallbacks), below_floor=below)
+        return replace(self, targets=targets, fallbacks=tuple(fallbacks), below_floor=below, request_floor=floor)
 
 
 class Catalog:
@@ -49,7 +59,9 @@ class Catalog:
         }
         whole = {name: by_model[selection.model] for name, selection in models.items()}
         variants = _group((f"{name}:{target.variant}", target) for name in whole for target in whole[name])
-        checkpoints = _group((target.checkpoint, target) for target in self.targets)
+        # Where models share a checkpoint on a backend, the first one's defaults apply.
+        first = {(target.checkpoint, target.backend): target for target in reversed(self.targets)}
+        checkpoints = _group((one.checkpoint, one) for one in self.targets if first[one.checkpoint, one.backend] is one)
         on_backend = _group(
             (f"{name}@{target.backend.name}", target)
             for name, targets in (variants | checkpoints | whole).items()

@@ -1,6 +1,15 @@
 """Which targets may take a request now, and why each of the others may not."""
 
-from gateway.errors import ClientError, ContextExceeded, GatewayError, MediaUnsupported, Refused, Unfit, Unreachable
+from gateway.errors import (
+    ClientError,
+    ContextExceeded,
+    GatewayError,
+    MediaUnsupported,
+    Paused,
+    Refused,
+    Unfit,
+    Unreachable,
+)
 from gateway.routing.job import Job
 from gateway.routing.targets import Target
 from gateway.routing.workload import Demand
@@ -13,28 +22,39 @@ _REASONS_SHOWN = 4
 def eligible(job: Job, now: float) -> list[Target]:
     """Raises the error for the client if there are none. Fills in `job.excluded`."""
     job.excluded = job.selection.below_floor.copy()
-    groups = (job.selection.targets, *job.selection.fallbacks)
-    targets = next((group for group in groups if any(_is_up(job, target) for target in group)), groups[0])
-    if targets is not groups[0]:
-        job.excluded |= {target: f"is down: {target.problem or 'it did not answer'}" for target in groups[0]}
+    targets = job.selection.targets
+    if not any(_is_up(job, target) for target in targets):
+        for group in job.selection.fallbacks:
+            if any(_is_up(job, target) and not _unfitness(job.request, target) for target in group):
+                job.excluded |= {target: f"is down: {target.problem or 'it did not answer'}" for target in targets}
+                targets = group
+                break
 
-    unfit: list[GatewayError] = []
+    unfit: dict[Target, Unfit] = {}
     passing = []
     for target in targets:
         if error := _unfitness(job.request, target):
-            unfit.append(error)
+            unfit[target] = error
             job.excluded[target] = error.message
         elif failure := job.failures.get(target):
             job.excluded[target] = f"failed ({failure.code})"
         elif target.problem:
             job.excluded[target] = f"is down: {target.problem}"
-        elif now < target.backend.paused_until:
+        elif now < target.paused_until:
             job.excluded[target] = "asked for a pause"
         else:
             passing.append(target)
     if not passing:
         raise _why_none(job, targets, unfit, now)
     return passing
+
+
+def has_alternative(job: Job, now: float) -> bool:
+    """Whether a request whose present target has failed, or is down, has another."""
+    try:
+        return bool(eligible(job, now))
+    except GatewayError:
+        return False
 
 
 def preferred(job: Job, targets: list[Target], demand: Demand, now: float) -> list[Target]:
@@ -49,6 +69,9 @@ def preferred(job: Job, targets: list[Target], demand: Demand, now: float) -> li
         return [target for target in targets if target not in job.excluded]
 
     targets = narrow([one for one in targets if one.backend.breaker.state(now) == "open"], "has an open breaker")
+    for kind in set(job.request.media):
+        rejecting = [one for one in targets if now < one.rejects_until.get(kind, 0)]
+        targets = narrow(rejecting, f"has just turned down {kind} input")
     if not job.request.batched:
         needed = demand.prompt_tokens + demand.output_tokens
         targets = narrow(
@@ -66,7 +89,7 @@ def _is_up(job: Job, target: Target) -> bool:
 
 def _unfitness(request: Request, target: Target) -> Unfit | None:
     for kind in request.media:
-        if kind in target.rejected_inputs or (target.inputs is not None and kind not in target.inputs):
+        if target.inputs is not None and kind not in target.inputs:
             return MediaUnsupported(f"does not take {kind} input")
     context = target.context
     if context and len(request.text) > context and not request.batched and request.fewest_tokens > context:
@@ -77,7 +100,7 @@ def _unfitness(request: Request, target: Target) -> Unfit | None:
     return Unfit(objection) if objection else None
 
 
-def _why_none(job: Job, targets: list[Target], unfit: list[GatewayError], now: float) -> GatewayError:
+def _why_none(job: Job, targets: list[Target], unfit: dict[Target, Unfit], now: float) -> GatewayError:
     """A fault that may pass is reported before a request's unfitness, so that the client knows to try again."""
     name, failures = job.selection.name, list(job.failures.values())
     if faults := [failure for failure in failures if not isinstance(failure, ClientError)]:
@@ -88,14 +111,13 @@ def _why_none(job: Job, targets: list[Target], unfit: list[GatewayError], now: f
     excluded = sorted(job.excluded.items(), key=lambda item: item[0] in job.selection.below_floor)
     reasons = [f"{target.name} {reason.rstrip('.')}" for target, reason in excluded]
     summary = "; ".join(reasons[:_REASONS_SHOWN]) + ("; and more." if len(reasons) > _REASONS_SHOWN else ".")
-    if not targets or len(unfit) + len(failures) < len(targets):
-        pauses = [target.backend.paused_until - now for target in targets if now < target.backend.paused_until]
-        return Refused(
-            f"No target of `{name}` can serve now: {summary}",
-            status=429 if pauses else 503,
-            code="no_target",
-            retry_after_s=min(pauses, default=_RETRY_AFTER_S),
-        )
-    if failures:
+    absent = [target for target in targets if target not in unfit and target not in job.failures]
+    if failures and all(target.backend.optional and target.problem for target in absent):
         return failures[-1]
-    return type(unfit[0])(f"No target of `{name}` can take this request: {summary}")
+    if absent or not targets:
+        message = f"No target of `{name}` can serve now: {summary}"
+        if pauses := [target.paused_until - now for target in absent if now < target.paused_until]:
+            return Paused(message, retry_after_s=min(pauses))
+        said = f" One said: {failures[-1].message}" if failures else ""
+        return Refused(message + said, code="no_target", retry_after_s=_RETRY_AFTER_S)
+    return type(next(iter(unfit.values())))(f"No target of `{name}` can take this request: {summary}")

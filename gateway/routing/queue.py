@@ -14,11 +14,14 @@ _turn = attrgetter("turn")
 
 
 class Queue:
-    """Weighted fair queueing: each request's turn comes one spacing after the last of its priority."""
+    """Weighted fair queueing. A request's turn comes one spacing after the last of its own or a higher priority.
+
+    Each requested name has a clock of its own, because their queues may move at very different speeds.
+    """
 
     def __init__(self) -> None:
         self._jobs: list[Job] = []
-        self._now_serving = 0.0
+        self._now_serving: dict[str, float] = {}
 
     def __len__(self) -> int:
         return len(self._jobs)
@@ -28,11 +31,14 @@ class Queue:
 
     def give_turn(self, job: Job) -> Counter[BackendState | None]:
         """Returns how many requests before it wait for each backend. One that is failing over goes first."""
-        if job.failures:
-            job.turn = self._now_serving
-        else:
-            last = next((other.turn for other in reversed(self._jobs) if other.priority == job.priority), 0.0)
-            job.turn = max(last, self._now_serving) + _SPACING[job.priority]
+        name, spacing = job.selection.name, _SPACING[job.priority]
+        peers = [other for other in self._jobs if other.selection.name == name]
+        if not peers:
+            self._now_serving[name] = max(self._now_serving.values(), default=0.0)
+        job.turn = self._now_serving[name]
+        if not job.failures:
+            last = next((other.turn for other in reversed(peers) if _SPACING[other.priority] <= spacing), 0.0)
+            job.turn = max(last, job.turn) + spacing
         return Counter(other.awaits for other in self._jobs[: self._place(job)])
 
     def add(self, job: Job) -> None:
@@ -41,7 +47,8 @@ class Queue:
     def remove(self, job: Job) -> None:
         self._jobs.remove(job)
         if job.ticket:
-            self._now_serving = max(self._now_serving, job.turn)
+            name = job.selection.name
+            self._now_serving[name] = max(self._now_serving[name], job.turn)
 
     def last(self) -> Job:
         return self._jobs[-1]

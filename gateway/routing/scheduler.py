@@ -4,11 +4,11 @@ A waiting request is bound to nothing. Whenever a place may have come free, it i
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from math import inf
 
 from gateway.config.schema import Routing
-from gateway.errors import GatewayError, Refused
+from gateway.errors import GatewayError, Paused, Refused
 from gateway.routing.cost import Estimate, estimate
 from gateway.routing.eligibility import eligible, preferred
 from gateway.routing.job import Job
@@ -47,13 +47,12 @@ class Scheduler:
             self.queue.give_turn(job)
         self.queue.add(job)
         if len(self.queue) > self.config.max_queue:
-            last = self.queue.last()
-            self.queue.remove(last)
-            message = f"The gateway's queue is full, with {len(self.queue)} requests (`routing.max_queue`)."
+            message = f"The gateway's queue is full, with {self.config.max_queue} requests (`routing.max_queue`)."
             refusal = Refused(message, status=429, code="queue_full", retry_after_s=choice.wait_s)
-            if last is job:
+            if self.queue.last() is job:
+                self.queue.remove(job)
                 raise refusal
-            self._wake(last, refusal)
+            self._dismiss(self.queue.last(), refusal)
 
     def withdraw(self, job: Job) -> None:
         """For a queued job that will wait no longer. It may have been given a place, or refused, a moment ago."""
@@ -75,29 +74,24 @@ class Scheduler:
     def failed(self, ticket: Ticket) -> None:
         self._release(ticket, finished=False)
 
-    def reconsider(self, changed: Iterable[BackendState] = ()) -> None:
-        """Places the waiting requests that can now be placed. Those that await a `changed` backend are weighed anew."""
+    def reconsider(self, backend: BackendState, *, changed: bool = False) -> None:
+        """Weighs again the waiting requests that could use a backend: while it has room, or all if it has `changed`."""
         if not self.queue:
             return
-        changed = set(changed)
         ahead: Counter[BackendState | None] = Counter()
-        has_room: dict[int, bool] = {}  # by selection: nearly all of a long queue is passed over on this alone
         for job in list(self.queue):
-            key = id(job.selection)
-            if key not in has_room:
-                groups = (job.selection.targets, *job.selection.fallbacks)
-                has_room[key] = any(one.backend.has_room and not one.problem for group in groups for one in group)
-            if has_room[key] or job.awaits in changed:
+            if not changed and (backend.problem or not backend.has_room):
+                return
+            if backend in job.selection.backends:
                 try:
                     self._place(job, ahead, 0.0)
+                except Paused:
+                    pass  # it keeps its place
                 except GatewayError as refusal:
-                    self.queue.remove(job)
-                    self._wake(job, refusal)
+                    self._dismiss(job, refusal)
                     continue
                 if job.ticket:
-                    self.queue.remove(job)
-                    self._wake(job, None)
-                    has_room.clear()
+                    self._dismiss(job, None)
                     continue
             ahead[job.awaits] += 1
 
@@ -129,21 +123,21 @@ class Scheduler:
         backend = ticket.estimate.target.backend
         backend.ledger.remove(ticket, finished)
         backend.recount(self._clock())
-        self.reconsider()
+        self.reconsider(backend)
 
-    @staticmethod
-    def _wake(job: Job, refusal: GatewayError | None) -> None:
+    def _dismiss(self, job: Job, refusal: GatewayError | None) -> None:
+        self.queue.remove(job)
         assert job.wake is not None
         job.refusal = refusal
         job.wake()
 
 
 def _in_time(estimates: list[Estimate], left_s: float, margin: float, now: float) -> list[Estimate]:
-    def makes_it(one: Estimate) -> bool:
-        unknown = now - one.target.speed.heard_at > _STALE_S and not one.target.backend.ledger.open
-        return one.ttft_s + margin * one.wait_s <= left_s or (unknown and left_s > 0)
+    def unknown(target: Target) -> bool:
+        return left_s > 0 and now - target.speed.heard_at > _STALE_S and not target.backend.ledger.open
 
-    if in_time := [one for one in estimates if makes_it(one)]:
+    predicted = [one for one in estimates if one.ttft_s + margin * one.wait_s <= left_s]
+    if in_time := predicted or [one for one in estimates if unknown(one.target)]:
         return in_time
     soonest_s = min(one.ttft_s for one in estimates)
     raise deadline_missed(f"generation would start in about {soonest_s * 1000:.0f} ms", soonest_s - left_s)

@@ -16,41 +16,33 @@ from gateway.routing.speed import Speed
 from gateway.routing.workload import Workload
 from gateway.wire.request import Input, Request
 
-_WAITING_S = 1.0
-
 
 class BackendState:
     def __init__(self, name: str, config: BackendSection, objection: Callable[[Request], str | None]) -> None:
         self.name = name
         self.problem: str | None = "It is starting."  # None while it passes its probes
         self.drained = False
-        self.paused_until = 0.0  # it asked for a pause with Retry-After
         self.output_at = -inf  # when it last produced anything for a request
+        self.breaker = Breaker()
         self.capacity = Capacity()
         self.ledger = Ledger()
         self.attempts: Counter[str] = Counter()  # by source
         self.configure(config, objection)
 
     def configure(self, config: BackendSection, objection: Callable[[Request], str | None]) -> None:
-        self.role = config.role
+        self.role, self.optional = config.role, config.optional
         self.objection = objection
-        self.breaker = Breaker(config.health.failures, config.health.cooldown_s)
+        self.breaker.configure(config.health.failures, config.health.cooldown_s)
         self.capacity.configure(config.max_concurrency)
 
     @property
     def has_room(self) -> bool:
         return len(self.ledger.open) < self.capacity.limit
 
-    def report_load(self, now: float, running: int | None = None, waiting: int = 0) -> None:
-        """After each probe, with the engine's gauges. Without them, a stream long without output is waiting."""
-        tickets = self.ledger.open
-        if running is None:
-            running = sum(bool(one.outputs) or not one.streamed for one in tickets)
-            waiting = sum(one.streamed and not one.outputs and now - one.opened.at > _WAITING_S for one in tickets)
-        else:
-            self.capacity.report_requests(running + waiting, self.ledger.peak)
+    def report_load(self, now: float, running: int, waiting: int) -> None:
+        """From the engine's gauges. Timing alone cannot tell a queue from a long thought."""
+        self.capacity.report_requests(running + waiting, self.ledger.peak)
         self.capacity.report_queue(now, running, waiting)
-        self.recount(now)
 
     def recount(self, now: float) -> None:
         """To be called when the requests on the engine, ours or others', have changed."""
@@ -73,7 +65,8 @@ class Target:
     # What the engine says, or has shown.
     reported_inputs: frozenset[Input] | None = None
     reported_context: int | None = None
-    rejected_inputs: set[Input] = field(default_factory=set)
+    rejects_until: dict[Input, float] = field(default_factory=dict)  # media that it has turned down
+    paused_until: float = 0.0  # it asked for a pause with Retry-After
     model_problem: str | None = "It has not been probed yet."
     cold: bool = False
 
@@ -107,5 +100,5 @@ class Target:
     def forget_engine(self) -> None:
         """After an outage: its cache is empty, and its speed is to be checked at the first chance."""
         self.prefixes.clear()
-        self.rejected_inputs.clear()
+        self.rejects_until.clear()
         self.speed.heard_at, self.trials = -inf, 0

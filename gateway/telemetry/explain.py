@@ -16,6 +16,7 @@ class RecentRequests:
 
     def add(self, record: Record) -> None:
         self._records[record.id] = record
+        self._records.move_to_end(record.id)
         if len(self._records) > KEPT:
             self._records.popitem(last=False)
 

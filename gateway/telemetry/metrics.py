@@ -87,6 +87,8 @@ class Metrics:
             self.refusals.labels(model, record.source, record.error_code).inc()
         if target is None or chosen is None:
             self.requests.labels(model, NO_TARGET, NO_TARGET, record.source, record.outcome).inc()
+            if record.queue_s:
+                self.queue_wait.labels(model, NO_TARGET, NO_TARGET, record.source).observe(record.queue_s)
             return
 
         series = self._series(target.model, target.variant, target.backend.name, record.source)

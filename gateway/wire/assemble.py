@@ -14,6 +14,11 @@ _GROWING_TEXT = {"content", "text", "reasoning", "reasoning_content", "refusal",
 _INDEXED = {"choices", "tool_calls"}
 
 
+def check_reply_size(size_bytes: int, limit_bytes: int = MAX_REPLY_BYTES) -> None:
+    if size_bytes > limit_bytes:
+        raise BackendError(f"The backend sent a reply of more than {limit_bytes >> 20} MiB.")
+
+
 class _Pieces(list[str]):
     """Text that is still growing."""
 
@@ -25,8 +30,7 @@ class Assembler:
 
     def add(self, chunks: Sequence[bytes]) -> None:
         self._size += sum(map(len, chunks))
-        if self._size > MAX_REPLY_BYTES:
-            raise BackendError(f"The backend sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB.")
+        check_reply_size(self._size)
         for chunk in chunks:
             _merge(self._reply, msgspec.json.decode(chunk))
 

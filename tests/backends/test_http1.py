@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from yarl import URL
 
 from gateway.backends.transport import Transport
 from gateway.config.remote import HttpBackendConfig
-from gateway.errors import Unreachable
+from gateway.errors import HostSilent, Unreachable
 
 SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3;x=y\r\nllo\r\n0\r\n\r\n"
@@ -100,3 +101,15 @@ async def test_an_unfinished_response_closes_its_connection_when_released():
     async with server(SIZED[:-1]) as (transport, url, connections):
         (await transport.request(url)).release()
         await asyncio.wait_for(connections[0].wait_closed(), 30)
+
+
+async def test_a_host_that_answers_no_connection_is_told_from_one_that_refuses():
+    """A listener with a full backlog is as silent as a host without power."""
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        url = URL(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        transport = Transport(HttpBackendConfig(kind="openai", url=str(url), timeouts={"connect_s": 1}))
+        with socket.create_connection(listener.getsockname()), pytest.raises(HostSilent):
+            await transport.get(url)
+    with pytest.raises(Unreachable, match="refused") as refused:
+        await transport.get(url)
+    assert not isinstance(refused.value, HostSilent)

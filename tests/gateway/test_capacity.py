@@ -56,6 +56,17 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_frees_its_place(rig):
     eventually(lambda: gateway.chat().status_code == 200)
 
 
+def test_a_backend_added_by_a_reload_takes_requests_that_were_already_waiting(rig):
+    first, second = rig.engine(step=0.01), rig.engine()
+    gateway = rig.gateway(config_for(first, max_concurrency=1))
+    with ThreadPoolExecutor(1) as pool, occupy(gateway):
+        waiting = pool.submit(gateway.chat)
+        eventually(lambda: gateway.metric("paceline_queued_requests") == 1)
+        rig.write(f"{gateway.port}.yaml", json.dumps(config_for(first, second, max_concurrency=1)))
+        assert gateway.post("/admin/reload").status_code == 200
+        assert waiting.result().headers["x-paceline-backend"] == "e1"
+
+
 def test_waiting_too_long_in_the_queue_names_the_limit(rig):
     gateway = rig.gateway(config_for(rig.engine(step=0.01), max_concurrency=1) | {"routing": {"queue_timeout_s": 0.2}})
     with occupy(gateway):

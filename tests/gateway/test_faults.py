@@ -79,6 +79,12 @@ def test_a_stream_that_breaks_after_output_ends_in_an_error_and_is_not_retried(r
     assert not spare.requests()
 
 
+def test_an_engine_that_keeps_failing_after_its_first_tokens_is_taken_out(rig):
+    gateway, bad, _ = replicas(rig, health={"cooldown_s": 60})
+    bad.set(fault="late-error")
+    assert sum("injected fault" in gateway.chat(stream=True).text for _ in range(20)) == 3
+
+
 def test_an_error_on_every_replica_blames_none(rig):
     gateway, *engines = replicas(rig)
     for engine in engines:
@@ -130,6 +136,18 @@ def test_a_frozen_engine_is_noticed_long_before_any_request_would_time_out(rig):
     frozen.process.send_signal(signal.SIGSTOP)
     assert gateway.chat().headers["x-paceline-backend"] == "e1"
     assert "health.timeout_s" in gateway.backend("e0")["problem"]
+
+
+def test_a_frozen_primary_hands_its_requests_to_the_fallback(rig):
+    frozen, spare = rig.engine(), rig.engine()
+    config = config_for(frozen, spare, health={"interval_s": 0.1, "timeout_s": 1, "failures": 2})
+    config["models"] = {
+        "m": {"fallbacks": ["other"], "variants": {"v": {"checkpoint": "m", "backends": ["e0"]}}},
+        "other": {"variants": {"v": {"checkpoint": "m", "backends": ["e1"]}}},
+    }
+    gateway = rig.gateway(config)
+    frozen.process.send_signal(signal.SIGSTOP)
+    assert gateway.chat().headers["x-paceline-model"] == "other"
 
 
 def test_the_gateway_starts_before_its_backend(rig):

@@ -184,7 +184,8 @@ def test_one_record_feeds_the_metrics_the_log_and_the_explanation(gateway):
     assert 0 < logged["ttft_s"] <= logged["e2e_s"]
 
     explanation = gateway.get(f"/admin/requests/{request_id}")
-    assert explanation.json()["excluded"] == [{"target": "m:text@small", "reason": "does not take image input"}]
+    [excluded] = explanation.json()["excluded"]
+    assert (excluded["target"], excluded["reason"]) == ("m:text@small", "does not take image input")
     assert [(one["target"], one["chosen"]) for one in explanation.json()["candidates"]] == [("m:eyes@large", True)]
     assert explanation.json()["predicted"]["e2e_s"] > 0
     assert explanation.json()["actual"]["e2e_s"] == logged["e2e_s"]
@@ -212,7 +213,7 @@ def test_status_shows_health_limits_and_learned_speeds(gateway):
     rows = {line.split()[0]: line for line in result.stdout.splitlines() if line}
     speed = gateway.backend("large")["targets"][0]["speed"]
     assert "4096 (engine)" in rows["m:eyes@large"]
-    assert rows["m:eyes@large"].endswith(f"{speed['decode_tokens_per_s']:,.1f}")
+    assert f" {speed['decode_tokens_per_s']:,.1f} " in rows["m:eyes@large"]
     assert " down " in rows["stranded:v@gone"]
     assert "connection refused" in rows["gone:"]
 

@@ -90,7 +90,8 @@ def test_the_prefix_index_is_bounded_and_forgets_the_oldest():
 
 
 def test_a_breaker_lets_one_trial_through_and_waits_longer_each_time():
-    breaker = Breaker(failures=2, cooldown_s=1)
+    breaker = Breaker()
+    breaker.configure(failures=2, cooldown_s=1)
     breaker.failed(0)
     assert breaker.state(0) == "closed"
     breaker.failed(0)
@@ -123,7 +124,7 @@ def test_a_whole_name_wins_over_splitting_and_a_model_over_a_checkpoint():
         "m@b": ["m@b:v@b"],
         "other": ["other:v@b"],
         "m:q4": ["m:small@b"],
-        "w": ["m:q4@b", "m:big:v@b"],
+        "w": ["m:q4@b"],
     }
     assert {name: [target.name for target in catalog.resolve(name).targets] for name in expected} == expected
 

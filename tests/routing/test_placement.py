@@ -124,10 +124,14 @@ def test_a_cold_target_is_woken_only_when_that_is_worth_it():
     assert fleet.share("e1", 30) > 0.2
 
 
-@pytest.mark.parametrize("gauges", [True, False])
-def test_a_limit_is_learned_where_the_engine_starts_to_queue(gauges):
-    fleet = offer(FleetModel([GPU | {"slots": 8}], gauges=gauges), 15, 20).run()
+def test_a_limit_is_learned_where_the_engine_starts_to_queue():
+    fleet = offer(FleetModel([GPU | {"slots": 8}]), 15, 20).run()
     assert (fleet.states["e0"].capacity.slots, fleet.states["e0"].capacity.source) == (8, "learned")
+
+
+def test_an_engine_without_gauges_is_never_throttled_for_a_late_first_token():
+    fleet = offer(FleetModel([GPU | {"slots": 8}], gauges=False), 15, 20).run()
+    assert fleet.states["e0"].capacity.source is None
 
 
 def test_a_limit_that_has_become_too_low_is_disproved():
@@ -160,6 +164,41 @@ def test_low_priority_is_served_while_high_priority_never_lets_up():
     low = fleet.send(0.5, chat(tokens=10), priority="low")
     fleet.run()
     assert 2 < low.e2e_s < 5
+
+
+def test_low_priority_never_passes_requests_that_were_already_waiting():
+    fleet = FleetModel([GPU], backend={"max_concurrency": 1})
+    normal = [fleet.send(0, chat(tokens=10)) for _ in range(50)]
+    low = fleet.send(0, chat(tokens=10), priority="low")
+    fleet.run()
+    assert low.e2e_s > max(one.e2e_s for one in normal)
+
+
+def test_a_queue_that_moves_fast_elsewhere_does_not_cost_high_priority_its_place():
+    fleet = FleetModel([CPU, GPU], backend={"max_concurrency": 1})
+    normal = [fleet.send(0, chat(model="m@e0")) for _ in range(10)]
+    for _ in range(30):
+        fleet.send(0, chat(tokens=2, model="m@e1"))
+    high = fleet.send(2, chat(model="m@e0"), priority="high")
+    fleet.run()
+    assert high.at + high.e2e_s < normal[1].e2e_s
+
+
+def test_a_pause_does_not_empty_the_queue():
+    fleet = FleetModel([GPU], backend={"max_concurrency": 1})
+    waiting = [fleet.send(0, chat()) for _ in range(5)]
+    fleet.at(0.1, setattr, fleet.catalog.targets[0], "paused_until", 3)
+    late = fleet.send(5, chat())
+    fleet.run()
+    assert [one.refusal for one in (*waiting, late)] == [None] * 6
+    assert waiting[1].ttft_s > 3
+
+
+def test_no_trial_is_made_with_a_request_whose_deadline_it_would_miss():
+    fleet = FleetModel([GPU, CPU])
+    offer(fleet, 0.2, 50, model="m@e1")
+    offer(fleet, 0.2, 50, model="m@e0")
+    assert offer(fleet, 1, 300, start=100, ttft_s=0.15).run().share("e1", 100) == 0
 
 
 def test_a_full_queue_turns_away_the_last_in_line_not_the_last_to_come():

@@ -20,7 +20,7 @@ import uvloop
 
 BLOCK = 16
 UNLIMITED = 30_000  # a `max_tokens` that clients send to mean no limit
-FAULTS = ["none", "http500", "http429", "reset", "hang", "cut", "stall", "error-event", "truncate"]
+FAULTS = ["none", "http500", "http429", "reset", "hang", "cut", "stall", "error-event", "truncate", "late-error"]
 SSE_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
 
@@ -119,7 +119,6 @@ class Job(Generation):
         error = {"error": {"message": "injected fault", "type": "InternalServerError", "code": 500}}
         if not self.stream:
             return self.conn.json(200, error)
-        self.open()
         self.conn.chunk(b"data: %s\n\ndata: [DONE]\n\n" % json.dumps(error).encode())
         return self.conn.chunk(b"")
 
@@ -132,6 +131,9 @@ class Job(Generation):
             return False
         if self.made >= 3 and self.opts.fault == "truncate" and self.stream:
             self.conn.chunk(b"")
+            return True
+        if self.made >= 3 and self.opts.fault == "late-error":
+            self.fail()
             return True
         self.unsent += f" w{self.made}"
         self.made += 1
@@ -184,6 +186,7 @@ class Engine(Batcher):
         if len(job.words) + job.want > opts.context:
             return conn.error(400, f"This model's maximum context length is {opts.context} tokens.")
         if opts.fault == "error-event":
+            job.open()
             return job.fail()
         entry["outcome"] = "open"
         job.open()

@@ -90,8 +90,10 @@ class FleetModel:
     def _probe(self):
         for name, state in self.states.items():
             batcher, state.ledger.peak = self.batchers[name], len(state.ledger.open)
-            state.report_load(self.now, *((len(batcher.running), len(batcher.waiting)) if self._gauges else ()))
-        self.scheduler.reconsider()
+            if self._gauges:
+                state.report_load(self.now, len(batcher.running), len(batcher.waiting))
+            state.recount(self.now)
+            self.scheduler.reconsider(state)
         if self._events:
             self.at(self.now + 1, self._probe)
 

@@ -10,8 +10,8 @@ import msgspec
 
 from gateway.api.formats.base import Format
 from gateway.errors import BackendError
-from gateway.wire.assemble import MAX_REPLY_BYTES
-from gateway.wire.reply import Usage
+from gateway.wire.assemble import check_reply_size
+from gateway.wire.reply import NOT_OPENAI, Usage
 
 Event = dict[str, Any]
 
@@ -128,8 +128,7 @@ class Translation(Format, ABC):
 
     def events(self, chunks: Sequence[bytes]) -> bytes:
         self._size += sum(map(len, chunks))
-        if self._size > MAX_REPLY_BYTES:
-            raise BackendError(f"The backend sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB.")
+        check_reply_size(self._size)
         for chunk in chunks:
             self._read(chunk)
         return self.encode(self._advance(final=False))
@@ -142,7 +141,7 @@ class Translation(Format, ABC):
         try:
             document = _decode(raw)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise BackendError("The backend's reply is not in OpenAI's format.") from None
+            raise BackendError(NOT_OPENAI) from None
         self.model = document.model or self.model
         self.usage = document.usage or self.usage
         if not document.choices:
