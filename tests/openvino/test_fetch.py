@@ -1,9 +1,11 @@
 """The fetch guard, against servers on loopback and a faked resolver. 127.0.0.1 stands for a host that is allowed."""
 
+import base64
 import socket
 import ssl
-import time
+import tracemalloc
 from ipaddress import ip_address
+from urllib.parse import quote
 
 import pytest
 import trustme
@@ -41,7 +43,7 @@ def answer(request):
         case ["/missing"]:
             return 404, {}, b""
         case ["/slow"]:
-            time.sleep(1)
+            request.rfile.read()  # until the client leaves
     return 200, {}, b"picture"
 
 
@@ -105,9 +107,17 @@ async def test_failures_name_their_cause(site, path, reason):
         await fetch.download(site.url + path, LIMITS)
 
 
+@pytest.mark.parametrize("port", [-1, 0, 65536, 10**30])
+async def test_a_port_out_of_range_is_refused(site, port):
+    url = f"http://nowhere.test:{port}/"
+    for start in (url, f"{site.url}/moved?to={url}"):
+        with pytest.raises(ClientError, match="port must be from 1 to 65535"):
+            await fetch.download(start, LIMITS)
+
+
 async def test_a_slow_server_is_given_up_on(site):
     with pytest.raises(ClientError, match="timeout_s"):
-        await fetch.download(site.url + "/slow", LIMITS.model_copy(update={"timeout_s": 0.3}))
+        await fetch.download(site.url + "/slow", LIMITS.model_copy(update={"timeout_s": 0.1}))
 
 
 def test_only_public_addresses_pass():
@@ -117,6 +127,11 @@ def test_only_public_addresses_pass():
     disguised = "::ffff:10.0.0.1 ::10.0.0.1 64:ff9b::a00:1 2002:a00:1:: fec0::1"
     assert not [text for text in f"{private} {disguised}".split() if fetch.is_allowed(ip_address(text), LIMITS)]
     assert all(fetch.is_allowed(ip_address(text), LIMITS) for text in ("1.2.3.4", "2600::1", "::ffff:127.0.0.1"))
+
+
+@pytest.mark.parametrize("text", ["168.63.129.16", "::ffff:168.63.129.16", "64:ff9b::a83f:8110", "2002:a83f:8110::"])
+def test_azures_host_address_is_not_public(text):
+    assert not fetch.is_allowed(ip_address(text), LIMITS)
 
 
 @pytest.mark.parametrize(
@@ -131,3 +146,37 @@ def test_data_urls_as_tools_write_them(url):
 def test_bad_data_urls_are_refused(url):
     with pytest.raises(ClientError):
         fetch.read_data_url(url, LIMITS)
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda data: "data:," + quote(data),
+        lambda data: "data:;base64," + base64.encodebytes(data).decode(),
+        lambda data: "data:;base64," + quote(base64.encodebytes(data)),
+    ],
+    ids=["escapes", "base64 in lines", "both"],
+)
+def test_a_data_url_may_hold_exactly_max_bytes(encode):
+    data = bytes(range(256)) * 400
+    limits = MediaLimits(max_bytes=len(data))
+    assert fetch.read_data_url(encode(data), limits) == data
+    with pytest.raises(ClientError, match="max_bytes"):
+        fetch.read_data_url(encode(data + b"!"), limits)
+
+
+@pytest.mark.parametrize("url", ["data:," + "%41" * 1001, "data:;base64," + "A" * 1336], ids=["escapes", "base64"])
+def test_a_data_url_that_is_too_long_is_not_decoded(url, monkeypatch):
+    monkeypatch.delattr(fetch, "unquote_to_bytes")
+    with pytest.raises(ClientError, match="max_bytes"):
+        fetch.read_data_url(url, LIMITS)
+
+
+def test_escapes_are_decoded_in_little_memory():
+    url, limits = "data:," + "%41" * 200_000, MediaLimits()
+    tracemalloc.start()
+    try:
+        assert fetch.read_data_url(url, limits) == b"A" * 200_000
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(url)
+    finally:
+        tracemalloc.stop()
