@@ -1,4 +1,5 @@
 import io
+import struct
 from fractions import Fraction
 
 import av
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gateway.backends.openvino.decoding import decode_image, decode_video, fit
 from gateway.backends.openvino.messages import PixelBudget
@@ -69,6 +70,30 @@ def test_photos_are_turned_upright_once():
     exif[0x0112] = 6
     assert decode_image(saved(Image.new("RGB", (96, 64)), "JPEG", exif=exif), LIMITS, None).shape == (96, 64, 3)
     assert decode_image((TINY.parent / "red-on-its-side.heic").read_bytes(), LIMITS, None).shape == (96, 64, 3)
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])
+def test_every_orientation_is_undone(kind):
+    picture, exif = Image.frombytes("RGB", (4, 2), bytes(range(0, 240, 10))), Image.Exif()
+    for exif[0x0112] in range(1, 9):
+        data = saved(picture, kind, exif=exif)
+        expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
+        assert np.array_equal(array(decode_image(data, LIMITS, None)), expected)
+
+
+def photo_on_its_side(kind, resolution_type=2, header=b"II*\0"):
+    """Its XResolution should be of type 5, a fraction. Type 2 is text."""
+    tags = struct.pack("<HHII", 0x0112, 3, 1, 6) + struct.pack("<HHI4s", 0x011A, resolution_type, 3, b"72")
+    exif = b"Exif\0\0" + header + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    return saved(Image.new("RGB", (12, 8)), kind, exif=exif)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_malformed_exif_does_not_spoil_a_photo(kind):
+    for resolution_type in range(14):
+        assert decode_image(photo_on_its_side(kind, resolution_type), LIMITS, None).shape == (12, 8, 3)
+    assert decode_image(photo_on_its_side(kind, header=b"junk"), LIMITS, None).shape == (8, 12, 3)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import io
 import math
+import struct
 import time
 import warnings
 from bisect import bisect_left, bisect_right
@@ -11,7 +12,7 @@ from typing import Any
 
 import av
 import pi_heif
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from gateway.backends.openvino.messages import PixelBudget, Pixels
 from gateway.config.openvino import MediaLimits
@@ -23,6 +24,27 @@ MAX_ASPECT = 200  # OpenVINO refuses more
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 # Self-contained formats only: a playlist could name local files or URLs.
 _VIDEO_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,ogg,flv,gif", "protocol_whitelist": "none"}
+_TURNS_BY_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+# What Pillow's readers raise on bytes that they do not expect.
+_DAMAGE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    RuntimeError,
+    TypeError,
+    LookupError,
+    OverflowError,
+    struct.error,
+)
 
 pi_heif.register_heif_opener()
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # `max_pixels` is the limit
@@ -32,10 +54,10 @@ def decode_image(data: bytes, limits: MediaLimits, budget: PixelBudget | None) -
     try:
         image: Image.Image = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
         _require_size(*image.size, limits)
-        image = _to_rgb(ImageOps.exif_transpose(image))
+        image = _to_rgb(_upright(image))
     except Image.DecompressionBombError:
         raise ClientError("it has too many pixels (`media.max_pixels`)") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError):
+    except _DAMAGE:
         raise ClientError(f"it is damaged, or not one of {', '.join(_IMAGE_FORMATS)}") from None
     width, height = fit(*image.size, 1, limits, budget)
     pixels = image.resize((width, height), Image.Resampling.BICUBIC).tobytes()
@@ -81,6 +103,16 @@ def fit(width: int, height: int, frames: int, limits: MediaLimits, budget: Pixel
 def _tokens(width: int, height: int, budget: PixelBudget | None) -> int:
     """Of an image or a pair of frames, with the two tokens that enclose it."""
     return width * height // budget.step**2 + 2 if budget else 0
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Reads the orientation alone. Pillow's `exif_transpose` writes every tag back, and fails on a malformed one."""
+    image.load()  # which turns a TIFF, and drops its orientation
+    try:
+        turn = _TURNS_BY_ORIENTATION[image.getexif()[ExifTags.Base.Orientation]]
+    except _DAMAGE:  # absent or unreadable
+        return image
+    return image.transpose(turn)
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
