@@ -7,6 +7,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import psutil
+
 TINY = Path(__file__).parents[1] / "fixtures" / "tiny-qwen35"
 REFERENCE = json.loads((TINY / "reference.json").read_text())
 EXACT = {"KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "INFERENCE_PRECISION_HINT": "f32"}
@@ -34,6 +36,13 @@ def part(name):
 def chunks(response):
     assert response.status_code == 200, response.text
     return [json.loads(line[6:]) for line in response.text.split("\n") if line.startswith("data: {")]
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @contextlib.contextmanager

@@ -1,15 +1,18 @@
 """`paceline export`, with a script in the exporter's place: the real one needs PyTorch."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 import yaml
 
 from gateway.backends.openvino.export import exporter_options
-from tests.openvino.support import TINY
-from tests.support.servers import PACELINE
+from tests.openvino.support import TINY, has_ended
+from tests.support.servers import PACELINE, eventually
 
 
 @pytest.mark.parametrize(
@@ -28,7 +31,7 @@ def test_options_follow_the_models_config(config, weights, expected):
     assert " ".join(exporter_options(config, weights)).endswith(expected)
 
 
-def export(folder, exporter_code, config=None):
+def export_command(folder, exporter_code, config=None):
     source, python = folder / "My Model", folder / "python"
     source.mkdir(exist_ok=True)
     (source / "config.json").write_text(json.dumps(config or {"vision_config": {}}))
@@ -37,8 +40,11 @@ def export(folder, exporter_code, config=None):
         f"#!{sys.executable}\nimport shutil, sys\nshutil.copytree('{TINY}/dense', sys.argv[-1])\n{exporter_code}"
     )
     python.chmod(0o755)
-    command = [*PACELINE, "export", source, "--python", python, "--out", folder / "out"]
-    return subprocess.run(command, capture_output=True, text=True)
+    return [*PACELINE, "export", source, "--python", python, "--out", folder / "out"]
+
+
+def export(*arguments):
+    return subprocess.run(export_command(*arguments), capture_output=True, text=True)
 
 
 def test_the_printed_config_serves_the_result_which_is_never_overwritten(tmp_path):
@@ -58,4 +64,21 @@ def test_a_failure_is_one_line_and_leaves_nothing_behind(tmp_path, code, config,
     done = export(tmp_path, code, config)
     assert done.returncode == 1
     assert message in done.stderr.splitlines()[-1]
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["My Model", "python"]
+
+
+def test_an_interrupt_ends_the_exporter_and_leaves_nothing_behind(tmp_path):
+    code = "import os, tempfile, time\ntempfile.mkdtemp()\nif os.fork(): print('working', flush=True)\ntime.sleep(200)"
+    with subprocess.Popen(
+        export_command(tmp_path, code),
+        stderr=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+    ) as process:
+        assert b"working\n" in process.stderr
+        exporter, its_child = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert not exporter.is_running()
+    eventually(lambda: has_ended(its_child))
     assert sorted(file.name for file in tmp_path.iterdir()) == ["My Model", "python"]

@@ -1,5 +1,6 @@
 """Converts a transformers checkpoint to OpenVINO IR with optimum-intel, whose pins need an environment of their own."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -11,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import psutil
 from filelock import FileLock
 
 from gateway.backends.openvino.cache import cache_folder
@@ -100,5 +102,21 @@ def _environment(progress: Callable[[str], None]) -> Path:
 
 def _run(step: str, *command: str | Path) -> None:
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | _NO_TELEMETRY
-    if code := subprocess.run(command, stdout=sys.stderr, env=environment, check=False).returncode:
+    with tempfile.TemporaryDirectory(prefix="paceline-") as temporary:  # a killed exporter leaves whole models there
+        process = subprocess.Popen(command, stdout=sys.stderr, env=environment | {"TMPDIR": temporary})
+        try:
+            code = process.wait()
+        finally:
+            if process.poll() is None:
+                _kill_with_descendants(process)
+    if code:
         raise Unloadable(f"{step} failed with exit code {code}; " + ("see above" if code > 0 else "is memory short?"))
+
+
+def _kill_with_descendants(process: subprocess.Popen[bytes]) -> None:
+    """So that nothing writes to a folder while it is being removed."""
+    root = psutil.Process(process.pid)
+    for member in [root, *root.children(recursive=True)]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            member.kill()
+    process.wait()
