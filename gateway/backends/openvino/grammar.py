@@ -43,8 +43,9 @@ def build_grammar(fields: Fields, form: ToolForm) -> Grammar | None:
             grammar = {"type": "or", "elements": [*calls, answer]}
         else:
             grammar = {"type": "triggered_tags", "triggers": ["<tool_call>"], **tags}
-    if grammar and fields.min_tokens:  # the two could leave no token to choose
-        raise Unfit("The engine cannot combine `min_tokens` with a constrained output.", param="min_tokens")
+    for name in ("min_tokens", "ignore_eos"):  # either asks for tokens where the grammar has ended
+        if grammar and getattr(fields, name):
+            raise Unfit(f"The engine cannot combine `{name}` with a constrained output.", param=name)
     return grammar
 
 
@@ -136,9 +137,10 @@ class GrammarScreen:
                 if len(self._faults) > REMEMBERED_VERDICTS:
                     del self._faults[next(iter(self._faults))]
         if fault := self._faults[key]:
-            raise Unfit(f"The engine cannot use this schema or grammar: {fault}.")
+            raise _unusable(fault)
 
     async def _try(self, grammar: str, model_path: str) -> str | None:
+        """The compiler's verdict. A crash or a timeout may be the machine's doing, so it is raised, and not kept."""
         verdict = None
         try:
             child = await self._running_child(model_path)
@@ -146,9 +148,10 @@ class GrammarScreen:
             async with asyncio.timeout(COMPILE_LIMIT_S):
                 verdict = await child.receive()
         except ChildDied:
-            return "it crashed the grammar compiler"
+            raise _unusable("it crashed the grammar compiler") from None
         except TimeoutError:
-            return f"it takes over {COMPILE_LIMIT_S} s to compile; drop large bounds such as `maxLength`"
+            fault = f"it takes over {COMPILE_LIMIT_S} s to compile; drop large bounds such as `maxLength`"
+            raise _unusable(fault) from None
         finally:
             if verdict is None:
                 await self.close()
@@ -169,3 +172,7 @@ class GrammarScreen:
         child, self._child = self._child, None
         if child:
             await child.close()
+
+
+def _unusable(fault: str) -> Unfit:
+    return Unfit(f"The engine cannot use this schema or grammar: {fault}.")
