@@ -26,6 +26,7 @@ def gateway(module_rig):
     special = {"serial": embedded(EXACT, batching=False), "cramped": embedded(cache_tokens=512)}
     models = {name: model(TINY / name, "cpu") for name in ("dense", "moe")}
     models |= {name: model(TINY / "dense", name) for name in special}
+    models["biased"] = model(TINY / "dense", "cpu") | {"defaults": {"logit_bias": {"5": 10}}}
     return module_rig.gateway({"backends": {"cpu": embedded(EXACT, media=media), **special}, "models": models})
 
 
@@ -223,7 +224,9 @@ BAD = [
     ({"stop_token_ids": [10**6]}, "vocabulary"),
     ({"messages": [{"role": "system", "content": "alone"}]}, "No user"),
     ({"messages": [{"role": "user", "tool_calls": [{"function": {"name": "f", "arguments": "["}}]}]}, "JSON object"),
-    ({"content": "<ov_genai_image_0>"}, "Missing image"),
+    ({"ignore_eos": True, **schema(PARAMETERS)}, "`ignore_eos` with a constrained"),
+    ({"min_tokens": 1, **schema(PARAMETERS)}, "`min_tokens` with a constrained"),
+    ({"add_special_tokens": True}, "add_special_tokens"),
     ({"content": "x" * 1_000_000}, "4096"),
     ({"content": [{"type": "file", "file": {}}]}, "not `file`"),
     ({"content": [part("small.png")] * 4}, "max_items"),
@@ -245,6 +248,35 @@ def test_a_bad_request_gets_a_400_and_harms_no_other(gateway):
     assert workers <= {process.pid for process in gateway.family()}
 
 
+@pytest.mark.parametrize(
+    ("content", "fields"),
+    [
+        (["<ov_genai_image_0>"], {}),
+        (["small.png", "<ov_genai_image_0>"], {}),
+        (["small.png", "<ov_genai_image_00>"], {}),
+        (["small.png", "<ov_genai_video_0>"], {}),
+        (["small.png", "<|image_pad|>"], {}),
+        (["<|vision_start|><|video_pad|><|vision_end|>"], {}),
+        (["small.png"], {"tools": [{"type": "function", "function": {"name": "f", "about": "<ov_genai_image_0>"}}]}),
+    ],
+)
+def test_text_cannot_pose_as_media(gateway, content, fields):
+    response = gateway.chat([part(item) for item in content], "dense", **fields)
+    assert (response.status_code, "the engine reserves" in response.text) == (400, True), response.text
+
+
+def test_an_unsupported_field_is_refused_when_it_comes_from_the_defaults(gateway):
+    response = gateway.chat(model="biased")
+    assert (response.status_code, "`logit_bias`" in response.text) == (400, True), response.text
+
+
+def test_a_text_completion_cannot_go_without_special_tokens(gateway):
+    body = {"model": "dense", "prompt": "a", "max_tokens": 1}
+    assert gateway.post("/v1/completions", body | {"add_special_tokens": True}).status_code == 200
+    response = gateway.post("/v1/completions", body | {"add_special_tokens": False})
+    assert (response.status_code, "`add_special_tokens`" in response.text) == (400, True), response.text
+
+
 def test_neutral_and_unknown_fields_are_accepted(gateway):
     neutral = {"logit_bias": {}, "response_format": {"type": "text"}, "top_logprobs": 0, "user": "a", "novel": 1}
-    assert generate(gateway, **neutral) == generate(gateway)
+    assert generate(gateway, add_special_tokens=False, **neutral) == generate(gateway)

@@ -33,7 +33,7 @@ class OpenVinoBackend(Backend):
         self._tasks: list[asyncio.Task[None]] = []
 
     def objection(self, request: Request) -> str | None:
-        return objection(request, self._config.batches)
+        return objection(request.endpoint, request.body, self._config.batches)
 
     async def start(self) -> None:
         self._tasks = [asyncio.create_task(supervisor.run()) for supervisor in self._supervisors]
@@ -57,6 +57,8 @@ class OpenVinoBackend(Backend):
         return await self.probe()
 
     async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
+        if reason := objection(call.endpoint, call.body, self._config.batches):  # routing has not seen the defaults
+            raise Unfit(f"The backend {reason}.")
         supervisor = self._by_name[call.body["model"]]
         _, ready = supervisor.serving()
         chat = call.endpoint == "chat/completions"

@@ -13,6 +13,10 @@ class MediaPart(NamedTuple):
     url: str
 
 
+def media_tag(kind: str, index: int) -> str:
+    return f"<ov_genai_{kind}_{index}>"
+
+
 def read_conversation(messages: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], list[MediaPart]]:
     """Each content becomes one string, with OpenVINO's tags where media belong. All instructions come first, as one."""
     instructions, turns = [], []
@@ -52,7 +56,7 @@ def _content(content: str | list[dict[str, Any]] | None, media: list[MediaPart] 
                 raise ClientError(f"An `{name}` part needs a string in `{name}.url`.", param="messages")
             if media is None:
                 raise ClientError("A system message can hold only text.", param="messages")
-            text += f"<ov_genai_{kind}_{sum(earlier.kind == kind for earlier in media)}>"
+            text += media_tag(kind, sum(earlier.kind == kind for earlier in media))
             media.append(MediaPart(kind, url))
         else:
             raise Unfit(

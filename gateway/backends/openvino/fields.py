@@ -1,12 +1,13 @@
 """The request fields that the engine honours, and those it must refuse. Any other field is ignored."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from gateway.errors import ClientError
-from gateway.wire.request import Request
+from gateway.wire.request import Endpoint
 
 MAX_CHOICES = 128
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -109,21 +110,22 @@ class Fields(Struct):
         return self.n * len(self.prompt or [None])
 
 
-def objection(request: Request, batches: bool) -> str | None:
-    if request.endpoint == "embeddings":
+def objection(endpoint: Endpoint, body: Mapping[str, Any], batches: bool) -> str | None:
+    if endpoint == "embeddings":
         return "does not support embeddings"
-    body = request.body
     for name, neutral in UNSUPPORTED.items():
         if body.get(name) is not None and body[name] not in neutral:
             return f"does not support `{name}`"
+    if body.get("add_special_tokens") not in (None, endpoint == "completions"):
+        return "supports `add_special_tokens` only as true in text completions and false in chat"
     logprobs = body.get("logprobs")
-    if body.get("echo") and (request.endpoint != "completions" or logprobs is not None):
+    if body.get("echo") and (endpoint != "completions" or logprobs is not None):
         return "supports `echo` only in text completions without `logprobs`"
     if logprobs is None or logprobs is False:
         return None
     if not batches:
         return "does not support `logprobs` without batching"
-    if request.endpoint == "completions" and logprobs != 0:
+    if endpoint == "completions" and logprobs != 0:
         return "gives the log-probability of the chosen token only, so `logprobs` must be 0"
     return None
 

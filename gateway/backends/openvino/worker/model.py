@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import openvino as ov
 import openvino_genai as genai
 
+from gateway.backends.openvino.conversation import media_tag
 from gateway.backends.openvino.messages import Grammar, Job, PixelBudget, Pixels
 from gateway.backends.openvino.worker.checkpoint import Checkpoint, read_json
 from gateway.backends.openvino.worker.parsers import THINK_CLOSE, THINK_OPEN
@@ -19,7 +21,8 @@ from gateway.errors import ClientError, ContextExceeded, Unfit
 
 _UNLIMITED = 2**64 - 1
 _TIMESTAMP_TOKENS = 10  # a frame's share, at most, of the "<12.5 seconds>" before each pair
-_MEDIA_TAG = re.compile(r"<ov_genai_(image|video)_\d+>")
+_MEDIA_TAG = re.compile(r"<ov_genai_(?:image|video)_[0-9]+>")
+_PLACEHOLDER_KEYS = ("image_token_id", "video_token_id", "image_token_index", "video_token_index")
 
 
 @dataclass
@@ -41,6 +44,8 @@ class Model:
         self.template = ChatTemplate(tokenizer.get_original_chat_template(), special)
         vocabulary = tokenizer.get_vocab()
         self.token_bytes: dict[int, bytes] = {token: piece for piece, token in vocabulary.items()}
+        placeholders = (checkpoint.config.get(key) for key in _PLACEHOLDER_KEYS)
+        self._placeholders = [self.token_bytes[token].decode() for token in placeholders if token in self.token_bytes]
         self._longest_token = max(map(len, vocabulary), default=256)
         self._anchor = self._encode("a", special=False)
         self._anchor_length = len(tokenizer.decode(self._anchor))
@@ -83,6 +88,8 @@ class Model:
         if isinstance(source, str):
             if len(source) > self.context * self._longest_token:  # spares tokenising megabytes
                 raise self.too_long(job, f"more than {self.context}")
+            if self.vision:
+                self._refuse_stray_tags(source, job)
             text, ids = source, self._encode(_MEDIA_TAG.sub("", source) if media else source, special=not chat)
         elif self.vision:
             raise Unfit("A vision checkpoint takes its prompt as text, not as token ids.", param="prompt")
@@ -101,6 +108,18 @@ class Model:
             text = text.removeprefix(self._bos)  # the pipeline tokenises the text again, and adds its own
         timestamps = sum(video.shape[0] for video in job.videos) * _TIMESTAMP_TOKENS
         return Prompt(text, ids, None if media else len(ids), least_tokens + timestamps, thinking)
+
+    def _refuse_stray_tags(self, prompt: str, job: Job) -> None:
+        """The pipeline puts media wherever the rendered prompt has a tag, and has no way to escape one."""
+        ours = [media_tag("image", index) for index in range(len(job.images))]
+        ours += [media_tag("video", index) for index in range(len(job.videos))]
+        stray = [*Counter(_MEDIA_TAG.findall(prompt)) - Counter(ours)]
+        stray += [placeholder for placeholder in self._placeholders if placeholder in prompt]
+        if stray:
+            raise Unfit(
+                f"The text holds `{stray[0][:40]}`, which the engine reserves for the place of an image or a video.",
+                param="prompt" if job.messages is None else "messages",
+            )
 
     def too_long(self, job: Job, prompt_tokens: str) -> ContextExceeded:
         asked = f", and {_reserved(job)} more are asked for" if _reserved(job) > 1 else ""
