@@ -90,11 +90,11 @@ def test_a_text_model_refuses_an_image(gateway):
 
 def test_a_client_that_leaves_stops_the_generation(gateway):
     def busy():
-        return any(child.cpu_percent(0.2) > 10 for child in gateway.family()[1:])
+        return any(child.cpu_percent(0.2) > 0 for child in gateway.family()[1:])
 
     body = {"model": "int8", "prompt": "Once", "max_tokens": 8000, "ignore_eos": True, "stream": True}
     with http.stream("POST", gateway.url + "/v1/completions", json=body) as response:
         lines = response.iter_lines()
         next(lines)
         eventually(busy)
-    eventually(lambda: not busy(), 20)
+    eventually(lambda: not busy())

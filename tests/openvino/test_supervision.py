@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -17,7 +18,7 @@ from gateway.backends.openvino import memory, supervisor
 from gateway.backends.openvino.backend import OpenVinoBackend
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unreachable
-from tests.openvino.support import TINY, embedded, model, web_server
+from tests.openvino.support import TINY, embedded, has_ended, model, web_server
 from tests.support.servers import PACELINE, eventually, free_port, http
 
 DENSE = str(TINY / "dense")
@@ -36,6 +37,25 @@ async def started(checkpoint=DENSE, **settings):
 
 def workers(parent=None):
     return [child for child in psutil.Process(parent).children() if "worker.main" in " ".join(child.cmdline())]
+
+
+@contextlib.contextmanager
+def fast_forward(monkeypatch):
+    """Adds an hour to the event loop's clock at each turn, so that limits stay too long to hit healthy work."""
+    loop, skipped_s = asyncio.get_running_loop(), 0
+
+    async def skip():
+        nonlocal skipped_s
+        while True:
+            skipped_s += 3600
+            await asyncio.sleep(0)
+
+    monkeypatch.setattr(loop, "time", lambda: time.monotonic() + skipped_s)
+    skipping = loop.create_task(skip())
+    try:
+        yield
+    finally:
+        skipping.cancel()
 
 
 async def status(backend):
@@ -66,7 +86,7 @@ def test_a_killed_workers_requests_fail_over_or_end_in_an_error_and_it_comes_bac
     (worker,) = workers(gateway.process.pid)
     worker.suspend()  # so that it cannot notice anything by itself
     gateway.process.kill()
-    eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: has_ended(worker))
 
 
 def test_a_signal_to_every_process_lets_streams_finish(rig):
@@ -91,7 +111,8 @@ def test_a_memory_cap_that_is_too_small_is_explained_and_the_gateway_runs_on(rig
     assert (check.returncode, b"not enough memory" in check.stdout + check.stderr) == (1, True)
 
 
-async def test_a_forced_load_is_stopped_at_the_cap():
+async def test_a_forced_load_is_stopped_at_the_cap(monkeypatch):
+    monkeypatch.setattr(supervisor, "WATCH_INTERVAL_S", 0)  # a tiny model could load between two looks
     async with started(memory_limit_gib=0.04, force_load=True) as backend:
         assert "the load was stopped" in (await status(backend)).problem
         assert not (await status(backend)).fatal
@@ -99,6 +120,7 @@ async def test_a_forced_load_is_stopped_at_the_cap():
 
 
 async def test_a_load_is_stopped_before_the_machine_runs_out(monkeypatch):
+    monkeypatch.setattr(supervisor, "WATCH_INTERVAL_S", 0)
     readings = iter([8, 8, 4, 2])
     monkeypatch.setattr(memory, "measure_room", lambda: memory.Room(next(readings, 0) * memory.GIB, "free RAM"))
     async with started() as backend:
@@ -106,8 +128,7 @@ async def test_a_load_is_stopped_before_the_machine_runs_out(monkeypatch):
 
 
 async def test_load_figures_are_exact_and_a_hung_worker_is_replaced(monkeypatch):
-    monkeypatch.setattr(supervisor, "HUNG_S", 0)
-    async with started(max_concurrency=2, timeouts={"first_token_s": 3}) as backend:
+    async with started(max_concurrency=2) as backend:
         stream = backend.send(Call("completions", LONG | {"n": 5}, stream=True))
         for _ in range(3):
             await anext(stream)
@@ -115,7 +136,7 @@ async def test_load_figures_are_exact_and_a_hung_worker_is_replaced(monkeypatch)
         assert (probe.slots, probe.load.running, probe.load.waiting) == (2, 2, 3)
         assert 0 < probe.load.cache_usage < 1
         workers()[0].suspend()
-        with pytest.raises(Unreachable, match="hung"):
+        with fast_forward(monkeypatch), pytest.raises(Unreachable, match="hung"):
             async for _ in stream:
                 pass
         assert (await backend.probe()).load == Load(0, 0)
@@ -173,7 +194,7 @@ def test_a_first_start_without_a_network_says_so_in_a_line(tmp_path):
         pass
     offline = {"HF_ENDPOINT": gone.url, "HF_HUB_CACHE": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
     command = [*PACELINE, "serve", "--port", str(free_port())]
-    done = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True, timeout=60)
+    done = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True)
     assert done.returncode == 1
     assert "cannot download HuggingFaceTB/SmolLM2-135M-Instruct" in done.stderr
     assert len(done.stderr.splitlines()) <= 4, done.stderr
