@@ -12,12 +12,18 @@ LETTERS = string.ascii_uppercase
 USUAL_LETTERS = LETTERS[:10]  # where the choices are written into the question
 
 _NUMBER = re.compile(
-    r"(?<![\w.])-?\$?(?:\d{1,3}(?:,\d{3}){1,30}(?!\d)|\d{1,99}|(?=\.\d))(?:/[1-9]\d{0,30}|(?:\.\d{1,99})?(?:[eE][-+]?\d\d?)?)(?!\d)"
+    r"(?<![\w.])-?\$?(?:\d{1,3}(?:,\d{3}){1,30}(?!\d)|\d{1,99}|(?=\.\d))(?:/[1-9]\d{0,30}|(?:\.\d{1,99})?(?:[eE][-+]?\d\d?)?)(?!\.?\d)"
 )
 _BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
-_ANNOUNCED = re.compile(r"(?:\banswer[* ]{0,3}(?:is\b:?|:)|^####)[*\s]*(\S.*)", re.IGNORECASE | re.MULTILINE)
+# GSM8K's `####` stands on the last line. Anywhere else it is a Markdown heading.
+_ANNOUNCED = re.compile(r"(?:\banswer[* ]{0,3}(?:is\b:?|:)|^####(?!#|.*\n))[*\s]*(\S.*)", re.IGNORECASE | re.MULTILINE)
+# Where an answer ends and its justification begins. A bracket after an operator is still arithmetic.
+_REASON = r"\b(?:because|since|as|which|given|if|when|not)\b|[;.]\s|\N{EM DASH}|(?:(?<=[^-+*/=x\xd7\s])|(?<=\*\*)) \("
+_AFTER_NUMBER = re.compile(rf"{_REASON}|[,:]\s|\b(?:and|so|for)\b", re.IGNORECASE)
+_AFTER_CHOICE = re.compile(rf"{_REASON}| [-\N{{EN DASH}}] ", re.IGNORECASE)
 _FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
-_LETTER = re.compile(r"(?<![\w'])(?!I\b[ '][a-z]|A (?!is\b|or\b|and\b)[a-z])[A-Z](?!\w)")  # not the words "I" and "A"
+# Neither the words "I" and "A", nor a letter that is ruled out.
+_LETTER = re.compile(r"(?<![\w'])(?<![Nn]ot )(?!I\b[ '][a-z]|A (?!(?:is|n?or|and|because|since)\b)[a-z])[A-Z](?!\w)")
 _WRAPPING = " *`\"'$"
 
 
@@ -36,13 +42,18 @@ def is_correct(reply: str, match: Match, expected: Sequence[str], choices: Seque
     """Any one of `expected` will do. For `choice` they are letters."""
     if match == "regex":
         return any(re.search(pattern, reply) for pattern in expected)
-    reply = _tidy(reply)
-    marked = (_BOXED.findall(reply) or _ANNOUNCED.findall(reply) or [None])[-1]
+    reply = _tidy(reply).strip()
+    marked = (_BOXED.findall(reply) or _ANNOUNCED.findall(reply) or [""])[-1]
     if match == "exact":
         return bool({plain(reply), plain(marked or reply)} & set(map(plain, expected)))
+    if marked.lower().startswith("not "):
+        marked = ""
     if match == "choice":
-        return (_chosen(marked or "", choices) or _chosen(reply, choices)) in expected
-    found = _NUMBER.findall((marked or "").rpartition("=")[2])[:1] or _NUMBER.findall(reply)[-1:]
+        praised = [part for part in re.split(r"[.\n]", reply) if re.search(r"\bis (?:right|correct)\b", part)]
+        stated = marked if plain(marked) in map(plain, choices) else _AFTER_CHOICE.split(marked)[0].rstrip(", ")
+        texts = stated, marked, reply, " ".join(praised)
+        return next(filter(None, (_chosen(text, choices) for text in texts)), None) in expected
+    found = _stated_number(marked) or _NUMBER.findall(reply)[-1:]
     return bool(found) and _value(found[0]) in map(number, expected)
 
 
@@ -59,6 +70,13 @@ def _tidy(text: str) -> str:
 
 def _value(text: str) -> Fraction:
     return Fraction(text.replace(",", "").replace("$", ""))
+
+
+def _stated_number(text: str) -> list[str]:
+    """The first number, or the result of the sum that it starts; empty if there is none."""
+    first = _NUMBER.search(text)
+    reason = _AFTER_NUMBER.search(text, first.end()) if first else None
+    return _NUMBER.findall(text[: reason.start() if reason else None].rpartition("=")[2])[:1]
 
 
 def _chosen(text: str, choices: Sequence[str]) -> str | None:

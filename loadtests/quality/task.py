@@ -26,6 +26,7 @@ class Task(Struct):
     name: str
     questions: list[Question]
     max_tokens: int = 1024  # unless the run sets it, or asks for thinking
+    private: bool = True  # a user's own, whose text must not be stored
 
 
 def generated_task() -> Task:
@@ -66,7 +67,7 @@ def generated_task() -> Task:
             for role, text in zip(("user", "assistant"), pair, strict=True)
         ]
         questions += [Question([*examples, *to_messages(text)], "numeric", [str(answer)]) for text, answer in pairs[2:]]
-    return Task("paceline-basics", questions, max_tokens=24)
+    return Task("paceline-basics", questions, max_tokens=24, private=False)
 
 
 def read_task(path: Path, match: Match | None) -> Task:
@@ -94,8 +95,9 @@ def _question(entry: Any, default: Match | None) -> Question:
     expected = next((texts for key in ANSWER_KEYS if (texts := _texts(fields.get(key)))), None)
     if not expected:
         raise ValueError(f"no answer; put it under one of {', '.join(ANSWER_KEYS)}")
-    choices = _choices(fields)
-    match = str(fields.get("match") or "").strip().lower() or default or _usual_match(expected, choices)
+    named = str(fields.get("match") or "").strip().lower() or default
+    choices = _choices(fields.get("choices") or _lettered(fields, expected, named))
+    match = named or _usual_match(expected, choices)
     if match not in get_args(Match):
         raise ValueError(f"`match` is `{match}`; expected one of {', '.join(get_args(Match))}")
     if choices:
@@ -110,12 +112,19 @@ def _texts(value: Any) -> list[str]:
     return [text for one in values if one is not None and (text := str(one).strip())]
 
 
-def _choices(fields: dict[str, Any]) -> list[str]:
-    """A list, or columns A, B, C and so on."""
-    given = fields.get("choices") or [fields.get(letter) for letter in USUAL_LETTERS.lower()]
-    choices = _texts(given)
-    if not fields.get("choices") and not ("a" in fields and "b" in fields and choices):
+def _lettered(fields: dict[str, Any], expected: list[str], match: str | None) -> list[Any]:
+    """Columns A, B, C and so on, if they are choices. Two or three may be something else, such as a sum's terms."""
+    given = [fields.get(letter) for letter in USUAL_LETTERS.lower()]
+    texts = [plain(str(one)) for one in given if one not in (None, "")]
+    pointers = {*USUAL_LETTERS.lower(), *(text for text in texts if number(text) is None)}
+    meant = match == "choice" or len(texts) > 3 or any(plain(answer).strip("()") in pointers for answer in expected)
+    return given if "a" in fields and "b" in fields and texts and meant else []
+
+
+def _choices(given: Any) -> list[str]:
+    if not given:
         return []
+    choices = _texts(given)
     if not 2 <= len(choices) <= len(LETTERS) or _texts(given[: len(choices)]) != choices:
         raise ValueError("choices are a list of 2 to 26 texts, or columns A, B, C and so on, with no gap")
     return choices
@@ -151,5 +160,7 @@ def _checked(answer: str, match: str, choices: list[str]) -> str:
         return letter
     for letter, choice in zip(letters, choices, strict=False):
         if plain(choice) == plain(answer):
+            if answer in map(str, range(len(choices) + 1)):
+                raise ValueError(f"the answer `{answer}` could be a choice's text or its position; give its letter")
             return letter
     raise ValueError(f"the answer `{answer[:60]}` is neither a letter from A to {letters[-1]} nor a choice's text")

@@ -42,6 +42,44 @@ COLOURS = ["Red", "Green", "Blue", "A mix"]
             ["A or B", "Because"],
         ),
         ("choice", "A", ["A is right", "Not B. The answer is (A)", "**A.** Red"], ["A mix", "A colour", "E"]),
+        (
+            "numeric",
+            "7",
+            [
+                "#### Step 1: Count\n3 + 4 = 7\n#### Step 2: Conclude\nShe has 7 apples.",
+                "2 and 5\n#### 7 (in 2 steps)\n",
+                "The answer is 7, because 7 + 5 = 12.",
+                "The answer is 7 (since 7 x 6 = 42).",
+                "The answer is **7** (7 x 6 = 42)",
+                "The answer is 7. Check: 7 + 5 = 12",
+                "The answer is 1 x (3 + 4) = 7, as 7 - 4 = 3",
+                "The answer is, as shown, x = 7 in 2 steps",
+                "The answer is not 5. It is 7.",
+            ],
+            ["#### Step 7: Conclude\nShe has 2 apples.", "The answer is 2, because 2 + 5 = 7."],
+        ),
+        ("numeric", "0", ["0.0"], ["It is ." + "3" * 120, "It is 0." + "3" * 120]),
+        (
+            "choice",
+            "B",
+            [
+                "#### Option A\nToo low.\n\nSo B is right.",
+                "The answer is B because A is wrong.",
+                "The answer is option B, since A is wrong.",
+                "Answer: B - Vitamin C",
+                "Answer: B (Vitamin C)",
+                "The answer is green, not red",
+                "The answer is green, since A is too warm.",
+            ],
+            [
+                "#### Option B\nToo low.\n\nSo A is right.",
+                "The answer is A because B is wrong.",
+                "The answer is not B",
+                "The answer is B or C",
+                "Answer: B, C",
+                "Neither A nor B is right.",
+            ],
+        ),
         ("regex", r"^\d{4}-\d\d$", ["2024-05"], ["in 2024-05"]),
     ],
 )
@@ -109,12 +147,30 @@ def test_jsonl_and_a_spreadsheets_csv_give_the_same_questions(tmp_path):
         ({"answer": "(", "match": "regex"}, "not a regular expression"),
         ({"answer": "x", "match": "fuzzy"}, "one of exact, numeric"),
         ({"answer": 1, "choices": ["x", "y"]}, "neither a letter from A to B"),
+        ({"answer": 2, "choices": ["1", "2", "3", "4"]}, "text or its position"),
+        ({"answer": "z", "A": "v", "B": "w", "C": "x", "D": "y"}, "neither a letter from A to D"),
         ({"answer": "A", "choices": ["x", "", "y"]}, "no gap"),
     ],
 )
 def test_a_question_that_cannot_be_scored_is_refused_by_line(tmp_path, row, cause):
     with pytest.raises(UsageError, match=f"line 2: .*{cause}"):
         read(tmp_path, "q.jsonl", '{"question": "ok", "answer": 1}\n' + json.dumps({"question": "q"} | row))
+
+
+@pytest.mark.parametrize(
+    ("row", "expected", "choices"),
+    [
+        ({"a": 3, "b": 4, "answer": 7}, "7", []),
+        ({"a": 3, "b": 4, "answer": 4}, "4", []),
+        ({"a": "It rains", "b": "It is wet", "answer": "yes"}, "yes", []),
+        ({"a": 3, "b": 4, "answer": "B"}, "B", ["3", "4"]),
+        ({"a": 3, "b": 4, "answer": 4, "match": "choice"}, "B", ["3", "4"]),
+        ({"a": "Red", "b": "Blue", "answer": "blue"}, "B", ["Red", "Blue"]),
+    ],
+)
+def test_fields_a_and_b_are_choices_only_when_the_answer_picks_one(tmp_path, row, expected, choices):
+    (question,) = read(tmp_path, "q.jsonl", json.dumps({"question": "q"} | row))
+    assert (question.expected, question.choices) == ([expected], choices)
 
 
 def test_the_generated_task_is_fixed_and_its_answers_are_true():
