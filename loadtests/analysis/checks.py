@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from loadtests.analysis.figures import can_show
 from loadtests.analysis.results import Result
 from loadtests.records import Run
 
@@ -65,7 +66,7 @@ def _target_notices(run: Run, result: Result) -> list[str]:
     figures, succeeded = result.overall.figures, [record for record in result.overall.records if record.ok]
     if figures.failed:
         found.append(f"{figures.failed} of {figures.requests} requests failed, most with: {next(iter(figures.errors))}")
-    if any(record.output_tokens is None for record in succeeded):
+    if result.lacks_usage:
         found.append("replies carry no usage, so there are no figures per token")
     elif run.profile.fixed_output and (off := sum(record.output_tokens != record.max_tokens for record in succeeded)):
         found.append(f"output length was not held in {off} of {len(succeeded)} replies")
@@ -73,6 +74,12 @@ def _target_notices(run: Run, result: Result) -> list[str]:
     chunked = [(n / (len(each.gaps_s) + 1) - 1) / (n - 1) for each in succeeded if (n := each.output_tokens or 0) > 1]
     if chunked and (bias := np.median(chunked)) > MAX_CHUNK_BIAS:
         found.append(f"chunks hold several tokens, so time per token may read {bias:.0%} low; longer replies cure that")
+    share = run.profile.objective.share
+    if result.max_rate and not can_show(figures.requests, min(share, 0.99)):  # no sample can show 100%
+        found.append(
+            f"its highest rate rests on {figures.requests} requests, too few to show that {share * 100:g}% are good; "
+            "raise --duration or --repeats"
+        )
     if result.target.busy:
         found.append(f"other traffic had {result.target.busy} requests open on it before the run")
     if others := sum(stage.other_requests for point in result.points for stage in point.stages):

@@ -39,9 +39,14 @@ def percentile(samples: Sequence[float], rank: int) -> float | None:
     A tail percentile needs a sample whose largest value is above the true one with 95% confidence: 29 values for p90,
     59 for p95 and 299 for p99.
     """
-    if not samples or (rank > 50 and (rank / 100) ** len(samples) > 0.05):
+    if not samples or (rank > 50 and not can_show(len(samples), rank / 100)):
         return None
     return float(np.percentile(samples, rank))
+
+
+def can_show(count: int, share: float) -> bool:
+    """Whether so many samples, all within a limit, show with 95% confidence that `share` of all are."""
+    return bool(share**count <= 0.05)
 
 
 def samples(records: Iterable[Record], time: str) -> list[float]:

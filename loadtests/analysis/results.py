@@ -35,6 +35,10 @@ class Result:
         """At every rate of a sweep, not only the one shown."""
         return sum((Counter(point.figures.errors) for point in self.points), Counter())
 
+    @property
+    def lacks_usage(self) -> bool:
+        return any(record.ok and record.output_tokens is None for record in self.overall.records)
+
     def row(self) -> dict[str, float | None]:
         return self.overall.figures.row() | {"max_rate": self.max_rate}
 

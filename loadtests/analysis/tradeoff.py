@@ -23,6 +23,7 @@ def standings(results: list[Result], metric: str) -> list[Standing]:
         if result.target.quality is not None
         and (figure := result.row()[column])
         and (result.overall.figures.error_rate or 0) <= MAX_ERROR_RATE
+        and not (metric == "e2e" and result.lacks_usage)
     ]
 
     def beats(one: Standing, other: Standing) -> bool:

@@ -99,6 +99,10 @@ def _by_time(results: list[Result], metric: Metric) -> Verdict:
         median = seconds(leader.row()[f"{metric}_p50_s"])
         sentence = f"{leader.name} has a median {NAMES[metric]} of {median}{aside}"
         return Verdict(sentence=sentence, metric=metric, leader=leader.name)
+    if metric == "e2e" and (uncounted := [each.name for each in ranked if each.lacks_usage]):
+        sentence = f"No verdict on {NAMES[metric]}: replies from {' and '.join(uncounted)} carry no usage"
+        sentence += f", so a target could win by writing less; compare with --metric ttft{aside}"
+        return Verdict(sentence=sentence, metric=metric)
 
     comparisons = []
     for other in others:

@@ -122,13 +122,30 @@ def _ratio(score: Score, reference: Score) -> float:
             f"it and the reference ran `{score.task}` with other questions or settings; score them together"
         )
     above, below = score.value, reference.value
-    if score.max_value and reference.max_value:  # one may be in percent
-        above, below = above / score.max_value, below / reference.max_value
+    ours, theirs = _stated_scale(score), _stated_scale(reference)
+    if ours and theirs:  # one may be in percent
+        above, below = above / ours, below / theirs
+    elif _scales_seem_to_differ(score, reference):
+        raise RecordError(
+            f"the scores on `{score.task}`, {above:g} and {below:g}, seem to be on different scales; "
+            "give both records a `max_score` of 1 or 100, or write the quality as a number"
+        )
     if score.lower_is_better:
         above, below = below, above
     if below <= 0 or above < 0:
         raise RecordError(f"the scores on `{score.task}`, {score.value:g} and {reference.value:g}, give no ratio")
     return above / below
+
+
+def _stated_scale(score: Score) -> float | None:
+    return score.max_value if score.max_value and score.value <= score.max_value else None
+
+
+def _scales_seem_to_differ(*scores: Score) -> bool:
+    """Whether one looks like a share and the other like a percentage."""
+    scales = {_stated_scale(score) or (100 if score.value > 1 else 1) for score in scores}
+    low, high = sorted(score.value for score in scores)
+    return len(scales) > 1 and low > 0 and (any(map(_stated_scale, scores)) or high > 10 * low)
 
 
 def _plain(checkpoint: str) -> str:

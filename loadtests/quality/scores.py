@@ -67,12 +67,13 @@ def compare(answers: Sequence[Answer], reference: Sequence[Answer]) -> Compariso
     ours, theirs = _by_question(our_marks, shared), _by_question(their_marks, shared)
     pairs = list(zip(ours, theirs, strict=True))
     difference = statistics.fmean(ours) - (base := statistics.fmean(theirs))
-    comparison = Comparison(difference, _around(difference, [our - their for our, their in pairs]))
+    # However well they agree, they may differ on a share of questions that a sample of this size can miss altogether.
+    unseen = 0 if answers is reference else 1 - 0.025 ** (1 / len(pairs))
+    comparison = Comparison(difference, _around(difference, [our - their for our, their in pairs], unseen))
     if base:
         ratio = comparison.recovery = statistics.fmean(ours) / base
-        comparison.recovery_interval = _around(
-            ratio, [(our - ratio * their) / base for our, their in pairs]
-        )  # delta method
+        residuals = [(our - ratio * their) / base for our, their in pairs]  # delta method
+        comparison.recovery_interval = _around(ratio, residuals, unseen / base)
     return comparison
 
 
@@ -92,9 +93,9 @@ def _means(pairs: Iterable[tuple[int, bool]]) -> dict[int, float]:
     return {key: statistics.fmean(groups[key]) for key in sorted(groups)}
 
 
-def _around(centre: float, observations: list[float]) -> Interval | None:
+def _around(centre: float, observations: list[float], least_reach: float) -> Interval | None:
     error, freedom = mean_and_error(observations)[1], len(observations) - 1
     if error is None or freedom < 2:
         return None
-    reach = t_975(freedom) * error
+    reach = max(t_975(freedom) * error, least_reach)
     return centre - reach, centre + reach

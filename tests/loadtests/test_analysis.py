@@ -113,6 +113,26 @@ def test_a_target_cannot_win_by_failing_or_by_writing_less():
     assert "terse: output length was not held in 60 of 60 replies." in summary.notices
 
 
+@pytest.mark.parametrize(("metric", "winner"), [("e2e", None), ("ttft", "silent")])
+def test_a_target_without_usage_cannot_win_on_end_to_end_time(metric, winner):
+    run, records = made_up({"silent": 1, "counted": 2}, metric=metric)
+    for record in records:
+        if record.target == "silent":
+            record.output_tokens = record.tpot_s = None
+    verdict = summarise(run, records).verdict
+    assert (verdict.leader, verdict.winner) == (winner, winner)
+    assert ("replies from silent carry no usage" in verdict.sentence) == (winner is None)
+
+
+@pytest.mark.parametrize(("count", "noticed"), [(58, True), (59, False)])
+def test_a_sweep_says_when_its_rate_rests_on_too_few_requests(count, noticed):
+    run, records = made_up({"a": 1}, sweep=True, rate=1, repeats=1, count=count)
+    run.stages[0].rate = 1
+    assert (
+        any(f"{count} requests, too few to show that 95%" in one for one in summarise(run, records).notices) == noticed
+    )
+
+
 @pytest.mark.parametrize(
     ("stage", "lag_s", "fault"),
     [

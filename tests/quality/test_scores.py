@@ -48,6 +48,14 @@ def test_a_failed_call_is_neither_right_nor_wrong():
     assert compare(ours, answers([0, 0, 0, 0])).recovery is None
 
 
+@pytest.mark.parametrize(("questions", "reach"), [(30, 0.1157), (300, 0.0122)])
+def test_full_marks_on_both_sides_are_no_certainty(questions, reach):
+    """The reach is that of Clopper and Pearson's interval for no event in so many trials."""
+    found = compare(answers([1] * questions), answers([1] * questions))
+    assert found.difference_interval == pytest.approx((-reach, reach), abs=1e-4)
+    assert found.recovery_interval == pytest.approx((1 - reach, 1 + reach), abs=1e-4)
+
+
 def test_the_intervals_hold_the_truth_about_95_times_in_100():
     rng, held = random.Random(1), [0, 0]
     for _ in range(400):
@@ -69,13 +77,24 @@ def test_the_intervals_hold_the_truth_about_95_times_in_100():
             0.9,
         ),
         ([result(40, max_score=100)], [result(0.5)], 0.8),
+        ([result(40, max_score=100)], [result(50, max_score=None)], 0.8),
+        ([result(0.96, max_score=None)], [result(1.2, max_score=None)], 0.8),
         ([result(10, lower_is_better=True, max_score="Infinity")], [result(8, lower_is_better=True)], 0.8),
     ],
-    ids=["shared tasks", "tasks weigh alike", "percent", "lower is better"],
+    ids=["shared tasks", "tasks weigh alike", "percent", "one scale stated", "no scale stated", "lower is better"],
 )
 def test_recovery(tmp_path, ours, theirs, share):
     both = (read_scores(write_record(tmp_path / "r.json", "a/b", *results)) for results in (ours, theirs))
     assert recovery(*both) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(("of_45", "of_09"), [(100, None), (None, 1), (None, None), (1, 1)])
+def test_a_percentage_is_not_divided_by_a_share(tmp_path, of_45, of_09):
+    results = result(45, max_score=of_45), result(0.9, max_score=of_09)
+    both = [read_scores(write_record(tmp_path / "r.json", "a/b", one)) for one in results]
+    for pair in both, both[::-1]:
+        with pytest.raises(RecordError, match="different scales"):
+            recovery(*pair)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
