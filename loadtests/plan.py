@@ -20,7 +20,7 @@ from loadtests.connect import Gateway
 from loadtests.errors import UsageError
 from loadtests.records import Run, Setup
 from loadtests.workload.conversations import Workload
-from loadtests.workload.files import Traced, read_prompts, read_trace
+from loadtests.workload.files import Traced, read_prompts, read_trace, trace_duration_s
 from loadtests.workload.profile import Metric, read_settings, to_profile
 
 JUDGING_OPTIONS: dict[str, dict[str, Any]] = {
@@ -82,13 +82,14 @@ def read_workload(options: argparse.Namespace) -> Workload:
     profile.thresholds += options.threshold or []
     for rule in profile.thresholds:
         Threshold.parse(rule)
-    return Workload(profile, read_prompts(Path(options.prompts)) if options.prompts else [], trace)
+    workload = Workload(profile, read_prompts(Path(options.prompts)) if options.prompts else [], trace)
+    workload.set_duration(profile.duration_s)
+    return workload
 
 
 def _replay(trace: list[Traced], rate: float | None) -> tuple[list[Traced], dict[str, Any]]:
     """The trace, sped up or slowed to `rate`, and the settings that play it once."""
-    span_s = trace[-1].offset_s
-    duration_s = span_s + span_s / (len(trace) - 1) if span_s else 1.0  # the last request gets an average gap too
+    duration_s = trace_duration_s(trace)
     if rate and rate > 0:
         stretch = len(trace) / rate / duration_s
         duration_s *= stretch

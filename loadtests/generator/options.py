@@ -53,7 +53,7 @@ def plan_from(locust_options: argparse.Namespace) -> Plan:
         share_s = options.run_time / len(plan.run.targets)
         profile.repeats = profile.repeats if options.repeats else 1
         profile.warmup_s = min(profile.warmup_s, share_s / 5)
-        profile.duration_s = (share_s - profile.warmup_s) / profile.repeats
+        workload.set_duration((share_s - profile.warmup_s) / profile.repeats)
     for notice in plan.run.notices:
         log.warning("%s", notice)
     return plan

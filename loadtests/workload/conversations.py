@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from loadtests.workload.arrivals import arrival_times
-from loadtests.workload.files import Message, Traced
+from loadtests.workload.files import Message, Traced, trace_duration_s
 from loadtests.workload.profile import Profile, Span, bounds
 
 # Common words are one token each in current tokenizers, so a prompt's length needs no tokenizer to set.
@@ -28,6 +28,13 @@ class Workload(Struct):
     profile: Profile
     prompts: list[list[Message]] = []
     trace: list[Traced] = []
+
+    def set_duration(self, duration_s: float) -> None:
+        """A trace lasts no longer than it is, and its rate is that of the part which is played."""
+        if self.trace:
+            duration_s = min(duration_s, trace_duration_s(self.trace))
+            self.profile.rate = sum(request.offset_s < duration_s for request in self.trace) / duration_s
+        self.profile.duration_s = duration_s
 
     def arrivals(self, rate: float, duration_s: float, draw: str) -> list[float]:
         if self.trace:

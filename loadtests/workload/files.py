@@ -1,8 +1,11 @@
 """Reads users' own prompts, and the shape of their traffic from a gateway's request log."""
 
+import contextlib
 import csv
 import io
+import itertools
 import json
+import re
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +20,8 @@ Message = dict[str, Any]
 
 MAX_BYTES = 2**30
 MAX_PROMPTS = 10_000  # the first so many are used
+MAX_DEPTH = 64  # of the JSON in a message
+MAX_TITLE_ROWS = 20  # above a CSV header, blank ones included
 PROMPT_KEYS = ("prompt", "question", "instruction", "input", "text")
 ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
@@ -84,6 +89,8 @@ def _json_entries(path: Path, text: str) -> Iterator[tuple[str, Any]]:
             value, position = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise UsageError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}.") from None
+        except (RecursionError, ValueError):
+            raise UsageError(f"{path}, line {line}: the JSON is nested too deeply, or a number is too long.") from None
         if isinstance(value, list) and not all(isinstance(item, dict) and "role" in item for item in value):
             yield from ((f"entry {number}", item) for number, item in enumerate(value, 1))
         else:
@@ -93,20 +100,13 @@ def _json_entries(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 
 def _csv_entries(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     csv.field_size_limit(MAX_BYTES)
-    for delimiter in ",;\t|":
-        rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            # Titles may stand above the header.
-            headers = ([cell.strip().lower() for cell in row] for row in rows)
-            header = next((cells for cells in headers if set(cells) & set(PROMPT_KEYS)), None)
-        except csv.Error:
-            continue
-        if header:
-            break
-    else:
+    found = [(*place, delimiter) for delimiter in ",;\t|" if (place := _header(_rows(text, delimiter)))]
+    if not found:
         raise UsageError(f"{path}: no header names a prompt column; call it one of {', '.join(PROMPT_KEYS)}.")
+    above, header, delimiter = min(found, key=lambda place: place[0])  # further down, a match is in the data
+    rows = _rows(text, delimiter)
     try:
-        for row in rows:
+        for row in itertools.islice(rows, above + 1, None):
             cells = [cell.strip() for cell in row]
             if any(cells[len(header) :]):
                 raise csv.Error(f"more cells than the header has; put quotes around text that holds {delimiter!r}")
@@ -114,6 +114,27 @@ def _csv_entries(path: Path, text: str) -> Iterator[tuple[str, Any]]:
                 yield f"line {rows.line_num}", dict.fromkeys(header, "") | dict(zip(header, cells, strict=False))
     except csv.Error as error:
         raise UsageError(f"{path}, line {rows.line_num}: {error}.") from None
+
+
+def _rows(text: str, delimiter: str) -> Any:
+    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+
+
+def _header(rows: Iterator[list[str]]) -> tuple[int, list[str]] | None:
+    """How many rows stand above the header, and its names.
+
+    Only titles may, which are narrower than the table. Below them, a row that holds a number or a question is data.
+    """
+    title_width = 0
+    with contextlib.suppress(csv.Error):
+        for above, row in enumerate(itertools.islice(rows, MAX_TITLE_ROWS + 1)):
+            names = [cell.strip().lower() for cell in row]
+            width = sum(map(bool, names))
+            if set(names) & set(PROMPT_KEYS):
+                is_data = title_width >= max(width, 2) or any(re.search(r"^[\d.]+$|[?;\t|]", name) for name in names)
+                return None if title_width and is_data else (above, names)
+            title_width = max(title_width, width)
+    return None
 
 
 def to_messages(entry: Any) -> list[Message]:
@@ -141,8 +162,15 @@ def _message(turn: Any) -> Message:
         case {"role": str(role)} if isinstance(turn.get("content"), str | list | None):
             if role.strip().lower() not in ROLES:
                 raise ValueError(f"the role {role!r} is none of {', '.join(ROLES)}")
+            if _is_deeper(turn, MAX_DEPTH):
+                raise ValueError("the JSON is nested too deeply")
             return {**turn, "role": ROLES[role.strip().lower()]}
     raise ValueError("each message needs `role` and `content`, or ShareGPT's `from` and `value`")
+
+
+def _is_deeper(value: Any, levels: int) -> bool:
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return levels < 0 or any(_is_deeper(item, levels - 1) for item in inner)
 
 
 class Traced(Struct, array_like=True):
@@ -186,11 +214,16 @@ def read_trace(path: Path) -> list[Traced]:
     ]
 
 
+def trace_duration_s(trace: list[Traced]) -> float:
+    span_s = trace[-1].offset_s
+    return span_s + span_s / (len(trace) - 1) if span_s else 1.0  # the last request gets an average gap too
+
+
 def _log_lines(path: Path) -> Iterator[_Logged]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
             entry = json.loads(line[line.find("{") :])  # `docker compose logs` puts the service's name first
-        except ValueError:
+        except (ValueError, RecursionError):
             continue
         if isinstance(entry, dict) and "time" in entry and "prompt_tokens" in entry:
             try:

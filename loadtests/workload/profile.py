@@ -108,7 +108,7 @@ def read_settings(name: str) -> dict[str, Any]:
     text = read_text(path)
     try:
         settings = yaml.safe_load(text)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise UsageError(f"{path}: not valid YAML: {error}") from None
     if not isinstance(settings, dict):
         raise UsageError(f"{path}: a profile holds lines such as `users: 4`.")

@@ -97,6 +97,11 @@ def test_prompts_read_the_same_however_they_were_saved(write, name, encoding, ne
     assert read_prompts(path) == [[user("Où, then?")], [user("Two")]]
 
 
+def test_a_column_name_in_the_data_does_not_choose_the_delimiter(write):
+    path = write("a.csv", "id;prompt\n1;Hello\n2;Compare voice, text, and video\n")
+    assert read_prompts(path) == [[user("Hello")], [user("Compare voice, text, and video")]]
+
+
 def test_half_an_emoji_is_replaced(write):
     assert read_prompts(write("a.jsonl", r'[{"role": " User", "content": "Hi \ud83d"}]')) == [[user("Hi ?")]]
 
@@ -114,6 +119,12 @@ def test_an_instruction_keeps_its_input_and_system_prompt(write):
         ("a.json", '[{"messages": [{"content": "a"}]}]', "entry 1: each message needs"),
         ("a.jsonl", '[{"role": "usr", "content": "a"}]', "the role 'usr' is none of"),
         ("a.csv", "id,title\n1,a\n", "no header names a prompt column"),
+        ("a.csv", "query,type\nWhat is DNS?,question\nWhat is TCP?,question\n", "no header names"),
+        ("a.csv", "query,type\nWrite a poem,instruction\nSing,instruction\n", "no header names"),
+        ("a.csv", ",type\n0,question\n1,question\n", "no header names"),
+        ("a.csv", "query;id\nCompare voice, text, and video;1\nHello;2\n", "no header names"),
+        pytest.param("a.json", "[" * 100_000, "line 1: the JSON is nested too deeply", id="deep"),
+        pytest.param("a.json", f'[{{"role": "user", "content": {"[" * 99}{"]" * 99}}}]', "too deeply", id="deep part"),
         ("a.csv", "prompt\nyes, and no\n", "line 2: more cells"),
         ("a.csv", 'prompt\n"open\nnext\n', "unexpected end"),
         ("a.txt", "\n\n", "no prompts"),
@@ -162,3 +173,10 @@ def test_a_trace_plays_whole_and_rate_rescales_it(write):
     assert faster.arrivals(1, faster.profile.duration_s, "0") == [0, 0.5, 2]
     with pytest.raises(UsageError, match="--users"):
         workload("--trace", path, "--users", 2)
+
+
+@pytest.mark.parametrize(("asked_s", "duration_s", "rate"), [(60, 6, 0.5), (2, 2, 1)])
+def test_a_trace_lasts_no_longer_than_it_is_and_states_the_rate_of_what_is_played(write, asked_s, duration_s, rate):
+    path = write("log", "\n".join(logged(time) for time in (0, 1, 4)))
+    profile = workload("--trace", path, "--duration", asked_s).profile
+    assert (profile.duration_s, profile.rate) == (duration_s, rate)
