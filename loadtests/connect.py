@@ -1,8 +1,11 @@
 """Finds a running gateway or starts one, and asks it what it serves."""
 
 import contextlib
+import ctypes
+import functools
 import logging
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,6 +19,7 @@ import httpx
 from loadtests.errors import Failure, UsageError
 
 DEFAULT_URL = "http://127.0.0.1:4000"
+_PR_SET_PDEATHSIG = 1
 
 log = logging.getLogger(__name__)
 logging.getLogger("httpx").setLevel(logging.WARNING)  # Locust would print every probe
@@ -45,9 +49,9 @@ class Gateway:
         self.url = root_url(url)
 
     def readiness(self) -> str | None:
-        """`ready`, `starting` or why else it cannot serve; None where there is no gateway."""
+        """`ready`, `starting` or why else it cannot serve; None where there is no gateway, so no key is sent."""
         try:
-            return str(self._ask("/health/ready").json()["status"])
+            return str(self._ask("/health/ready", with_key=False).json()["status"])
         except (Failure, ValueError, LookupError, TypeError):
             return None
 
@@ -74,9 +78,9 @@ class Gateway:
         reply = self._ask(f"/v1/models/{quote(name, safe='')}")
         return dict(reply.json()) if reply.is_success else None
 
-    def _ask(self, path: str) -> httpx.Response:
+    def _ask(self, path: str, *, with_key: bool = True) -> httpx.Response:
         try:
-            return http.get(self.url + path, headers=authorization())
+            return http.get(self.url + path, headers=authorization() if with_key else {})
         except httpx.TransportError as error:
             raise Failure(f"No gateway answers at {self.url} ({error}). Start one with `paceline serve`.") from None
 
@@ -116,6 +120,8 @@ def free_port() -> int:
 def child_process(module_and_arguments: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a Python module out of Ctrl-C's reach, so that children stop in the order that we choose."""
     command = [sys.executable, "-m", *module_and_arguments]
+    if sys.platform == "linux":  # they end with us even if we are killed
+        options["preexec_fn"] = functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True, **options
     )

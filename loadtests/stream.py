@@ -1,6 +1,7 @@
 """Reads a streamed chat reply: when each piece of output came, its token counts, and whether it ended well."""
 
 import itertools
+import re
 from typing import Any
 
 import msgspec
@@ -10,7 +11,21 @@ from loadtests.records import Record
 
 
 class BadReply(Exception):
-    pass
+    def describe(self, *, private: bool) -> str:
+        """What may be stored about it; `private` if the prompt was a user's own."""
+        return str(self)
+
+
+class ErrorReply(BadReply):
+    """An error in the server's own words, which may quote the prompt."""
+
+    def __init__(self, what: str, body: bytes) -> None:
+        message, code = _read_error(body)
+        super().__init__(f"{what}: {message}")
+        self._without_words = f"{what}: {code}" if code else what
+
+    def describe(self, *, private: bool) -> str:
+        return self._without_words if private else str(self)[:300]
 
 
 class _Delta(Struct):
@@ -60,7 +75,7 @@ class Reply:
             if line.startswith(b"data:"):
                 self._event(line[5:].strip(), now_s)
             elif line.startswith(b'{"error"'):  # OpenVINO Model Server leaves out the prefix
-                raise BadReply(f"error in the stream: {error_message(line)}")
+                raise ErrorReply("error in the stream", line)
 
     def end(self, now_s: float) -> None:
         self.feed(b"\n", now_s)
@@ -88,7 +103,7 @@ class Reply:
         except ValueError:
             raise BadReply("an event was not a chat completion chunk") from None
         if event.error or event.object == "error":
-            raise BadReply(f"error in the stream: {error_message(data)}")
+            raise ErrorReply("error in the stream", data)
         self._usage = event.usage or self._usage
         for choice in event.choices or ():
             if choice.finish_reason in ("abort", "error"):
@@ -103,14 +118,19 @@ class Reply:
                 self.answer += delta.content or ""
 
 
-def error_message(body: bytes) -> str:
+def _read_error(body: bytes) -> tuple[str, str | None]:
+    """Its message, and its code or else its type."""
     try:
-        parsed = msgspec.json.decode(body)
-    except ValueError:
-        parsed = None
-    match parsed:
-        case {"error": {"message": str(message)}} | {"error": str(message)} | {"message": str(message)}:
+        error = msgspec.json.decode(body, type=dict)
+    except (ValueError, RecursionError):
+        error = {}
+    if isinstance(error.get("error"), dict):
+        error = error["error"]
+    match error:
+        case {"error": str(message)} | {"message": str(message)}:
             pass
         case _:
             message = body.decode(errors="replace")
-    return " ".join("".join(character if character.isprintable() else " " for character in message).split())
+    names = error.get("code"), error.get("type")
+    code = next((name for name in names if isinstance(name, str) and re.fullmatch(r"[A-Za-z][\w.-]{0,63}", name)), None)
+    return " ".join("".join(character if character.isprintable() else " " for character in message).split()), code

@@ -7,6 +7,7 @@ Exit codes: 1 failure or missed threshold, 2 bad usage or config, 3 invalid run.
 import argparse
 import importlib
 import logging
+import signal
 import sys
 from importlib.metadata import version
 
@@ -32,14 +33,23 @@ def main() -> None:
         if sys.argv[1:2] == [name]:
             command = importlib.import_module(module)
             command.configure(subparser)
-            subparser.set_defaults(run=command.run)
+            subparser.set_defaults(run=command.run, command=name)
     args = parser.parse_args()
 
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("gateway").setLevel(logging.INFO)
+    if args.command != "serve":  # which drains on SIGTERM, and reloads on SIGHUP
+        _stop_as_on_ctrl_c()
     try:
         sys.exit(args.run(args))
     except ConfigError as error:
         parser.exit(2, f"{error}\n")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _stop_as_on_ctrl_c() -> None:
+    """So that a command keeps its results and stops its children. A signal that is ignored, as by nohup, stays so."""
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)

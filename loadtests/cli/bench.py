@@ -7,7 +7,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from loadtests import targets
-from loadtests.cli.common import add_gateway_flags, between, stop_as_on_ctrl_c
+from loadtests.cli.common import add_gateway_flags, between
 from loadtests.cli.progress import follow
 from loadtests.connect import find_gateway
 from loadtests.errors import Failure
@@ -40,7 +40,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    stop_as_on_ctrl_c()
     try:
         folder, interrupted = _measure(args)
         code = publish(folder, as_json=args.json)

@@ -1,7 +1,6 @@
 """What `bench` and `eval` share as commands."""
 
 import argparse
-import signal
 from collections.abc import Callable
 
 
@@ -18,10 +17,3 @@ def between(low: int, high: int) -> Callable[[str], int]:
         return int(text)
 
     return number
-
-
-def stop_as_on_ctrl_c() -> None:
-    """For the other signals that end a command, so that no child is left behind."""
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), signal.default_int_handler)

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from loadtests.cli.common import add_gateway_flags, between, stop_as_on_ctrl_c
+from loadtests.cli.common import add_gateway_flags, between
 from loadtests.connect import find_gateway
 from loadtests.errors import Failure, UsageError
 from loadtests.quality import variants
@@ -59,7 +59,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    stop_as_on_ctrl_c()
     try:
         return _import(args) if args.records else _evaluate(args)
     except Failure as failure:

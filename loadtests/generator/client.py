@@ -16,7 +16,7 @@ from urllib3.util import wait_for_read
 
 from loadtests.connect import authorization
 from loadtests.records import Record, Target
-from loadtests.stream import BadReply, Reply, error_message
+from loadtests.stream import BadReply, ErrorReply, Reply
 from loadtests.workload.files import Message
 from loadtests.workload.profile import Profile
 
@@ -25,8 +25,8 @@ LENGTH_HINTS = ("ignore_eos", "min_tokens")
 
 
 class Client:
-    def __init__(self, target: Target, profile: Profile) -> None:
-        self._target, self._profile = target, profile
+    def __init__(self, target: Target, profile: Profile, *, private: bool) -> None:
+        self._target, self._profile, self._private = target, profile, private
         self._url = urlsplit(f"{target.url}/chat/completions")
         self._tls = ssl.create_default_context() if self._url.scheme == "https" else None
         self._headers = {"content-type": "application/json", "x-paceline-source": "bench"}
@@ -50,7 +50,7 @@ class Client:
                 answer = self.chat(messages, record, due)
                 record.lag_s = lag_s
                 return answer
-            record.error = str(error)[:200]
+            record.error = error.describe(private=self._private)
         except (OSError, http.client.HTTPException) as error:
             record.error = f"connection failed: {getattr(error, 'strerror', None) or type(error).__name__}"
         reply.measure(record, time.perf_counter() - due)
@@ -74,7 +74,7 @@ class Client:
             response = connection.getresponse()
             _read_headers(response, record)
             if response.status != 200:
-                raise BadReply(f"HTTP {response.status}: {error_message(response.read(65536))}")
+                raise ErrorReply(f"HTTP {response.status}", response.read(65536))
             while data := response.read1(65536):
                 reply.feed(data, time.perf_counter() - due)
             reply.end(time.perf_counter() - due)

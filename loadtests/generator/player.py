@@ -47,7 +47,7 @@ class Player:
     def __init__(self, order: Order, report: Callable[[Report], None], finished: Callable[[Record], None]) -> None:
         self._order, self._report, self._finished = order, report, finished
         self._profile, self._stage = order.workload.profile, order.stage
-        self._client = Client(order.target, self._profile)
+        self._client = Client(order.target, self._profile, private=bool(order.workload.prompts))
         self._script = Script(order.workload, order.stage.draw, order.salt)
         self._greenlets = Group()
         self._watcher = gevent.Greenlet(self._watch)
@@ -136,7 +136,8 @@ class Player:
             messages.append({"role": "assistant", "content": self._request(messages, record)})
             # A pause after a failure keeps a user from spinning on a target that refuses at once.
             offset_s = self._now() + max(self._profile.think_s, 0 if record.ok else 0.1)
-            if not record.ok or offset_s >= self._stage.duration_s:
+            # An open loop's rate counts every turn, so its conversations finish however slow the target is.
+            if not record.ok or (not self._stage.rate and offset_s >= self._stage.duration_s):
                 break
         return offset_s
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import aiohttp
@@ -16,10 +16,12 @@ from loadtests.quality.folder import Answer, Folder
 from loadtests.quality.matching import is_correct, without_reasoning
 from loadtests.quality.task import MAX_QUESTIONS, Task
 from loadtests.quality.variants import Variant
-from loadtests.stream import BadReply, error_message
+from loadtests.stream import BadReply, ErrorReply
 
 _HEADERS = {"content-type": "application/json", "x-paceline-source": "eval", "x-paceline-priority": "low"}
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30)  # for the reply, the gateway's own limits apply
+PAUSES_S = (1, 2, 4, 8, 16, 32)  # the least before each retry: in all, time for an engine to restart
+MAX_PAUSE_S = 60
 
 
 class _Message(Struct):
@@ -44,6 +46,7 @@ class Asker:
     folder: Folder
     concurrency: int
     keep_replies: bool
+    _given_up: set[str] = field(default_factory=set, init=False)  # pins that are not waited for until they answer
 
     async def ask_all(self, variants: list[Variant], seeds: range) -> None:
         """Asks what has no answer yet. The variants take turns by seed, so that an interrupted run has pairs."""
@@ -93,10 +96,9 @@ class Asker:
         }
         body = msgspec.json.encode({name: value for name, value in fields.items() if value is not None})
         try:
-            async with session.post(f"{self.url}/v1/chat/completions", data=body) as response:
-                choice = _read(response.status, await response.read())
+            choice = _read(*await self._post(session, variant.pin, body))
         except BadReply as error:
-            answer.error = str(error)[:300]
+            answer.error = error.describe(private=self.task.private)
         except (aiohttp.ClientError, TimeoutError) as error:
             answer.error = f"connection failed: {type(error).__name__}"
         else:
@@ -106,10 +108,26 @@ class Asker:
             answer.reply = text if self.keep_replies else None
         return answer
 
+    async def _post(self, session: aiohttp.ClientSession, pin: str, body: bytes) -> tuple[int, bytes]:
+        """Tries again while it is asked to come back later."""
+        pauses_s = iter(PAUSES_S)
+        while True:
+            async with session.post(f"{self.url}/v1/chat/completions", data=body) as response:
+                reply = response.status, await response.read()
+            retry_after = response.headers.get("retry-after")
+            if response.status not in (429, 503) or retry_after is None:
+                self._given_up.discard(pin)
+                return reply
+            if pin in self._given_up or (pause_s := next(pauses_s, None)) is None:
+                self._given_up.add(pin)
+                return reply
+            asked_s = float(retry_after) if retry_after.isdecimal() else 0
+            await asyncio.sleep(min(max(pause_s, asked_s), MAX_PAUSE_S))
+
 
 def _read(status: int, body: bytes) -> _Choice:
     if status != 200:
-        raise BadReply(f"HTTP {status}: {error_message(body)}")
+        raise ErrorReply(f"HTTP {status}", body)
     try:
         choice = msgspec.json.decode(body, type=_Reply).choices[0]
     except ValueError:

@@ -22,6 +22,15 @@ class Folder:
     def json(self, name):
         return json.loads((self.path / f"{name}.json").read_text())
 
+    def check_exit(self, code, expected, output):
+        """A busy machine may make any run that measured something invalid, but only by lag or CPU."""
+        if code == 3 and expected != 2:
+            faults = self.json("summary")["faults"]
+            assert faults and all("generator lagged" in fault or "CPU-bound" in fault for fault in faults), output
+        else:
+            assert code == expected, output
+        assert "Traceback" not in output
+
 
 @pytest.fixture
 def out(tmp_path):
@@ -30,13 +39,12 @@ def out(tmp_path):
 
 @pytest.fixture
 def bench(out):
-    """Runs a brief `paceline bench` into `out`. A busy machine may make any run invalid, so that passes too."""
+    """Runs a brief `paceline bench` into `out`."""
 
     def bench(*flags, code=0, env=None):
         command = [str(word) for word in (*PACELINE, "bench", "--out", out.path, *BRIEF, *flags)]
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=200)
-        assert done.returncode in (code, 3), done.stderr
-        assert "Traceback" not in done.stderr
+        out.check_exit(done.returncode, code, done.stderr)
         return done
 
     return bench

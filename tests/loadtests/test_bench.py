@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
+from loadtests.connect import Gateway
 from tests.support.servers import PACELINE, eventually, free_port
 
 
@@ -59,12 +60,16 @@ def test_it_compares_servers_on_the_same_salted_load(rig, bench, out):
     assert max(each["last_token_at"] for each in fast.requests()[:8]) < slow.requests()[0]["at"]
 
 
-def test_arrivals_do_not_wait_for_an_overloaded_engine(rig, bench, out):
-    engine = rig.engine(step=0.02, slots=1)  # 0.2 s a request, and 20 arrive in half a second
-    bench(f"--target=m={engine.url}", "--rate", 40, "--duration", 0.5, "--output-tokens", 10)
+def test_arrivals_do_not_wait_for_an_overloaded_engine(rig, out):
+    engine = rig.engine(step=0.01, slots=1, fault="stall")  # nothing ends until all have arrived
+    flags = [f"--target=m={engine.url}", "--rate=40", "--duration=0.5", "--warmup=0", "--repeats=1"]
+    run = rig.start([*PACELINE, "bench", "--out", out.path, "--output-tokens=5", *flags], free_port())
+    eventually(lambda: len(engine.requests()) == 20, 90)
+    engine.set(fault="none")
+    out.check_exit(run.process.wait(60), 0, run.log.read_text())
     assert [record["ok"] for record in out.records()] == [True] * 20
-    assert max(record["ttft_s"] for record in out.records()) > 19 * 0.2 - 0.5
-    assert engine.get("/_log").json()["peak"] > 5
+    released = max(request["at"] for request in engine.requests())
+    assert max(record["time"] + record["ttft_s"] for record in out.records()) > released + 18 * 0.05
 
 
 def test_every_kind_of_failure_gets_a_record(rig, bench, out):
@@ -74,14 +79,18 @@ def test_every_kind_of_failure_gets_a_record(rig, bench, out):
         "cut": "connection failed",
         "truncate": "without a finish reason",
         "error-event": "error in the stream: injected fault",
-        "stall": "not done in 1 s",
     }
     targets = [f"--target={fault}={rig.engine(step=0.005, fault=fault).url}" for fault in expected]
-    profile = rig.write("p.yaml", "timeout_s: 1\nrate: 20")
-    summary = json.loads(bench(*targets, "--profile", profile, "--duration", 0.1, "--json", code=1).stdout)
+    summary = json.loads(bench(*targets, "--rate", 20, "--duration", 0.1, "--json", code=1).stdout)
     assert Counter(record["target"] for record in out.records()) == dict.fromkeys(expected, 2)
     assert all(not record["ok"] and expected[record["target"]] in record["error"] for record in out.records())
-    assert [row["goodput_per_s"] for row in summary["targets"]] == [0] * 6
+    assert [row["goodput_per_s"] for row in summary["targets"]] == [0] * 5
+
+
+def test_a_stall_times_out(rig, bench, out):
+    profile = rig.write("p.yaml", "timeout_s: 0.2\nrate: 1")
+    bench(f"--target=m={rig.engine(step=0.005, fault='stall').url}", "--profile", profile, code=1)
+    assert [record["error"] for record in out.records()] == ["not done in 0.2 s"]
 
 
 @pytest.fixture
@@ -114,14 +123,35 @@ def test_a_strict_server_is_measured_and_its_free_lengths_are_flagged(strict_ser
     key = {"PACELINE_API_KEY": "secret"}
     assert "PACELINE_API_KEY" in bench(f"--target=a={strict_server}", code=2).stderr
     assert "serves a, b: name one" in bench(f"--target=c={strict_server}", code=2, env=key).stderr
-    assert "not held in 4 of 4 replies" in bench(f"--target=b={strict_server}", "--rate", 4, env=key).stdout
+    assert (
+        "not held in 4 of 4 replies"
+        in bench(f"--target=b={strict_server}", "--rate", 20, "--duration", 0.2, env=key).stdout
+    )
     assert not any("secret" in path.read_text() for path in out.path.iterdir())
+
+
+def test_the_key_is_not_sent_to_find_out_whether_a_host_is_a_gateway(monkeypatch):
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.headers["authorization"])
+            self.send_error(404)
+
+    monkeypatch.setenv("PACELINE_API_KEY", "secret")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        assert Gateway(f"http://127.0.0.1:{server.server_port}").readiness() is None
+    assert seen == [None]
 
 
 def test_runs_made_apart_are_compared(rig, bench, out):
     engine, prompts = rig.engine(step=0.002), rig.write("prompts.txt", "my private words")
-    for label in ("before", "after"):
-        bench(f"--target=m={engine.url}", "--prompts", prompts, "--rate", 12, "--label", label)
+    load = [f"--target=m={engine.url}", "--prompts", prompts, "--rate", 60, "--duration", 0.2]
+    bench(*load, "--label", "before")
+    engine.set(fault="http500")
+    bench(*load, "--label", "after", code=1)
+    assert {record["error"] for record in out.records()} == {"HTTP 500: error"}  # the engine's words may quote a prompt
     command = [*PACELINE, "report", out.path / "earlier-1", out.path, "--out", rig.folder / "both", "--json"]
     summary = json.loads(subprocess.run(command, capture_output=True).stdout)
     assert [(row["target"], row["requests"]) for row in summary["targets"]] == [("m (before)", 12), ("m (after)", 12)]

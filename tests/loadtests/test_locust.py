@@ -8,17 +8,25 @@ from tests.support.servers import eventually, free_port, http
 LOCUST = [sys.executable, "-m", "locust", "-f", LOCUSTFILE]
 
 
-def finish(locust):
-    assert locust.process.wait(120) in (0, 3), locust.log.read_text()
-    assert "Traceback" not in locust.log.read_text()
+def finish(locust, out):
+    out.check_exit(locust.process.wait(120), 0, locust.log.read_text())
 
 
-def test_headless_chat_carries_each_conversation_forward(rig, out):
+def test_headless_users_run_for_the_time_given(rig, out):
+    flags = ["--headless", "-H", rig.engine(step=0.001).url, "-u", 3, "-t", 1, "--warmup", 0, "--out", out.path]
+    finish(rig.start([*LOCUST, *flags], free_port()), out)
+    profile = out.json("summary")["profile"]
+    assert (profile["users"], profile["duration_s"], profile["repeats"]) == (3, 1, 1)
+    assert out.records() and all(record["ok"] and record["offset_s"] < 1 for record in out.records())
+
+
+def test_an_open_loop_carries_each_conversation_to_its_end(rig, out):
     engine = rig.engine(step=0.001, cache_tokens=100_000)
-    flags = ["--headless", "-H", engine.url, "--profile", "chat", "-u", 3, "-t", 4, "--warmup", 0, "--out", out.path]
-    finish(rig.start([*LOCUST, *flags], free_port()))
+    profile = rig.write("p.yaml", "{rate: 30, turns: 3, think_s: 0.3, duration_s: 0.3, warmup_s: 0, repeats: 1}")
+    flags = ["--headless", "-H", engine.url, "--profile", profile, "--out", out.path]
+    finish(rig.start([*LOCUST, *flags], free_port()), out)
 
-    assert {record["conversation"] % 3 for record in out.records()} == {0, 1, 2}
+    assert sorted(record["turn"] for record in out.records()) == [0] * 3 + [1] * 3 + [2] * 3
     assert all(record["ok"] and bool(record["cached_tokens"]) == (record["turn"] > 0) for record in out.records())
     roles = [[message["role"] for message in request["body"]["messages"]] for request in engine.requests()]
     assert ["user", "assistant", "user"] in roles
@@ -38,7 +46,7 @@ def test_a_master_and_two_workers_divide_the_schedule_that_bench_plays(rig, benc
     master = rig.start([*LOCUST, "--headless", "-H", engine.url, "--out", out.path, *as_master, *load], port)
     workers = [rig.start([*LOCUST, "--worker", f"--master-port={port}"], free_port()) for _ in range(2)]
     for locust in (master, *workers):
-        finish(locust)
+        finish(locust, out)
 
     assert schedule() == alone and len(alone) == 30
     assert len(engine.requests()) == 60

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadtests.records import Record
-from loadtests.stream import BadReply, Reply
+from loadtests.stream import BadReply, ErrorReply, Reply
 
 
 def event(delta=None, finish=None, **fields):
@@ -68,3 +68,19 @@ def test_a_tool_call_is_output_and_no_usage_means_no_token_figures():
 def test_a_stream_that_goes_wrong_is_a_failure(ending, message):
     with pytest.raises(BadReply, match=message):
         read([(0.1, event({"content": "So"})), (0.2, ending)])
+
+
+@pytest.mark.parametrize(
+    ("body", "stored"),
+    [
+        ({"error": {"message": "my words", "code": "too_long", "type": "bad_request"}}, "HTTP 400: too_long"),
+        ({"object": "error", "message": "my words", "code": 400, "type": "BadRequest"}, "HTTP 400: BadRequest"),
+        ({"error": {"message": "my words", "code": "my words"}}, "HTTP 400"),
+        ({"detail": [{"input": "my words"}]}, "HTTP 400"),
+        ("my words", "HTTP 400"),
+    ],
+)
+def test_an_error_about_a_private_prompt_keeps_only_its_code(body, stored):
+    error = ErrorReply("HTTP 400", json.dumps(body).encode())
+    assert error.describe(private=True) == stored
+    assert "my words" in error.describe(private=False)

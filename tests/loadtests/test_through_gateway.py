@@ -17,7 +17,7 @@ def test_by_default_every_target_that_is_up_is_measured(rig, bench, out):
     assert "PACELINE_API_KEY" in bench("--url", gateway.url, code=2).stderr
     env = {"PACELINE_URL": gateway.url, "PACELINE_API_KEY": "secret"}
     assert "Its targets are m:base@e0" in bench("--target", "m:nope", code=2, env=env).stderr
-    assert "Skipped m:base@off: it is down" in bench("--rate", 5, env=env).stdout
+    assert "Skipped m:base@off: it is down" in bench("--rate", 25, "--duration", 0.2, env=env).stdout
 
     served = [(record["target"], record["backend"], record["ok"]) for record in out.records()]
     assert served == [("m:base@e0", "e0", True)] * 5 + [("m:base@e1", "e1", True)] * 5
@@ -57,7 +57,7 @@ def test_other_traffic_is_flagged_and_its_log_can_be_replayed(rig, bench, out):
 
 def test_a_config_starts_a_gateway_for_the_run(rig, bench, out):
     path = rig.write("gateway.yaml", yaml.safe_dump(config_for(rig.engine(step=0.002))))
-    bench("--config", path, "--rate", 3)
+    bench("--config", path, "--rate", 15, "--duration", 0.2)
     assert [(record["target"], record["ok"]) for record in out.records()] == [("m:base@e0", True)] * 3
     url = out.json("run")["targets"][0]["gateway"]
     assert "No gateway answers" in bench("--url", url, code=1).stderr

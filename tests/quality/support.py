@@ -29,13 +29,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.bodies.append(body)
         answer = self.server.answer(body)
         if isinstance(answer, int):
-            return self._send(answer, {"error": {"message": "injected fault"}})
+            return self._send(answer, {"error": {"message": f"injected fault in {body['messages']}"}})
         choice = {"message": {"role": "assistant", "content": answer}} if isinstance(answer, str) else answer
         return self._send(200, {"choices": [{"index": 0, "finish_reason": "stop"} | choice]})
 
     def _send(self, status, value):
         content = json.dumps(value).encode()
         self.send_response(status)
+        if status in (429, 503):
+            self.send_header("retry-after", "3")
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(content)))
         self.end_headers()

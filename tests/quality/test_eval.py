@@ -3,15 +3,17 @@
 import json
 import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 
 from gateway.config.load import load_config
 from tests.quality.support import Oracle, result, write_record
-from tests.support.servers import PACELINE, eventually
+from tests.support.servers import PACELINE, eventually, free_port
 
 
 def number_in(body):
@@ -88,11 +90,12 @@ def test_variants_get_the_same_requests_and_their_records_route(fleet, oracle, e
     assert "other questions or settings" in evaluate(code=2)
 
 
-def test_failed_calls_are_not_scored_and_are_asked_again(oracle, evaluate):
+def test_failed_calls_are_not_scored_and_are_asked_again(oracle, evaluate, tmp_path):
     oracle.answer = lambda body: 500 if "small" in body["model"] and number_in(body) >= 10 else usual(body)
     small = evaluate(code=1)["m:small"]
     assert (small["failed"], small["score"], small["recovery"], small["record"]) == (20, 0.8, 0.8, None)
-    assert "injected fault" in next(iter(small["errors"]))
+    assert next(iter(small["errors"])).startswith("HTTP 50")
+    assert not any("Say" in path.read_text() for path in tmp_path.glob("out/**/*.json*"))
 
     oracle.bodies, oracle.answer = [], usual
     assert evaluate()["m:small"]["score"] == 0.4
@@ -117,6 +120,38 @@ def test_an_interrupted_run_resumes(oracle, command, evaluate, tmp_path):
     assert sorted(row["score"] for row in evaluate().values()) == [0.4, 0.8]
     assert len(oracle.bodies) == 81
     assert len([json.loads(line) for line in (tmp_path / "out/answers.jsonl").read_text().splitlines()]) == 80
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ties a child to its parent")
+@pytest.mark.parametrize(("ending", "code"), [("SIGHUP", 130), ("SIGKILL", -9)])
+def test_a_gateway_started_for_the_run_ends_with_it(fleet, oracle, rig, ending, code):
+    release = threading.Event()
+    rig.callback(release.set)
+    oracle.answer = lambda body: release.wait(60) and ""
+    command = [
+        *PACELINE,
+        "eval",
+        "--config",
+        rig.write("c.yaml", yaml.safe_dump(fleet[2])),
+        "--out",
+        rig.folder / "out",
+    ]
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    run = rig.start(command, free_port())
+    signal.signal(signal.SIGHUP, before)
+    eventually(lambda: oracle.bodies, 90)
+    (gateway,) = run.family()[1:]
+    rig.callback(lambda: gateway.is_running() and gateway.kill())
+
+    def has_ended():
+        try:
+            return gateway.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    run.process.send_signal(getattr(signal, ending))
+    assert run.process.wait(60) == code
+    eventually(has_ended)
 
 
 def test_thinking_that_was_cut_short_is_no_answer(oracle, evaluate):
