@@ -2,8 +2,8 @@
 
     python -m benchmarks.routing [--scenario NAME ...] [--mode NAME ...] [--seed N ...] [ROUTER ...]
 
-The routers and seeds of one row run at the same time, so that the machine's noise falls on all alike. Latency counts
-from each request's scheduled time.
+The routers that are compared run at the same time, so that the machine's noise falls on all alike. Latency counts from
+each request's scheduled time. A run in which the load generator fell behind is marked, and should not be believed.
 """
 
 import argparse
@@ -12,19 +12,20 @@ import json
 import re
 import statistics
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import aiohttp
 import uvloop
 
-from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, Scenario, traffic
+from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, traffic
 from benchmarks.peers import installed, start_router
 from tests.support.servers import Engine, Rig
 
-ROUTERS = ["paceline", "smg:cache_aware", "smg:least_load", "vllm-router:cache_aware", "nginx:least_conn"]
+ROUTERS = ["paceline", "smg:cache_aware", "vllm-router:cache_aware", "nginx:least_conn"]
 _FINISHED = re.compile(rb'"finish_reason": ?"(stop|length)"')
+_MAX_LAG_S = 0.05  # at p99
 _STAGGER_S = 0.137  # so that the same arrival does not reach every router in the same instant
 
 
@@ -34,17 +35,26 @@ class Reply(NamedTuple):
     ttft_s: float | None
     e2e_s: float
     ok: bool
+    lag_s: float
 
 
 class Score(NamedTuple):
     mean_s: float
     failed: int
+    lagged: bool
+
+
+class Round(NamedTuple):
+    mode: str
+    scenario: str
+    seed: int
 
 
 async def drive(url: str, requests: Iterable[tuple[float, Any]], headers: dict[str, str] | None = None) -> list[Reply]:
     async def send(at: float, body: bytes) -> Reply:
         await asyncio.sleep(start + at - time.monotonic())
-        status, ttft_s, seen = None, None, b""
+        status, ttft_s, seen = None, None, bytearray()
+        lag_s = time.monotonic() - start - at
         try:
             async with asyncio.timeout(TIMEOUT_S), session.post(url + "/v1/chat/completions", data=body) as reply:
                 async for data in reply.content.iter_any():
@@ -55,7 +65,7 @@ async def drive(url: str, requests: Iterable[tuple[float, Any]], headers: dict[s
         except (TimeoutError, aiohttp.ClientError):
             pass
         ok = status == 200 and ttft_s is not None and bool(_FINISHED.search(seen))
-        return Reply(at, status, ttft_s, time.monotonic() - start - at, ok)
+        return Reply(at, status, ttft_s, time.monotonic() - start - at, ok, lag_s)
 
     bodies = [(at, json.dumps(body).encode()) for at, body in requests]
     headers = {"content-type": "application/json"} | (headers or {})
@@ -67,34 +77,48 @@ async def drive(url: str, requests: Iterable[tuple[float, Any]], headers: dict[s
 def score(replies: Iterable[Reply]) -> Score:
     scored = [reply for reply in replies if reply.at >= WARM_UP_S]
     mean_s = statistics.fmean(reply.e2e_s if reply.ok else TIMEOUT_S for reply in scored)
-    return Score(mean_s, sum(not reply.ok for reply in scored))
+    lagged = statistics.quantiles([reply.lag_s for reply in scored], n=100)[-1] > _MAX_LAG_S
+    return Score(mean_s, sum(not reply.ok for reply in scored), lagged)
 
 
-def measure(
-    scenario: Scenario, mode: str, seeds: Sequence[int], routers: Sequence[str]
-) -> dict[tuple[str, int], Score]:
-    def start(router: str) -> tuple[str, list[Engine]]:
-        engines = [rig.engine(log=0, **options) for options in scenario.engines]
+def measure(rounds: Sequence[Round], routers: Sequence[str]) -> dict[tuple[Round, str], Score]:
+    """Plays all of these at once."""
+
+    def start(one: Round, router: str) -> tuple[str, list[Engine]]:
+        engines = [rig.engine(log=0, **options) for options in SCENARIOS[one.scenario].engines]
         return start_router(rig, router, engines).url, engines
 
-    async def run(place: int, seed: int, url: str, engines: list[Engine]) -> Score:
+    async def play(place: int, one: Round, url: str, engines: list[Engine]) -> Score:
         async def change(at: float, index: int, options: dict[str, float]) -> None:
             await asyncio.sleep(at)
             await asyncio.to_thread(engines[index].set, **options)
 
-        await asyncio.sleep(2 + place * _STAGGER_S)
-        replies, *_ = await asyncio.gather(drive(url, requests[seed]), *(change(*one) for one in scenario.changes))
+        await asyncio.sleep(1 + place * _STAGGER_S)
+        changes = (change(*each) for each in SCENARIOS[one.scenario].changes)
+        replies, *_ = await asyncio.gather(drive(url, requests[one]), *changes)
         return score(replies)
 
-    async def run_all() -> list[Score]:
-        return await asyncio.gather(*(run(place, seed, *fleets[place]) for place, (_, seed) in enumerate(runs)))
+    async def play_all() -> list[Score]:
+        return await asyncio.gather(*(play(place, one, *fleets[place]) for place, (one, _) in enumerate(runs)))
 
-    runs = [(router, seed) for seed in seeds for router in routers]
-    requests = {seed: list(traffic(scenario, seed, **MODES[mode])) for seed in seeds}
+    runs = [(one, router) for one in rounds for router in routers]
+    requests = {one: list(traffic(SCENARIOS[one.scenario], one.seed, **MODES[one.mode])) for one in rounds}
     with Rig() as rig:
         with ThreadPoolExecutor(4) as pool:
-            fleets = list(pool.map(start, (router for router, _ in runs)))
-        return dict(zip(runs, uvloop.run(run_all()), strict=True))
+            fleets = list(pool.map(lambda run: start(*run), runs))
+        return dict(zip(runs, uvloop.run(play_all()), strict=True))
+
+
+def row(rounds: Sequence[Round], routers: Sequence[str], scores: Mapping[tuple[Round, str], Score]) -> str:
+    cells = [rounds[0].scenario, rounds[0].mode]
+    for router in routers:
+        own = [scores[one, router] for one in rounds]
+        failed = ", ".join(str(each.failed) for each in own)
+        mark = " LAGGED" if any(each.lagged for each in own) else ""
+        cells.append(f"{statistics.fmean(each.mean_s for each in own) * 1e3:,.0f} ({failed}){mark}")
+    ours, *peers = routers
+    ratios = (scores[one, ours].mean_s / min(scores[one, peer].mean_s for peer in peers) for one in rounds if peers)
+    return "| " + " | ".join([*cells, ", ".join(f"{ratio:.2f}" for ratio in ratios)]) + " |"
 
 
 def main() -> None:
@@ -110,16 +134,12 @@ def main() -> None:
     print("| Fleet | Requests | " + " | ".join(routers) + " | Against the best peer, on each seed |")
     print("|---" * (len(routers) + 3) + "|", flush=True)
     for mode in args.mode or MODES:
-        for name in args.scenario or SCENARIOS:
-            scores = measure(SCENARIOS[name], mode, seeds, routers)
-            cells = [
-                f"{statistics.fmean(scores[router, seed].mean_s for seed in seeds) * 1e3:,.0f} "
-                f"({', '.join(str(scores[router, seed].failed) for seed in seeds)})"
-                for router in routers
-            ]
-            best_peer_s = {seed: min((scores[peer, seed].mean_s for peer in routers[1:]), default=0) for seed in seeds}
-            ratios = [f"{scores[routers[0], seed].mean_s / best:.2f}" for seed, best in best_peer_s.items() if best]
-            print(f"| {name} | {mode} | {' | '.join(cells)} | {', '.join(ratios)} |", flush=True)
+        rows = [[Round(mode, name, seed) for seed in seeds] for name in args.scenario or SCENARIOS]
+        rounds, scores = [one for seeded in rows for one in seeded], {}
+        at_once = 4 if MODES[mode].get("plain") else 2  # as many as two cores can carry: chunks cost the most
+        for first in range(0, len(rounds), at_once):
+            scores |= measure(rounds[first : first + at_once], routers)
+        print(*(row(seeded, routers, scores) for seeded in rows), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
