@@ -1,6 +1,6 @@
 """How well a router places requests: the same seeded, open-loop traffic through each, on a fresh fleet of its own.
 
-    python -m benchmarks.routing [--scenario NAME ...] [--mode NAME ...] [--seed N ...] [ROUTER ...]
+    python -m benchmarks.routing [--scenario NAME ...] [--mode NAME ...] [--seed N ...] [--peer NAME ...]
 
 The routers that are compared run at the same time, so that the machine's noise falls on all alike. Latency counts from
 each request's scheduled time. A run in which the load generator fell behind is marked, and should not be believed.
@@ -14,6 +14,7 @@ import statistics
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -23,7 +24,15 @@ from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, traffic
 from benchmarks.peers import installed, start_router
 from tests.support.servers import Engine, Rig
 
-ROUTERS = ["paceline", "smg:cache_aware", "vllm-router:cache_aware", "nginx:least_conn"]
+OURS = "paceline"
+# On each fleet, the peers that do best there. `--peer` plays others, such as smg:least_load.
+BEST_PEERS = {
+    "unequal": ["vllm-router:cache_aware"],
+    "unequal-prefix": ["smg:cache_aware"],
+    "brownout": ["vllm-router:cache_aware", "nginx:least_conn"],
+    "prefix": ["smg:cache_aware"],
+}
+_STREAMED_RATE, _PLAIN_RATE = 90, 180  # requests a second, over all runs at once, that two cores carry without lag
 _FINISHED = re.compile(rb'"finish_reason": ?"(stop|length)"')
 _MAX_LAG_S = 0.05  # at p99
 _STAGGER_S = 0.137  # so that the same arrival does not reach every router in the same instant
@@ -48,6 +57,9 @@ class Round(NamedTuple):
     mode: str
     scenario: str
     seed: int
+
+
+Run = tuple[Round, str]  # and the router
 
 
 async def drive(url: str, requests: Iterable[tuple[float, Any]], headers: dict[str, str] | None = None) -> list[Reply]:
@@ -81,7 +93,7 @@ def score(replies: Iterable[Reply]) -> Score:
     return Score(mean_s, sum(not reply.ok for reply in scored), lagged)
 
 
-def measure(rounds: Sequence[Round], routers: Sequence[str]) -> dict[tuple[Round, str], Score]:
+def measure(runs: Sequence[Run]) -> dict[Run, Score]:
     """Plays all of these at once."""
 
     def start(one: Round, router: str) -> tuple[str, list[Engine]]:
@@ -101,45 +113,61 @@ def measure(rounds: Sequence[Round], routers: Sequence[str]) -> dict[tuple[Round
     async def play_all() -> list[Score]:
         return await asyncio.gather(*(play(place, one, *fleets[place]) for place, (one, _) in enumerate(runs)))
 
-    runs = [(one, router) for one in rounds for router in routers]
-    requests = {one: list(traffic(SCENARIOS[one.scenario], one.seed, **MODES[one.mode])) for one in rounds}
+    requests = {one: list(traffic(SCENARIOS[one.scenario], one.seed, **MODES[one.mode])) for one, _ in runs}
     with Rig() as rig:
         with ThreadPoolExecutor(4) as pool:
             fleets = list(pool.map(lambda run: start(*run), runs))
         return dict(zip(runs, uvloop.run(play_all()), strict=True))
 
 
-def row(rounds: Sequence[Round], routers: Sequence[str], scores: Mapping[tuple[Round, str], Score]) -> str:
-    cells = [rounds[0].scenario, rounds[0].mode]
-    for router in routers:
+def waves(rounds: Iterable[Round], peers: Mapping[str, list[str]], most_rate: float) -> list[list[Run]]:
+    """As few as can hold all the rounds, each round's routers together."""
+
+    def rate(runs: list[Run]) -> float:
+        return sum(SCENARIOS[one.scenario].rate for one, _ in runs)
+
+    packed: list[list[Run]] = []
+    groups = ([(one, router) for router in (OURS, *peers[one.scenario])] for one in rounds)
+    for group in sorted(groups, key=rate, reverse=True):
+        if wave := next((wave for wave in packed if rate(wave + group) <= most_rate), None):
+            wave += group
+        else:
+            packed.append(group)
+    return packed
+
+
+def row(rounds: Sequence[Round], peers: Sequence[str], scores: Mapping[Run, Score]) -> str:
+    def cell(router: str) -> str:
         own = [scores[one, router] for one in rounds]
         failed = ", ".join(str(each.failed) for each in own)
         mark = " LAGGED" if any(each.lagged for each in own) else ""
-        cells.append(f"{statistics.fmean(each.mean_s for each in own) * 1e3:,.0f} ({failed}){mark}")
-    ours, *peers = routers
-    ratios = (scores[one, ours].mean_s / min(scores[one, peer].mean_s for peer in peers) for one in rounds if peers)
-    return "| " + " | ".join([*cells, ", ".join(f"{ratio:.2f}" for ratio in ratios)]) + " |"
+        return f"{statistics.fmean(each.mean_s for each in own) * 1e3:,.0f} ({failed}){mark}"
+
+    ratios = (scores[one, OURS].mean_s / min(scores[one, peer].mean_s for peer in peers) for one in rounds if peers)
+    theirs = "; ".join(f"{peer.partition(':')[0]} {cell(peer)}" for peer in peers)
+    cells = [rounds[0].scenario, rounds[0].mode, cell(OURS), theirs, ", ".join(f"{ratio:.2f}" for ratio in ratios)]
+    return "| " + " | ".join(cells) + " |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("routers", nargs="*", default=ROUTERS, help="the first is compared with the best of the rest")
+    parser.add_argument("--peer", action="append", metavar="PROGRAM[:POLICY]")
     parser.add_argument("--scenario", action="append", choices=SCENARIOS)
     parser.add_argument("--mode", action="append", choices=MODES)
     parser.add_argument("--seed", action="append", type=int)
     args = parser.parse_args()
-    routers, seeds = installed(args.routers), args.seed or [1, 2, 3]
+    seeds = args.seed or [1, 2, 3]
+    peers = {name: installed(args.peer or BEST_PEERS[name]) for name in args.scenario or SCENARIOS}
 
     print(f"Mean latency in ms over seeds {seeds} (requests that failed or timed out, on each seed)\n")
-    print("| Fleet | Requests | " + " | ".join(routers) + " | Against the best peer, on each seed |")
-    print("|---" * (len(routers) + 3) + "|", flush=True)
+    print("| Fleet | Requests | Paceline | Peers | Against the best, on each seed |\n" + "|---" * 5 + "|", flush=True)
     for mode in args.mode or MODES:
-        rows = [[Round(mode, name, seed) for seed in seeds] for name in args.scenario or SCENARIOS]
-        rounds, scores = [one for seeded in rows for one in seeded], {}
-        at_once = 4 if MODES[mode].get("plain") else 2  # as many as two cores can carry: chunks cost the most
-        for first in range(0, len(rounds), at_once):
-            scores |= measure(rounds[first : first + at_once], routers)
-        print(*(row(seeded, routers, scores) for seeded in rows), sep="\n", flush=True)
+        rows = {name: [Round(mode, name, seed) for seed in seeds] for name in peers}
+        most_rate = _PLAIN_RATE if MODES[mode].get("plain") else _STREAMED_RATE
+        scores: dict[Run, Score] = {}
+        for wave in waves(chain(*rows.values()), peers, most_rate):
+            scores |= measure(wave)
+        print(*(row(rounds, peers[name], scores) for name, rounds in rows.items()), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
