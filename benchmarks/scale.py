@@ -30,10 +30,11 @@ def main() -> None:
     for count in (1, 10, 100):
         with Rig() as rig:
             gateway = rig.gateway(config_for(*(rig.engine(log=0) for _ in range(count))))
-            report(f"{count} backends", "request", gateway, 16, 3, max_tokens=16)
+            case = f"{count} backend{'s' * (count > 1)}"
+            report(case, "request", gateway, 16, 3, max_tokens=16)
             before = gateway.cpu_s()
             time.sleep(5)
-            print(f"| {count} backends, idle | {(gateway.cpu_s() - before) / 5:.1%} of a core | |", flush=True)
+            print(f"| {case}, idle | {(gateway.cpu_s() - before) / 5:.1%} of a core | |", flush=True)
     for kilobytes in (10, 100, 1000):
         with Rig() as rig:
             gateway = rig.gateway(config_for(rig.engine(log=0, context=1_000_000)))
