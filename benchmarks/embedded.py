@@ -18,7 +18,7 @@ import aiohttp
 import numpy as np
 
 from gateway.backends.openvino.worker import sources
-from tests.support.servers import Rig
+from testbed.servers import Rig
 
 STREAMS = 8
 HEALTH_INTERVAL_S = 0.05

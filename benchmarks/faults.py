@@ -5,8 +5,8 @@ python -m benchmarks.faults
 
 import uvloop
 
-from tests.support.chaos import IMPATIENT, chaos
-from tests.support.servers import Rig, config_for, eventually
+from testbed.chaos import IMPATIENT, chaos
+from testbed.servers import Rig, config_for, eventually
 
 ROUNDS, REQUESTS = 5, 2000
 OUTCOMES = ("ok", "client_error", "backend_error", "refused", "cancelled")

@@ -1,4 +1,4 @@
-"""Simulated fleets, and the seeded traffic that is sent to them. The engine is tests/support/engine.py."""
+"""Simulated fleets, and the seeded traffic that is sent to them. The engine is testbed/engine.py."""
 
 import random
 from collections.abc import Iterator

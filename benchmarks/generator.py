@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
-from tests.support.servers import PACELINE, Rig
+from testbed.servers import PACELINE, Rig
 
 
 def paceline(rig, command, *flags):

@@ -11,7 +11,7 @@ from collections import Counter
 import aiohttp
 import psutil
 
-from tests.support.servers import Rig, config_for
+from testbed.servers import Rig, config_for
 
 MIB = 2**20
 CAP_MIB = 3072  # of address space

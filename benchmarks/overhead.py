@@ -16,7 +16,7 @@ import aiohttp
 import uvloop
 
 from benchmarks.peers import installed, start_router
-from tests.support.servers import Rig, Server
+from testbed.servers import Rig, Server
 
 PROMPT = "lorem ipsum " * 100
 TOKENS = 200

@@ -14,7 +14,7 @@ import uvloop
 from benchmarks.fleets import DURATION_S, FAST, MID, SLOW, WARM_UP_S, Scenario, traffic
 from benchmarks.peers import start_router
 from benchmarks.routing import Reply, drive
-from tests.support.servers import Rig
+from testbed.servers import Rig
 
 ENGINES = [SLOW, MID, FAST]
 DEADLINE_S = 1.0

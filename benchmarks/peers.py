@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import httpx
 
-from tests.support.servers import Engine, Rig, Server, config_for, eventually, free_port
+from testbed.servers import Engine, Rig, Server, config_for, eventually, free_port
 
 _HELLO = {"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "hello"}]}
 

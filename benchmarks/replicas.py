@@ -16,7 +16,7 @@ import uvloop
 
 from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, Scenario, traffic
 from benchmarks.routing import Reply, drive, score
-from tests.support.servers import Engine, Rig, config_for, free_port
+from testbed.servers import Engine, Rig, config_for, free_port
 
 NGINX_EXAMPLE = Path(__file__).parents[1] / "deploy" / "nginx.conf"
 _STAGGER_S = 0.137  # so that the same arrival does not reach both in the same instant

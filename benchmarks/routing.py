@@ -22,7 +22,7 @@ import uvloop
 
 from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, traffic
 from benchmarks.peers import installed, start_router
-from tests.support.servers import Engine, Rig
+from testbed.servers import Engine, Rig
 
 OURS = "paceline"
 # On each fleet, the peers that do best there. `--peer` plays others, such as smg:least_load.

@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from benchmarks.overhead import cpu_per_request_s
-from tests.support.servers import Gateway, Rig, config_for
+from testbed.servers import Gateway, Rig, config_for
 
 
 def report(case: str, unit: str, gateway: Gateway, users: int, seconds: float, per: int = 1, **fields: Any) -> None:

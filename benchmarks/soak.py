@@ -21,7 +21,7 @@ import aiohttp
 import psutil
 import yaml
 
-from tests.support.servers import Rig
+from testbed.servers import Rig
 
 KEY = "soak"
 HEADERS = {"authorization": f"Bearer {KEY}"}

@@ -25,8 +25,8 @@ from loadtests.generator import metrics
 from loadtests.generator.conductor import HALT, ORDER, REPORT, Conductor
 from loadtests.generator.options import add_options, plan_from
 from loadtests.generator.player import Order, Player, Report
-from loadtests.records import Record
 from loadtests.report.publish import publish
+from loadtests.run.records import Record
 
 log = logging.getLogger("loadtests")
 

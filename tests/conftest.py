@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.servers import Rig
+from testbed.servers import Rig
 
 for name in [name for name in os.environ if name.startswith("PACELINE_")]:
     del os.environ[name]

@@ -1,14 +1,14 @@
 """Builds the backend that a config section describes."""
 
 from gateway.backends.base import Backend
-from gateway.backends.dialects.docker_model_runner import DockerModelRunner
-from gateway.backends.dialects.fastflowlm import FastFlowLm
-from gateway.backends.dialects.llamacpp import LlamaCpp
-from gateway.backends.dialects.openai import Dialect
-from gateway.backends.dialects.sglang import Sglang
-from gateway.backends.dialects.vllm import Vllm
+from gateway.backends.http.dialects.docker_model_runner import DockerModelRunner
+from gateway.backends.http.dialects.fastflowlm import FastFlowLm
+from gateway.backends.http.dialects.llamacpp import LlamaCpp
+from gateway.backends.http.dialects.openai import Dialect
+from gateway.backends.http.dialects.sglang import Sglang
+from gateway.backends.http.dialects.vllm import Vllm
+from gateway.backends.http.relay import Relay
 from gateway.backends.litellm import LiteLlm
-from gateway.backends.relay import Relay
 from gateway.config.remote import HttpKind
 from gateway.config.schema import Config
 

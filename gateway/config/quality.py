@@ -18,7 +18,7 @@ from gateway.config.document import Keys
 
 if TYPE_CHECKING:
     from gateway.config.schema import ModelConfig, VariantConfig
-    from loadtests.quality.eee import Score
+    from gateway.stored.eee import Score
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Qualities:
             raise QualityError(
                 self._keys(name), "a score needs something to compare with: give the model a `reference`"
             )
-        from loadtests.quality.eee import recovery
+        from gateway.stored.eee import recovery
 
         theirs, source = published or self._reference_scores(against, name), scores[0].source
         with _blamed_on(self._keys(name)):
@@ -131,7 +131,7 @@ class Qualities:
     def _of(self, name: str, scores: list[Score]) -> list[Score]:
         if not scores:
             return []
-        from loadtests.quality.eee import scores_of
+        from gateway.stored.eee import scores_of
 
         return scores_of(scores, name, self._settings(name).checkpoint)
 
@@ -140,7 +140,7 @@ class Qualities:
         return self._read(given, self._keys(name)) if isinstance(given, list) else []
 
     def _read(self, paths: list[str], keys: Keys) -> list[Score]:
-        from loadtests.quality.eee import read_scores
+        from gateway.stored.eee import read_scores
 
         with _blamed_on(keys):
             return [score for path in paths for score in read_scores(self._locate(path))]
@@ -159,7 +159,7 @@ class Qualities:
 
 @contextlib.contextmanager
 def _blamed_on(keys: Keys) -> Iterator[None]:
-    from loadtests.quality.eee import RecordError
+    from gateway.stored.eee import RecordError
 
     try:
         yield

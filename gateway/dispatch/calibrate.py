@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from gateway.config.calibration import MeasuredTarget, read_calibration
 from gateway.dispatch.member import Member
 from gateway.routing.targets import Target
+from gateway.stored.calibration import MeasuredTarget, read_calibration
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ of work.
 from math import inf
 from typing import NamedTuple
 
-from gateway.config.calibration import Sample
 from gateway.routing.fit import Fit
+from gateway.stored.calibration import Sample
 
 
 class Work(NamedTuple):

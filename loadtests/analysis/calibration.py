@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from loadtests.connect import root_url
-from loadtests.records import Record, Run
+from loadtests.client.connect import root_url
+from loadtests.run.records import Record, Run
 
 MAX_SAMPLES = 200
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from loadtests.analysis.figures import can_show
 from loadtests.analysis.results import Result
-from loadtests.records import Run
+from loadtests.run.records import Run
 
 MAX_LAG_S = 0.05
 MAX_CPU_SHARE = 0.9

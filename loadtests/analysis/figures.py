@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec import Struct
 
-from loadtests.records import Record, Stage
+from loadtests.run.records import Record, Stage
 from loadtests.workload.profile import Objective
 
 TIMES = ("ttft", "first_answer", "tpot", "gap", "e2e", "queue")

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from loadtests.errors import UsageError
-from loadtests.records import Record, Run
+from loadtests.run.records import Record, Run
 
 # These change how a run is judged or how long it goes on, not what a repeat sends.
 FREE_KEYS = {"description", "warmup_s", "repeats", "metric", "thresholds"}

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from loadtests.analysis.figures import Figures, figures, objective_holds
-from loadtests.records import Record, Run, Stage, Target
-from loadtests.schedule import bracket
+from loadtests.run.records import Record, Run, Stage, Target
+from loadtests.run.schedule import bracket
 
 
 @dataclass

@@ -8,7 +8,7 @@ from loadtests.analysis.results import Result, results
 from loadtests.analysis.thresholds import Threshold
 from loadtests.analysis.tradeoff import Standing, standings
 from loadtests.analysis.verdict import Verdict, judge
-from loadtests.records import Record, Run
+from loadtests.run.records import Record, Run
 
 
 @dataclass

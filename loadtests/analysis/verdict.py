@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from loadtests.analysis.figures import samples
 from loadtests.analysis.results import Result
-from loadtests.records import Run
-from loadtests.wording import seconds, times
+from loadtests.report.wording import seconds, times
+from loadtests.run.records import Run
 from loadtests.workload.profile import Metric
 
 MARGIN = 1.05  # the whole interval must lie beyond this

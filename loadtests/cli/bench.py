@@ -6,16 +6,16 @@ import logging
 from datetime import timedelta
 from pathlib import Path
 
-from loadtests import targets
 from loadtests.cli.common import add_gateway_flags, between
 from loadtests.cli.progress import follow
-from loadtests.connect import find_gateway
+from loadtests.client import targets
+from loadtests.client.connect import find_gateway
 from loadtests.errors import Failure
-from loadtests.launch import Processes, locust
-from loadtests.plan import OPTIONS, make_plan, read_workload
-from loadtests.records import RUN_FILE, read_run
 from loadtests.report.publish import publish
-from loadtests.wording import describe_load
+from loadtests.report.wording import describe_load
+from loadtests.run.launch import Processes, locust
+from loadtests.run.records import RUN_FILE, read_run
+from loadtests.run.setup import OPTIONS, make_plan, read_workload
 from loadtests.workload.profile import built_in
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Any, get_args
 import msgspec
 
 from loadtests.cli.common import add_gateway_flags, between
-from loadtests.connect import find_gateway
+from loadtests.client.connect import find_gateway
 from loadtests.errors import Failure, UsageError
 from loadtests.quality import variants
 from loadtests.quality.asking import Asker

@@ -9,8 +9,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from loadtests.records import RECORDS_FILE, Record, Run, Stage, decode_records, read_run
-from loadtests.wording import seconds
+from loadtests.report.wording import seconds
+from loadtests.run.records import RECORDS_FILE, Record, Run, Stage, decode_records, read_run
 
 
 def follow(folder: Path, running: Callable[[], bool]) -> None:

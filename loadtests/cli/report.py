@@ -4,12 +4,12 @@ import argparse
 import logging
 from pathlib import Path
 
-from loadtests import records
 from loadtests.analysis.merge import merge
 from loadtests.analysis.thresholds import Threshold
 from loadtests.errors import Failure, UsageError
-from loadtests.plan import JUDGING_OPTIONS
 from loadtests.report.publish import publish
+from loadtests.run import records
+from loadtests.run.setup import JUDGING_OPTIONS
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ import gevent
 import msgspec
 from urllib3.util import wait_for_read
 
-from loadtests.connect import authorization
-from loadtests.records import Record, Target
-from loadtests.stream import BadReply, ErrorReply, Reply
+from loadtests.client.connect import authorization
+from loadtests.client.stream import BadReply, ErrorReply, Reply
+from loadtests.run.records import Record, Target
 from loadtests.workload.files import Message
 from loadtests.workload.profile import Profile
 

@@ -10,15 +10,15 @@ import msgspec
 from gevent.queue import Empty, Queue
 from locust.runners import MasterRunner, Runner
 
-from loadtests import records
 from loadtests.analysis.figures import objective_holds
-from loadtests.connect import Gateway
+from loadtests.client.connect import Gateway
 from loadtests.errors import Failure
 from loadtests.generator import metrics
 from loadtests.generator.player import Order, Report
-from loadtests.plan import Plan
-from loadtests.records import Record, Stage, Target
-from loadtests.schedule import stages
+from loadtests.run import records
+from loadtests.run.records import Record, Stage, Target
+from loadtests.run.schedule import stages
+from loadtests.run.setup import Plan
 
 ORDER, HALT, REPORT = "paceline_order", "paceline_halt", "paceline_report"  # Locust messages
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from loadtests import targets
-from loadtests.connect import DEFAULT_URL, Gateway
-from loadtests.plan import OPTIONS, Plan, make_plan, read_workload
+from loadtests.client import targets
+from loadtests.client.connect import DEFAULT_URL, Gateway
+from loadtests.run.setup import OPTIONS, Plan, make_plan, read_workload
 
 IN_WEB_FORM = ("--target", "--rate", "--duration", "--repeats", "--label")
 

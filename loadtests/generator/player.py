@@ -10,7 +10,7 @@ from gevent.pool import Group
 from msgspec import Struct
 
 from loadtests.generator.client import Client
-from loadtests.records import Record, Stage, Target
+from loadtests.run.records import Record, Stage, Target
 from loadtests.workload.conversations import Script, Turn, Workload
 from loadtests.workload.files import Message
 

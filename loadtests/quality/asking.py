@@ -11,12 +11,12 @@ from msgspec import Meta, Struct
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from loadtests.connect import authorization
+from loadtests.client.connect import authorization
+from loadtests.client.stream import BadReply, ErrorReply
 from loadtests.quality.folder import Answer, Folder
 from loadtests.quality.matching import is_correct, without_reasoning
 from loadtests.quality.task import MAX_QUESTIONS, Task
 from loadtests.quality.variants import Variant
-from loadtests.stream import BadReply, ErrorReply
 
 _HEADERS = {"content-type": "application/json", "x-paceline-source": "eval", "x-paceline-priority": "low"}
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30)  # for the reply, the gateway's own limits apply

@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from loadtests.quality.eee import Score, mean_and_error, read_scores
+from gateway.stored.eee import Score, mean_and_error, read_scores
 from loadtests.quality.publish import print_table
 from loadtests.quality.variants import Variant
-from loadtests.wording import MISSING
+from loadtests.report.wording import MISSING
 
 
 def show_records(paths: list[Path], variants: list[Variant], *, as_json: bool) -> bool:

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from gateway.stored.eee import mean_and_error
 from loadtests.analysis.verdict import MAX_ERROR_RATE, t_975
-from loadtests.quality.eee import mean_and_error
 from loadtests.quality.folder import Answer
 
 Interval = tuple[float, float]  # 95%

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from loadtests.connect import Gateway
+from loadtests.client.connect import Gateway
 from loadtests.errors import Failure, UsageError
 
 

@@ -4,10 +4,9 @@ import jinja2
 import msgspec
 import yaml
 
-from loadtests import wording
 from loadtests.analysis import checks, verdict
 from loadtests.analysis.summary import Summary
-from loadtests.report import charts
+from loadtests.report import charts, wording
 from loadtests.report.table import side_by_side
 
 

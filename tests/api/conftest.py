@@ -1,7 +1,7 @@
 import pytest
 
+from testbed.servers import config_for
 from tests.api.scripted import ScriptedEngine
-from tests.support.servers import config_for
 
 
 @pytest.fixture(scope="module")

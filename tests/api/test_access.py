@@ -8,7 +8,7 @@ import yaml
 
 from gateway.config.load import load_config
 from gateway.errors import ConfigError
-from tests.support.servers import PACELINE, config_for, eventually, http
+from testbed.servers import PACELINE, config_for, eventually, http
 
 TEAM, OPS, ENGINE = "team-secret", "ops-secret", "engine-secret"
 ORIGIN = "https://chat.example.com"

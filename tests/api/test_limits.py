@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from gateway.api.body import MAX_DEPTH, MAX_VALUES
+from testbed.servers import config_for, eventually
 from tests.api.raw import Client, chat_body, head
-from tests.support.servers import config_for, eventually
 
 MIB = 2**20
 LONG_REPLY = [{"content": "~" * 2**16}] * 640  # more than the sockets' buffers hold

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from testbed.servers import PACELINE, config_for, eventually, http
 from tests.api.raw import Client
-from tests.support.servers import PACELINE, config_for, eventually, http
 
 ADMIN = {"authorization": "Bearer ops-secret"}
 

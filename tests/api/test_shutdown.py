@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from testbed.servers import config_for, eventually
 from tests.api.raw import Client
-from tests.support.servers import config_for, eventually
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 import yaml
 
+from testbed.servers import PACELINE, free_port
 from tests.support.fakes.docker_model_runner import DockerModelRunner
 from tests.support.fakes.recorded import Recorded
-from tests.support.servers import PACELINE, free_port
 
 
 @pytest.fixture

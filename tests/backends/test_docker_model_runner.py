@@ -4,8 +4,8 @@ import pytest
 
 from gateway.backends.base import Load
 from gateway.errors import BackendError
+from testbed.servers import eventually
 from tests.support.fakes.docker_model_runner import DockerModelRunner
-from tests.support.servers import eventually
 
 KIND = "docker-model-runner"
 GGUF = "huggingface.co/unsloth/qwen3.6-35b-a3b-gguf:Q4_K_M"

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import openai
 import pytest
 
+from testbed.servers import eventually, free_port
 from tests.support.fakes.docker_model_runner import DockerModelRunner
 from tests.support.fakes.fastflowlm import TAG, FastFlowLm
 from tests.support.fakes.server import Fake, as_json, chat_reply
-from tests.support.servers import eventually, free_port
 
 HI = [{"role": "user", "content": "Hi"}]
 CHAT = "/v1/chat/completions"

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
-from gateway.backends.transport import Transport
+from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import HostSilent, Unreachable
 

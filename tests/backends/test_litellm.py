@@ -9,8 +9,8 @@ import trustme
 
 from gateway.backends.base import Call
 from gateway.errors import BackendError, ContextExceeded, EngineError, Overloaded, Unfit, Unreachable
+from testbed.servers import eventually, free_port
 from tests.support.fakes.server import Fake, Reply, as_events, as_json, chat_reply, chunk
-from tests.support.servers import eventually, free_port
 
 CHAT = "/v1/chat/completions"
 CLAUDE = "anthropic/claude-sonnet-4-5"

@@ -5,12 +5,12 @@ import itertools
 import pytest
 
 from gateway.backends.base import Load, ServedModel
-from gateway.backends.dialects import llamacpp, sglang, vllm
+from gateway.backends.http.dialects import llamacpp, sglang, vllm
 from gateway.backends.registry import DIALECTS
 from gateway.errors import BackendError
+from testbed.servers import eventually
 from tests.support.fakes.recorded import Recorded
 from tests.support.fakes.server import Reply, as_json, as_text
-from tests.support.servers import eventually
 
 every_kind = pytest.mark.parametrize("kind", DIALECTS)
 TEXT = frozenset({"text"})

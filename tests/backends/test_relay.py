@@ -10,8 +10,8 @@ import trustme
 
 from gateway.backends.registry import DIALECTS
 from gateway.errors import BackendError, ClientError, ConfigError, Overloaded, Unfit, Unreachable
+from testbed.servers import eventually, free_port
 from tests.support.fakes.server import Fake, Reply, as_events, as_json, chat_reply, chunk
-from tests.support.servers import eventually, free_port
 
 CHAT = "/v1/chat/completions"
 every_kind = pytest.mark.parametrize("kind", DIALECTS)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
+from testbed.servers import Gateway, Rig, free_port, http
 from tests.support.fakes import fastflowlm
 from tests.support.fakes.docker_model_runner import DockerModelRunner
 from tests.support.fakes.recorded import Recorded, Recorder
-from tests.support.servers import Gateway, Rig, free_port, http
 
 SCRIPT = Path(__file__).parents[1] / "engines" / "engines.sh"
 VISION = "vllm-vision"

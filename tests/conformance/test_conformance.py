@@ -9,7 +9,7 @@ import openai
 import pytest
 from PIL import Image
 
-from tests.support.servers import eventually
+from testbed.servers import eventually
 
 CITY = {
     "type": "object",

@@ -4,7 +4,7 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.servers import PACELINE, config_for, eventually
+from testbed.servers import PACELINE, config_for, eventually
 
 
 def body(content="hi", **fields):

@@ -4,7 +4,7 @@ import pytest
 
 from gateway.config.load import embedded_config, load_config
 from gateway.errors import ConfigError
-from tests.support.servers import PACELINE
+from testbed.servers import PACELINE
 
 VALID = """\
 backends:

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from tests.support.chaos import IMPATIENT, chaos
-from tests.support.servers import config_for, eventually, free_port
+from testbed.chaos import IMPATIENT, chaos
+from testbed.servers import config_for, eventually, free_port
 
 QUICK = {"interval_s": 0.1, "cooldown_s": 0.2}
 

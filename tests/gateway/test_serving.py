@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.support.servers import PACELINE, eventually, free_port
+from testbed.servers import PACELINE, eventually, free_port
 
 IMAGE = [{"type": "text", "text": "what?"}, {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]
 VIDEO = [{"type": "video_url", "video_url": {"url": "data:video/mp4;base64,AA=="}}]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.servers import PACELINE
+from testbed.servers import PACELINE
 
 BRIEF = ["--duration", 1, "--warmup", 0, "--repeats", 1]
 

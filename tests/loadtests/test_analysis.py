@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from loadtests import records as folder
 from loadtests.analysis.calibration import calibration
 from loadtests.analysis.figures import percentile
 from loadtests.analysis.merge import merge
 from loadtests.analysis.summary import summarise
 from loadtests.analysis.verdict import interval
 from loadtests.errors import UsageError
-from loadtests.records import Record, Run, Setup, Stage, Target
 from loadtests.report.publish import publish
+from loadtests.run import records as folder
+from loadtests.run.records import Record, Run, Setup, Stage, Target
 from loadtests.workload.profile import Objective, Profile
 
 

@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from loadtests.connect import Gateway
-from tests.support.servers import PACELINE, eventually, free_port
+from loadtests.client.connect import Gateway
+from testbed.servers import PACELINE, eventually, free_port
 
 
 def test_it_compares_servers_on_the_same_salted_load(rig, bench, out):

@@ -8,7 +8,7 @@ import pytest
 
 from loadtests.cli import bench
 from loadtests.errors import UsageError
-from loadtests.plan import read_workload
+from loadtests.run.setup import read_workload
 from loadtests.workload import files
 from loadtests.workload.files import Traced, read_prompts, read_trace
 from loadtests.workload.profile import built_in

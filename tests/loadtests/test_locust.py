@@ -2,8 +2,8 @@
 
 import sys
 
-from loadtests.launch import LOCUSTFILE
-from tests.support.servers import eventually, free_port, http
+from loadtests.run.launch import LOCUSTFILE
+from testbed.servers import eventually, free_port, http
 
 LOCUST = [sys.executable, "-m", "locust", "-f", LOCUSTFILE]
 

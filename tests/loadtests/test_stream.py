@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadtests.records import Record
-from loadtests.stream import BadReply, ErrorReply, Reply
+from loadtests.client.stream import BadReply, ErrorReply, Reply
+from loadtests.run.records import Record
 
 
 def event(delta=None, finish=None, **fields):

@@ -4,7 +4,7 @@ import threading
 
 import yaml
 
-from tests.support.servers import config_for, eventually, free_port
+from testbed.servers import config_for, eventually, free_port
 
 
 def test_by_default_every_target_that_is_up_is_measured(rig, bench, out):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from loadtests.schedule import stages
+from loadtests.run.schedule import stages
 from loadtests.workload.arrivals import arrival_times
 from loadtests.workload.conversations import SALT_WORDS, Script, Workload
 from loadtests.workload.files import Traced

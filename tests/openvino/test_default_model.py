@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from testbed.servers import eventually, http
 from tests.openvino.support import embedded, model, part
-from tests.support.servers import eventually, http
 
 QUESTION = "What is the capital of France?"
 

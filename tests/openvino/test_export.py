@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 from gateway.backends.openvino.export import exporter_options
+from testbed.servers import PACELINE, eventually
 from tests.openvino.support import TINY, has_ended
-from tests.support.servers import PACELINE, eventually
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ from gateway.backends.openvino import memory, supervisor
 from gateway.backends.openvino.backend import OpenVinoBackend
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unreachable
+from testbed.servers import PACELINE, eventually, free_port, http
 from tests.openvino.support import TINY, embedded, has_ended, model, web_server
-from tests.support.servers import PACELINE, eventually, free_port, http
 
 DENSE = str(TINY / "dense")
 LONG = {"model": "m", "prompt": "a", "max_tokens": 4000, "ignore_eos": True, "stream": True}

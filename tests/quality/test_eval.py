@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from gateway.config.load import load_config
+from testbed.servers import PACELINE, eventually, free_port
 from tests.quality.support import Oracle, result, write_record
-from tests.support.servers import PACELINE, eventually, free_port
 
 
 def number_in(body):

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from testbed.servers import PACELINE, eventually, http
 from tests.quality.support import result, write_record
-from tests.support.servers import PACELINE, eventually, http
 
 QUALITIES = {"best": 1.0, "good": 0.96, "poor": 0.8, "new": None, "spare": 0.95, "weak": 0.5}
 MODELS = {"m": ["best", "good", "poor", "new"], "weak": ["weak"], "spare": ["spare"]}

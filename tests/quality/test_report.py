@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.support.servers import PACELINE
+from testbed.servers import PACELINE
 
 
 def test_the_report_marks_what_nothing_beats_on_both(rig, tmp_path):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from loadtests.quality.eee import RecordError, mean_and_error, read_scores, recovery
+from gateway.stored.eee import RecordError, mean_and_error, read_scores, recovery
 from loadtests.quality.folder import Answer
 from loadtests.quality.scores import compare, score
 from tests.quality.support import result, write_record

@@ -15,7 +15,7 @@ from gateway.routing.prefix import MAX_BLOCKS, PrefixIndex, prefix_blocks
 from gateway.routing.targets import BackendState
 from gateway.routing.workload import Workload
 from gateway.wire.request import parse_request
-from tests.support.fleet_model import FleetModel
+from testbed.fleet_model import FleetModel
 
 
 def request(content="hi", **fields):

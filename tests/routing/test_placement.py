@@ -8,7 +8,7 @@ import pytest
 
 from gateway.routing.prefix import prefix_blocks
 from gateway.wire.request import parse_request
-from tests.support.fleet_model import FleetModel
+from testbed.fleet_model import FleetModel
 
 GPU = {"step": 0.012, "per_seq": 0.0006, "prefill_rate": 15000, "slots": 24}
 CPU = {"step": 0.1, "per_seq": 0.02, "prefill_rate": 300, "slots": 4}

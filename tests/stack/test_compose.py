@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from gateway.config.load import embedded_config, load_config
+from testbed.servers import eventually, free_port
 from tests.stack.support import (
     BOARDS,
     GATEWAY_CONFIG,
@@ -23,7 +24,6 @@ from tests.stack.support import (
     swap,
 )
 from tests.support.fakes.docker_model_runner import DockerModelRunner
-from tests.support.servers import eventually, free_port
 
 RUNNER = "http://model-runner.docker.internal/v1/"  # as Compose injects it
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from testbed.servers import Gateway, eventually, free_port, http
 from tests.stack.support import ROOT, compose, environment, on_host, run, stage, swap
-from tests.support.servers import Gateway, eventually, free_port, http
 
 pytestmark = pytest.mark.timeout(900)
 

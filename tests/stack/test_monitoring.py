@@ -13,9 +13,9 @@ import pytest
 
 from gateway.telemetry import metrics as gateway_metrics
 from loadtests.generator import metrics as load_metrics
-from loadtests.launch import LOCUSTFILE
+from loadtests.run.launch import LOCUSTFILE
+from testbed.servers import Gateway, Rig, Server, eventually, free_port, http
 from tests.stack.support import BOARDS, PROMETHEUS, compose, swap, tool
-from tests.support.servers import Gateway, Rig, Server, eventually, free_port, http
 
 PROFILE = "rate: 5\nturns: 2\nprefix_tokens: 200\noutput_tokens: [10, 30]\nwarmup_s: 0\nrepeats: 1\nduration_s: 600\n"
 QUERIES = {

@@ -8,8 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dashboards.generate import FOLDER, files
 from loadtests.generator.metrics import REGISTRY
+from testbed.servers import config_for, eventually
 from tests.stack.support import BOARDS, PROMETHEUS, ROOT, read_yaml, run, tool
-from tests.support.servers import config_for, eventually
 
 PAGE = (ROOT / "docs/metrics.md").read_text()
 SUFFIXES = {"counter": "_total"}

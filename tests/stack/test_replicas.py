@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from benchmarks.replicas import Replicas
+from testbed.servers import eventually, http
 from tests.stack.support import ROOT, run, stage, swap, tool
-from tests.support.servers import eventually, http
 
 BODY = {"model": "m", "messages": [{"role": "user", "content": "hello"}], "max_tokens": 20}
 

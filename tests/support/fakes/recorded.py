@@ -9,8 +9,8 @@ import os
 import re
 from pathlib import Path
 
+from testbed.servers import http
 from tests.support.fakes.server import Fake, Reply, as_json
-from tests.support.servers import http
 
 FOLDER = Path(__file__).parents[2] / "fixtures" / "recordings"
 _DECIDING_FIELDS = ("messages", "prompt", "stream", "max_tokens", "temperature", "n", "stop", "logprobs")

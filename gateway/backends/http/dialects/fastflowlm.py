@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.base import Call, Load, Probe, ServedModel
-from gateway.backends.dialects.openai import OPENVINO_IR, Card, Dialect, with_cold
+from gateway.backends.http.dialects.openai import OPENVINO_IR, Card, Dialect, with_cold
 from gateway.errors import Unfit
 from gateway.wire.request import Request
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import msgspec
 
-from loadtests.connect import child_process, free_port
+from loadtests.client.connect import child_process, free_port
 from loadtests.errors import Failure
-from loadtests.plan import Plan
-from loadtests.records import RUN_FILE, read_run
+from loadtests.run.records import RUN_FILE, read_run
+from loadtests.run.setup import Plan
 
-LOCUSTFILE = Path(__file__).with_name("locustfile.py")
+LOCUSTFILE = Path(__file__).parent.parent / "locustfile.py"
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from msgspec import Struct
 
 from gateway.backends.base import Load, Probe
-from gateway.backends.dialects.gauges import LoadGauges
-from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Dialect, positive, with_inputs
+from gateway.backends.http.dialects.gauges import LoadGauges
+from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Dialect, positive, with_inputs
 from gateway.wire.request import Input
 
 GAUGES = LoadGauges("sglang[:_]num_running_reqs", "sglang[:_]num_queue_reqs", "sglang[:_]token_usage")

@@ -7,9 +7,9 @@ from typing import Any
 
 import httpx
 
-from loadtests.connect import Gateway, authorization, http, root_url
+from loadtests.client.connect import Gateway, authorization, http, root_url
 from loadtests.errors import Failure, UsageError
-from loadtests.records import Target
+from loadtests.run.records import Target
 from loadtests.workload.conversations import Workload
 from loadtests.workload.profile import Profile, bounds
 

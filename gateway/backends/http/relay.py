@@ -10,10 +10,10 @@ from dataclasses import replace
 import msgspec
 
 from gateway.backends.base import Backend, Call, Probe
-from gateway.backends.dialects.openai import Dialect
 from gateway.backends.failures import is_error, read_failure
-from gateway.backends.http1 import Response
-from gateway.backends.transport import Transport
+from gateway.backends.http.connection import Response
+from gateway.backends.http.dialects.openai import Dialect
+from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, ClientError, GatewayError, Unfit
 from gateway.wire.assemble import as_chunk

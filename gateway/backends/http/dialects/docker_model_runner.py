@@ -10,9 +10,9 @@ import msgspec
 from yarl import URL
 
 from gateway.backends.base import Call, Probe, ServedModel
-from gateway.backends.dialects import llamacpp, vllm
-from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect, positive, with_cold
-from gateway.backends.transport import Transport
+from gateway.backends.http.dialects import llamacpp, vllm
+from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect, positive, with_cold
+from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError
 from gateway.wire.request import Request

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from loadtests.records import Record
+from loadtests.run.records import Record
 
 
 class BadReply(Exception):

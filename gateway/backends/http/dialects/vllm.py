@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gateway.backends.base import Probe, ServedModel
-from gateway.backends.dialects.gauges import LoadGauges
-from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect
+from gateway.backends.http.dialects.gauges import LoadGauges
+from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect
 
 GAUGES = LoadGauges("vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:(?:kv|gpu)_cache_usage_perc")
 

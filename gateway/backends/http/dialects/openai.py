@@ -10,7 +10,7 @@ from yarl import URL
 
 from gateway.backends.base import Call, Probe, ServedModel
 from gateway.backends.failures import CREDENTIALS_REFUSED, scrub
-from gateway.backends.transport import Transport, decode_as
+from gateway.backends.http.transport import Transport, decode_as
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, Unfit
 from gateway.wire.request import Endpoint, Input, Request

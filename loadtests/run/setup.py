@@ -14,11 +14,12 @@ import msgspec
 import psutil
 from msgspec import Struct
 
-from loadtests import records, targets
 from loadtests.analysis.thresholds import Threshold
-from loadtests.connect import Gateway
+from loadtests.client import targets
+from loadtests.client.connect import Gateway
 from loadtests.errors import UsageError
-from loadtests.records import Run, Setup
+from loadtests.run import records
+from loadtests.run.records import Run, Setup
 from loadtests.workload.conversations import Workload
 from loadtests.workload.files import Traced, read_prompts, read_trace, trace_duration_s
 from loadtests.workload.profile import Metric, read_settings, to_profile

@@ -1,6 +1,6 @@
 """Figures and settings as people read them."""
 
-from loadtests.records import Run
+from loadtests.run.records import Run
 from loadtests.workload.profile import Span, bounds
 
 MISSING = "-"

@@ -12,7 +12,7 @@ from typing import TypeVar
 import msgspec
 from yarl import URL
 
-from gateway.backends.http1 import Connection, NoResponse, Response
+from gateway.backends.http.connection import Connection, NoResponse, Response
 from gateway.config.remote import HttpBackendConfig, Tls
 from gateway.errors import BackendError, ConfigError, HostSilent, Unreachable
 from gateway.wire.request import MALFORMED

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.base import Call, Probe, ServedModel
-from gateway.backends.dialects.gauges import LoadGauges
-from gateway.backends.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect, positive, with_inputs
+from gateway.backends.http.dialects.gauges import LoadGauges
+from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect, positive, with_inputs
 from gateway.errors import ClientError
 from gateway.wire.request import Input
 

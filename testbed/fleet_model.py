@@ -16,7 +16,7 @@ from gateway.routing.scheduler import Scheduler
 from gateway.routing.targets import BackendState
 from gateway.wire.reply import Usage
 from gateway.wire.request import parse_request
-from tests.support import engine
+from testbed import engine
 
 
 @dataclass

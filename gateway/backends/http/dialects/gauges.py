@@ -6,7 +6,7 @@ import re
 from yarl import URL
 
 from gateway.backends.base import Load
-from gateway.backends.transport import Transport
+from gateway.backends.http.transport import Transport
 
 # SGLang repeats its totals for each priority, and for each tensor- or pipeline-parallel rank.
 _REPEATED_SERIES = re.compile(rb'\bpriority="[^"]|\b[tp]p_rank="[1-9]')

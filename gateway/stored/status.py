@@ -1,0 +1,88 @@
+"""What `GET /admin/backends` returns. The gauges, `paceline status` and the load tests all read these structs."""
+
+from enum import StrEnum
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+BreakerState = Literal["closed", "open", "half-open"]
+LimitSource = Literal["config", "engine", "learned"]
+
+
+class Health(StrEnum):
+    """The state of a backend or a target, in one word."""
+
+    STARTING = "starting"  # Its first probe has not ended.
+    UP = "up"
+    PAUSED = "paused"  # It has asked for a pause with `Retry-After`.
+    FAILING = "failing"  # It passes its probes, but requests fail on it.
+    DOWN = "down"
+    DRAINED = "drained"
+
+
+class SpeedStatus(Struct, kw_only=True):
+    observations: int
+    prefill_tokens_per_s: float
+    decode_tokens_per_s: float  # This is for a request that has the engine to itself.
+    step_s: float
+    sequence_s: float
+
+
+class TargetStatus(Struct, kw_only=True):
+    name: str
+    model: str
+    variant: str
+    checkpoint: str
+    up: bool
+    problem: str | None
+    cold: bool
+    inputs: list[str] | None
+    context: int | None
+    quality: float | None
+    quality_source: str | None
+    reference: str | None
+    inflight: int
+    speed: SpeedStatus | None
+
+
+class EngineStatus(Struct, kw_only=True):
+    """The engine's own figures, which include the requests that others sent."""
+
+    running: int
+    waiting: int | None
+    cache_usage: float | None
+
+
+class BackendStatus(Struct, kw_only=True):
+    name: str
+    kind: str
+    role: str
+    optional: bool
+    up: bool  # A drained backend is still up if it passes its probes.
+    state: Health
+    problem: str | None
+    breaker: BreakerState
+    inflight: int
+    limit: int | None
+    limit_source: LimitSource | None
+    foreign_requests: float
+    slowdown: float
+    engine: EngineStatus | None
+    requests: dict[str, int]  # These are the attempts so far, by source.
+    targets: list[TargetStatus]
+
+
+class FleetStatus(Struct, kw_only=True):
+    version: str
+    policy: str
+    queued: int
+    queued_by_model: dict[str, int]
+    min_quality_by_model: dict[str, float | None]
+    max_queue: int
+    backends: list[BackendStatus]
+
+
+def decode_status(document: bytes) -> FleetStatus:
+    """Raises ValueError if the document is not a gateway's status."""
+    return msgspec.json.decode(document, type=FleetStatus)
