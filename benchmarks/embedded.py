@@ -17,7 +17,7 @@ import time
 import aiohttp
 import numpy as np
 
-from gateway.backends.openvino.worker import sources
+from gateway.backends.openvino.checkpoints import sources
 from testbed.servers import Rig
 
 STREAMS = 8

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from gateway.backends.openvino.export import export
-from gateway.backends.openvino.worker.checkpoint import Unloadable
+from gateway.backends.openvino.checkpoints.checkpoint import Unloadable
+from gateway.backends.openvino.export.exporter import export
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from gateway.backends.openvino.worker.quantize import write_gguf
+from gateway.backends.openvino.checkpoints.quantize import write_gguf
 
 
 def prepare(repository, folder, gguf):

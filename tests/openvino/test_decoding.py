@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from gateway.backends.openvino.decoding import decode_image, decode_video, fit
+from gateway.backends.openvino.media.decoding import decode_image, decode_video, fit
 from gateway.backends.openvino.messages import PixelBudget
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError

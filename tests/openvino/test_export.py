@@ -10,7 +10,7 @@ import psutil
 import pytest
 import yaml
 
-from gateway.backends.openvino.export import exporter_options
+from gateway.backends.openvino.export.exporter import exporter_options
 from testbed.servers import PACELINE, eventually
 from tests.openvino.support import TINY, has_ended
 

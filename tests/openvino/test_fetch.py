@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 import trustme
 
-from gateway.backends.openvino import fetch
+from gateway.backends.openvino.media import fetch
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError
 from tests.openvino.support import web_server

@@ -4,9 +4,9 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from gateway.backends.openvino.child import Child, ChildDied
-from gateway.backends.openvino.grammar import GrammarScreen
 from gateway.backends.openvino.messages import Verdict
+from gateway.backends.openvino.process.child import Child, ChildDied
+from gateway.backends.openvino.process.grammar_screen import GrammarScreen
 from gateway.errors import Unfit
 
 GRAMMAR = {"type": "json_schema", "json_schema": {"type": "object"}}

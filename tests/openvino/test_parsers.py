@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.backends.openvino.fields import Function
-from gateway.backends.openvino.worker.arguments import convert, parameter_types
-from gateway.backends.openvino.worker.parsers import ReplyParser
-from gateway.backends.openvino.worker.text import Detokenizer
+from gateway.backends.openvino.request.fields import Function
+from gateway.backends.openvino.worker.output.arguments import convert, parameter_types
+from gateway.backends.openvino.worker.output.parser import ReplyParser
+from gateway.backends.openvino.worker.output.text import Detokenizer
 
 SCHEMA = {
     "properties": {

@@ -5,10 +5,10 @@ import gguf
 import numpy as np
 import pytest
 
-from gateway.backends.openvino import memory
-from gateway.backends.openvino.memory import GIB, Claim, Room
-from gateway.backends.openvino.worker.checkpoint import Checkpoint, Unloadable, read_checkpoint
-from gateway.backends.openvino.worker.devices import CPU, Device, list_devices
+from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, Unloadable, read_checkpoint
+from gateway.backends.openvino.preflight import memory
+from gateway.backends.openvino.preflight.devices import CPU, Device, list_devices
+from gateway.backends.openvino.preflight.memory import GIB, Claim, Room
 from gateway.backends.openvino.worker.main import place
 from gateway.config.openvino import OpenVinoBackendConfig
 from tests.openvino.support import TINY

@@ -14,8 +14,9 @@ import psutil
 import pytest
 
 from gateway.backends.base import Call, Load
-from gateway.backends.openvino import memory, supervisor
 from gateway.backends.openvino.backend import OpenVinoBackend
+from gateway.backends.openvino.preflight import memory
+from gateway.backends.openvino.process import supervisor
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unreachable
 from testbed.servers import PACELINE, eventually, free_port, http

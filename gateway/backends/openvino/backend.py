@@ -6,12 +6,13 @@ import itertools
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from gateway.backends.base import Backend, Call, Load, Probe
-from gateway.backends.openvino.conversation import read_conversation
-from gateway.backends.openvino.fields import objection, parse_fields
-from gateway.backends.openvino.grammar import GrammarScreen, build_grammar
-from gateway.backends.openvino.media import MediaLoader
+from gateway.backends.openvino.media.loader import MediaLoader
 from gateway.backends.openvino.messages import Job
-from gateway.backends.openvino.supervisor import Supervisor
+from gateway.backends.openvino.process.grammar_screen import GrammarScreen
+from gateway.backends.openvino.process.supervisor import Supervisor
+from gateway.backends.openvino.request.conversation import read_conversation
+from gateway.backends.openvino.request.fields import objection, parse_fields
+from gateway.backends.openvino.request.grammar import build_grammar
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unfit
 from gateway.wire.request import Request

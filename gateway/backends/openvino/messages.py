@@ -4,17 +4,16 @@ A worker's life: Open -> Plan, Load -> Ready, then Job and Cancel -> Report. Loa
 """
 
 import struct
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from gateway.backends.openvino.fields import Fields
+from gateway.backends.openvino.request.fields import Fields
+from gateway.backends.openvino.request.grammar import Grammar, ToolForm
 from gateway.errors import ClientError, ContextExceeded, EngineError, GatewayError, Unfit
 from gateway.wire.request import Input
 
 HEADER = struct.Struct("!Q")
-ToolForm = Literal["xml", "json"]
-Grammar = dict[str, Any]  # a format of XGrammar's structural tags
 
 
 class Message(msgspec.Struct, tag=True):

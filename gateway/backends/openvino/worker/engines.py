@@ -6,15 +6,15 @@ from typing import Any
 
 import openvino_genai as genai
 
-from gateway.backends.openvino.fields import Fields
+from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint
 from gateway.backends.openvino.messages import Job
+from gateway.backends.openvino.preflight.cache_size import CacheSize
+from gateway.backends.openvino.preflight.devices import Device
+from gateway.backends.openvino.request.fields import Fields
 from gateway.backends.openvino.worker.admission import Admission
-from gateway.backends.openvino.worker.checkpoint import Checkpoint
-from gateway.backends.openvino.worker.devices import Device
 from gateway.backends.openvino.worker.jobs import Jobs
 from gateway.backends.openvino.worker.model import Model, media_arguments, token_tensor
 from gateway.backends.openvino.worker.reply import Choice, Reply
-from gateway.backends.openvino.worker.sizing import CacheSize
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import EngineError
 

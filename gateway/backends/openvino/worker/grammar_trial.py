@@ -10,7 +10,8 @@ import openvino as ov
 import openvino.opset13 as ops
 import openvino_genai as genai
 
-from gateway.backends.openvino.messages import Grammar, Trial, Verdict
+from gateway.backends.openvino.messages import Trial, Verdict
+from gateway.backends.openvino.request.grammar import Grammar
 from gateway.backends.openvino.worker.channel import Channel
 from gateway.backends.openvino.worker.faults import plain_reason
 from gateway.backends.openvino.worker.model import structured_output

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.backends.openvino.checkpoints import sources
+from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, Unloadable
 from gateway.backends.openvino.messages import Load, LoadFailed, Open, Plan, Progress, Ready
-from gateway.backends.openvino.worker import sources
+from gateway.backends.openvino.preflight.cache_size import CacheSize, size_cache
+from gateway.backends.openvino.preflight.devices import CPU, Device, choose_device, hazard, list_devices
 from gateway.backends.openvino.worker.channel import Channel
-from gateway.backends.openvino.worker.checkpoint import Checkpoint, Unloadable
-from gateway.backends.openvino.worker.devices import CPU, Device, choose_device, hazard, list_devices
 from gateway.backends.openvino.worker.faults import is_out_of_memory, plain_reason
-from gateway.backends.openvino.worker.sizing import CacheSize, size_cache
 from gateway.config.openvino import OpenVinoBackendConfig
 
 

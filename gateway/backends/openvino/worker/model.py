@@ -12,10 +12,11 @@ import numpy as np
 import openvino as ov
 import openvino_genai as genai
 
-from gateway.backends.openvino.conversation import media_tag
-from gateway.backends.openvino.messages import Grammar, Job, PixelBudget, Pixels
-from gateway.backends.openvino.worker.checkpoint import Checkpoint, read_json
-from gateway.backends.openvino.worker.parsers import THINK_CLOSE, THINK_OPEN
+from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, read_json
+from gateway.backends.openvino.messages import Job, PixelBudget, Pixels
+from gateway.backends.openvino.request.conversation import media_tag
+from gateway.backends.openvino.request.grammar import Grammar
+from gateway.backends.openvino.worker.output.parser import THINK_CLOSE, THINK_OPEN
 from gateway.backends.openvino.worker.template import ChatTemplate
 from gateway.errors import ClientError, ContextExceeded, Unfit
 

@@ -8,8 +8,8 @@ import msgspec
 
 from gateway.backends.openvino.messages import Job
 from gateway.backends.openvino.worker.model import Model, Prompt
-from gateway.backends.openvino.worker.parsers import THINK_CLOSE, ReplyParser
-from gateway.backends.openvino.worker.text import Detokenizer, split_at_marker
+from gateway.backends.openvino.worker.output.parser import THINK_CLOSE, ReplyParser
+from gateway.backends.openvino.worker.output.text import Detokenizer, split_at_marker
 
 
 class Reply:

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from gateway.backends.openvino.fields import Fields
-from gateway.backends.openvino.messages import ToolForm
+from gateway.backends.openvino.request.fields import Fields
+from gateway.backends.openvino.request.grammar import ToolForm
 from gateway.errors import ClientError, Unfit
 
 _TOOL_PROMPT = """You can call these functions:

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.backends.openvino.worker.checkpoint import Checkpoint
-from gateway.backends.openvino.worker.devices import Device
+from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint
+from gateway.backends.openvino.preflight.devices import Device
 from gateway.config.openvino import OpenVinoBackendConfig
 
 NPU_CONTEXT = 4096  # an NPU compiles for a fixed length; the MAX_PROMPT_LEN property changes it

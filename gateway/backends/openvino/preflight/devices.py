@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.backends.openvino.worker.checkpoint import Unloadable
+from gateway.backends.openvino.checkpoints.checkpoint import Unloadable
 
 
 @dataclass(frozen=True)

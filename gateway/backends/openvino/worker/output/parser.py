@@ -6,9 +6,9 @@ import secrets
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
-from gateway.backends.openvino.fields import Function
-from gateway.backends.openvino.worker.arguments import convert, parameter_types
-from gateway.backends.openvino.worker.text import split_at_marker
+from gateway.backends.openvino.request.fields import Function
+from gateway.backends.openvino.worker.output.arguments import convert, parameter_types
+from gateway.backends.openvino.worker.output.text import split_at_marker
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 CALL_OPEN, CALL_CLOSE = "<tool_call>", "</tool_call>"

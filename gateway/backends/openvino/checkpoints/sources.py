@@ -15,8 +15,8 @@ from filelock import FileLock
 from huggingface_hub import errors
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
-from gateway.backends.openvino.cache import cache_folder
-from gateway.backends.openvino.worker.checkpoint import (
+from gateway.backends.openvino.checkpoints.cache import cache_folder
+from gateway.backends.openvino.checkpoints.checkpoint import (
     VISION_MODEL,
     Checkpoint,
     Unloadable,
@@ -63,7 +63,7 @@ def obtain(name: str, progress: Callable[[str], None]) -> Checkpoint:
     """Downloads what `describe` did not find on disk."""
     if name not in BUILTINS:
         return read_checkpoint(_download(name, _IR_FILES, progress))
-    from gateway.backends.openvino.worker.quantize import write_gguf
+    from gateway.backends.openvino.checkpoints.quantize import write_gguf
 
     target = _builtin_path(name)
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from gateway.backends.openvino.worker.gguf_header import read_header
+from gateway.backends.openvino.checkpoints.gguf_header import read_header
 from gateway.wire.request import Input
 
 TEXT_MODEL, VISION_MODEL = "openvino_model.xml", "openvino_language_model.xml"

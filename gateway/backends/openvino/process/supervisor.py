@@ -9,9 +9,9 @@ from pathlib import PurePath
 from typing import TypeVar
 
 from gateway.backends.base import ServedModel
-from gateway.backends.openvino import memory
-from gateway.backends.openvino.child import Child, ChildDied
 from gateway.backends.openvino.messages import Cancel, Job, Load, LoadFailed, Open, Plan, Progress, Ready, Report
+from gateway.backends.openvino.preflight import memory
+from gateway.backends.openvino.process.child import Child, ChildDied
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import ClientError, GatewayError, Unreachable
 

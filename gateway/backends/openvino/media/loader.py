@@ -3,9 +3,9 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from gateway.backends.openvino.conversation import MediaPart
-from gateway.backends.openvino.fetch import download, read_data_url
+from gateway.backends.openvino.media.fetch import download, read_data_url
 from gateway.backends.openvino.messages import Pixels, Ready
+from gateway.backends.openvino.request.conversation import MediaPart
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError, Unfit
 
@@ -32,7 +32,7 @@ class MediaLoader:
         return loaded["image"], loaded["video"]
 
     def _decode(self, kind: str, source: str | bytes, ready: Ready) -> Pixels:
-        from gateway.backends.openvino import decoding  # its libraries take 60 MB, which text never needs
+        from gateway.backends.openvino.media import decoding  # its libraries take 60 MB, which text never needs
 
         data = read_data_url(source, self._limits) if isinstance(source, str) else source
         if kind == "image":

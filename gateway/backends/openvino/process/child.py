@@ -22,7 +22,7 @@ class Child:
     @classmethod
     async def spawn(cls, module: str, *arguments: str) -> "Child":
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"{__package__}.worker.{module}", *arguments),
+            *(sys.executable, "-P", "-m", f"gateway.backends.openvino.worker.{module}", *arguments),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},

@@ -6,7 +6,7 @@ import json
 import warnings
 from typing import Any
 
-from gateway.backends.openvino.fields import Schema
+from gateway.backends.openvino.request.fields import Schema
 
 _TYPES = {
     bool: "boolean",

@@ -15,9 +15,9 @@ from typing import Any
 import psutil
 from filelock import FileLock
 
-from gateway.backends.openvino.cache import cache_folder
-from gateway.backends.openvino.worker import sources
-from gateway.backends.openvino.worker.checkpoint import Checkpoint, Unloadable, read_checkpoint, read_json
+from gateway.backends.openvino.checkpoints import sources
+from gateway.backends.openvino.checkpoints.cache import cache_folder
+from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, Unloadable, read_checkpoint, read_json
 
 REQUIREMENTS = (
     "optimum-intel==2.2.0",

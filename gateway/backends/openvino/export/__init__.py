@@ -1,0 +1,1 @@
+"""`paceline export`: converts a transformers checkpoint to OpenVINO IR, with optimum-intel."""
