@@ -24,9 +24,9 @@ from loadtests.errors import Failure
 from loadtests.generator import metrics
 from loadtests.generator.conductor import HALT, ORDER, REPORT, Conductor
 from loadtests.generator.options import add_options, plan_from
-from loadtests.generator.player import Order, Player, Report
+from loadtests.generator.player import Player, StageOrder, WorkerReport
+from loadtests.records.measurement import Measurement
 from loadtests.report.publish import publish
-from loadtests.run.records import Record
 
 log = logging.getLogger("loadtests")
 
@@ -51,17 +51,17 @@ class Orders:
             events.test_stopping.add_listener(self._halt)
 
     def _play(self, msg: Any, **_: Any) -> None:
-        self._player = Player(msgspec.msgpack.decode(msg.data, type=Order), self._report, self._count)
+        self._player = Player(msgspec.msgpack.decode(msg.data, type=StageOrder), self._report, self._count)
         self._player.start()
 
     def _halt(self, **_: Any) -> None:
         if self._player:
             self._player.halt()
 
-    def _report(self, report: Report) -> None:
+    def _report(self, report: WorkerReport) -> None:
         self._runner.send_message(REPORT, msgspec.msgpack.encode(report))
 
-    def _count(self, record: Record) -> None:
+    def _count(self, record: Measurement) -> None:
         """Feeds Locust's own statistics and charts. They are rounded; the bench folder's are not."""
         if record.warmup or record.cancelled:
             return
@@ -128,7 +128,7 @@ def on_init(environment: Environment, **_: Any) -> None:
 
 def on_report(msg: Any, **_: Any) -> None:
     if Test.current and Test.current.conductor:
-        Test.current.conductor.reports.put(msgspec.msgpack.decode(msg.data, type=Report))
+        Test.current.conductor.reports.put(msgspec.msgpack.decode(msg.data, type=WorkerReport))
 
 
 def conduct_tests(environment: Environment) -> None:

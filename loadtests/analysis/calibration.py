@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from loadtests.client.connect import root_url
-from loadtests.run.records import Record, Run
+from loadtests.client.http import root_url
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import Run
 
 MAX_SAMPLES = 200
 
 
-def calibration(run: Run, records: list[Record]) -> dict[str, Any]:
+def calibration(run: Run, records: list[Measurement]) -> dict[str, Any]:
     targets = {target.name: target for target in run.targets}
-    by_server: dict[tuple[str | None, ...], list[Record]] = defaultdict(list)
-    sharing: dict[tuple[int, str | None], list[Record]] = defaultdict(list)
+    by_server: dict[tuple[str | None, ...], list[Measurement]] = defaultdict(list)
+    sharing: dict[tuple[int, str | None], list[Measurement]] = defaultdict(list)
     for record in sorted(records, key=lambda record: (record.stage, record.offset_s)):
         sharing[record.stage, record.backend].append(record)
         if record.ok and not record.warmup and record.prompt_tokens and record.output_tokens:
@@ -33,14 +34,14 @@ def calibration(run: Run, records: list[Record]) -> dict[str, Any]:
     return {"version": 1, "targets": entries}
 
 
-def _timeline(record: Record) -> tuple[float, float, float]:
+def _timeline(record: Measurement) -> tuple[float, float, float]:
     """When it reached the backend, got its first token and ended, in seconds into its stage."""
     first_s = record.e2e_s if record.ttft_s is None else record.ttft_s
     sent_s = min(record.lag_s + (record.queue_s or 0), first_s)
     return record.offset_s + sent_s, record.offset_s + first_s, record.offset_s + record.e2e_s
 
 
-def _sample(record: Record, timelines: np.ndarray) -> dict[str, Any]:
+def _sample(record: Measurement, timelines: np.ndarray) -> dict[str, Any]:
     sent, first, end = _timeline(record)
     all_sent, all_first, all_end = timelines
     overlap_s = np.clip(np.minimum(all_end, end) - np.maximum(all_sent, first), 0, None).sum()

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from loadtests.analysis.figures import can_show
-from loadtests.analysis.results import Result
-from loadtests.run.records import Run
+from loadtests.analysis.results import TargetResult
+from loadtests.records.run import Run
 
 MAX_LAG_S = 0.05
 MAX_CPU_SHARE = 0.9
@@ -14,7 +14,7 @@ LENGTH_TOLERANCE = 0.05
 MAX_CHUNK_BIAS = 0.03
 
 
-def lag_p99_s(result: Result) -> float:
+def lag_p99_s(result: TargetResult) -> float:
     """The worse of how late requests were sent and how late the generator's timers fired."""
     ticks = sum((Counter(stage.loop_lag_ms) for point in result.points for stage in point.stages), Counter())
     timers = np.repeat(list(ticks), list(ticks.values())) / 1000
@@ -22,11 +22,11 @@ def lag_p99_s(result: Result) -> float:
     return max((float(np.percentile(lags, 99)) for lags in (timers, sends) if len(lags)), default=0.0)
 
 
-def cpu_share(result: Result) -> float:
+def cpu_share(result: TargetResult) -> float:
     return max((stage.cpu_share for point in result.points for stage in point.stages), default=0.0)
 
 
-def faults(run: Run, results: list[Result]) -> list[str]:
+def faults(run: Run, results: list[TargetResult]) -> list[str]:
     found = list(run.faults)
     for result in results:
         if (lag_s := lag_p99_s(result)) > MAX_LAG_S:
@@ -39,7 +39,7 @@ def faults(run: Run, results: list[Result]) -> list[str]:
     return found
 
 
-def lengths_differ(results: list[Result]) -> bool:
+def lengths_differ(results: list[TargetResult]) -> bool:
     """Whether some target wrote so much less, for what it was asked, that end-to-end times cannot be compared."""
     shares = []
     for result in results:
@@ -48,7 +48,7 @@ def lengths_differ(results: list[Result]) -> bool:
     return bool(shares) and max(shares) > min(shares) * (1 + LENGTH_TOLERANCE)
 
 
-def notices(run: Run, results: list[Result]) -> list[str]:
+def notices(run: Run, results: list[TargetResult]) -> list[str]:
     found = list(run.notices)
     if not run.complete:
         found.append("The run was stopped early. Requests that were still open, often the slower ones, are left out.")
@@ -61,7 +61,7 @@ def notices(run: Run, results: list[Result]) -> list[str]:
     return found
 
 
-def _target_notices(run: Run, result: Result) -> list[str]:
+def _target_notices(run: Run, result: TargetResult) -> list[str]:
     found = []
     figures, succeeded = result.overall.figures, [record for record in result.overall.records if record.ok]
     if figures.failed:

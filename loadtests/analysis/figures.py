@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from msgspec import Struct
 
-from loadtests.run.records import Record, Stage
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import Stage
 from loadtests.workload.profile import Objective
 
 TIMES = ("ttft", "first_answer", "tpot", "gap", "e2e", "queue")
@@ -49,24 +50,24 @@ def can_show(count: int, share: float) -> bool:
     return bool(share**count <= 0.05)
 
 
-def samples(records: Iterable[Record], time: str) -> list[float]:
+def samples(records: Iterable[Measurement], time: str) -> list[float]:
     if time == "gap":
         return [gap for record in records if record.ok for gap in record.gaps_s]
     return [value for record in records if record.ok and (value := getattr(record, f"{time}_s")) is not None]
 
 
-def is_good(record: Record, objective: Objective) -> bool:
+def is_good(record: Measurement, objective: Objective) -> bool:
     if objective.tpot_s and record.output_tokens is None:  # without usage it cannot be shown to be
         return False
     pairs = (record.ttft_s, objective.ttft_s), (record.tpot_s, objective.tpot_s), (record.e2e_s, objective.e2e_s)
     return record.ok and all(value <= limit for value, limit in pairs if value is not None and limit)
 
 
-def objective_holds(records: Sequence[Record], objective: Objective) -> bool:
+def objective_holds(records: Sequence[Measurement], objective: Objective) -> bool:
     return bool(records) and sum(is_good(record, objective) for record in records) / len(records) >= objective.share
 
 
-def elapsed_s(stages: Sequence[Stage], records: Iterable[Record]) -> float:
+def elapsed_s(stages: Sequence[Stage], records: Iterable[Measurement]) -> float:
     """Each stage lasts until its arrivals are over and its last request has ended."""
     ends = {stage.index: stage.duration_s if stage.complete else 0.0 for stage in stages}
     for record in records:
@@ -74,7 +75,7 @@ def elapsed_s(stages: Sequence[Stage], records: Iterable[Record]) -> float:
     return sum(ends.values())
 
 
-def figures(stages: Sequence[Stage], records: Sequence[Record], objective: Objective) -> Figures:
+def figures(stages: Sequence[Stage], records: Sequence[Measurement], objective: Objective) -> Figures:
     succeeded = [record for record in records if record.ok]
     good = sum(is_good(record, objective) for record in records)
     prompts = [record.prompt_tokens for record in succeeded if record.prompt_tokens is not None]

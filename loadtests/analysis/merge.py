@@ -7,13 +7,14 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from loadtests.errors import UsageError
-from loadtests.run.records import Record, Run
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import Run
 
 # These change how a run is judged or how long it goes on, not what a repeat sends.
 FREE_KEYS = {"description", "warmup_s", "repeats", "metric", "thresholds"}
 
 
-def merge(runs: dict[Path, tuple[Run, list[Record]]]) -> tuple[Run, list[Record]]:
+def merge(runs: dict[Path, tuple[Run, list[Measurement]]]) -> tuple[Run, list[Measurement]]:
     (first_folder, (first, _)), *rest = runs.items()
     for folder, (run, _) in rest:
         ours, theirs = _workload(first), _workload(run)
@@ -43,6 +44,6 @@ def _workload(run: Run) -> dict[str, Any]:
     return settings | {"objective": objective and repr(objective), "prompts": run.prompts, "trace": run.trace}
 
 
-def _labels(runs: dict[Path, tuple[Run, list[Record]]]) -> list[str]:
+def _labels(runs: dict[Path, tuple[Run, list[Measurement]]]) -> list[str]:
     labels = [run.setups[0].label or folder.name for folder, (run, _) in runs.items()]
     return labels if len(set(labels)) == len(labels) else [f"run {number + 1}" for number in range(len(labels))]

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from loadtests.analysis.figures import Figures, figures, objective_holds
-from loadtests.run.records import Record, Run, Stage, Target
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import BenchTarget, Run, Stage
 from loadtests.run.schedule import bracket
 
 
@@ -14,13 +15,13 @@ class Point:
 
     rate: float | None
     stages: list[Stage]
-    records: list[Record]
+    records: list[Measurement]
     figures: Figures
 
 
 @dataclass
-class Result:
-    target: Target
+class TargetResult:
+    target: BenchTarget
     overall: Point  # what the table shows: all repeats, or in a sweep those at the highest rate that held
     points: list[Point]  # each repeat, or in a sweep each rate
     max_rate: float | None = None
@@ -43,7 +44,7 @@ class Result:
         return self.overall.figures.row() | {"max_rate": self.max_rate}
 
 
-def results(run: Run, records: list[Record]) -> list[Result]:
+def results(run: Run, records: list[Measurement]) -> list[TargetResult]:
     """Leaves out warm-ups, and requests that were cancelled when the run was stopped."""
     by_stage = defaultdict(list)
     for record in sorted(records, key=lambda record: record.offset_s):
@@ -54,13 +55,13 @@ def results(run: Run, records: list[Record]) -> list[Result]:
         chosen = [record for stage in stages for record in by_stage[stage.index]]
         return Point(stages[0].rate if stages else None, stages, chosen, figures(stages, chosen, run.profile.objective))
 
-    def result(target: Target) -> Result:
+    def result(target: BenchTarget) -> TargetResult:
         stages = [stage for stage in run.stages if stage.target == target.name and not stage.warmup]
         rates = sorted({stage.rate for stage in stages if stage.rate and stage.complete})
         if not run.profile.sweep or not rates:
-            return Result(target, point(stages), [point([stage]) for stage in stages])
+            return TargetResult(target, point(stages), [point([stage]) for stage in stages])
         points = {rate: point([stage for stage in stages if stage.rate == rate and stage.complete]) for rate in rates}
         held, failed = bracket({rate: objective_holds(points[rate].records, run.profile.objective) for rate in rates})
-        return Result(target, points[held or rates[0]], list(points.values()), held, failed)
+        return TargetResult(target, points[held or rates[0]], list(points.values()), held, failed)
 
     return [result(target) for target in run.targets]

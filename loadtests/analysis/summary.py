@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from loadtests.analysis import checks
-from loadtests.analysis.results import Result, results
+from loadtests.analysis.results import TargetResult, results
 from loadtests.analysis.thresholds import Threshold
 from loadtests.analysis.tradeoff import Standing, standings
-from loadtests.analysis.verdict import Verdict, judge
-from loadtests.run.records import Record, Run
+from loadtests.analysis.verdict import SpeedVerdict, judge
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import Run
 
 
 @dataclass
 class Summary:
     run: Run
-    results: list[Result]
-    verdict: Verdict
+    results: list[TargetResult]
+    verdict: SpeedVerdict
     faults: list[str]
     notices: list[str]
     missed: list[str]
@@ -55,7 +56,7 @@ class Summary:
         }
 
 
-def summarise(run: Run, records: list[Record]) -> Summary:
+def summarise(run: Run, records: list[Measurement]) -> Summary:
     found = results(run, records)
     notices, metric = checks.notices(run, found), run.profile.metric
     if metric == "e2e" and not run.profile.sweep and checks.lengths_differ(found):

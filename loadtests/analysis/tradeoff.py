@@ -2,19 +2,19 @@
 
 from dataclasses import dataclass
 
-from loadtests.analysis.results import Result
+from loadtests.analysis.results import TargetResult
 from loadtests.analysis.verdict import MAX_ERROR_RATE
 
 
 @dataclass
 class Standing:
-    result: Result
+    result: TargetResult
     quality: float
     figure: float  # the median time that the verdict rests on, or a sweep's highest rate
     unbeaten: bool = False
 
 
-def standings(results: list[Result], metric: str) -> list[Standing]:
+def standings(results: list[TargetResult], metric: str) -> list[Standing]:
     """Of the targets with a quality and a reliable speed. Qualities against different references are not compared."""
     column, sign = (metric, 1) if metric == "max_rate" else (f"{metric}_p50_s", -1)
     found = [

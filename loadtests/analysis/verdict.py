@@ -11,9 +11,9 @@ import numpy as np
 from msgspec import Struct
 
 from loadtests.analysis.figures import samples
-from loadtests.analysis.results import Result
-from loadtests.report.wording import seconds, times
-from loadtests.run.records import Run
+from loadtests.analysis.results import TargetResult
+from loadtests.records.run import Run
+from loadtests.wording import seconds, times
 from loadtests.workload.profile import Metric
 
 MARGIN = 1.05  # the whole interval must lie beyond this
@@ -29,7 +29,7 @@ CLAIMS = {
 }
 
 
-class Comparison(Struct):
+class SpeedComparison(Struct):
     """How many times better the leading target is than `target`."""
 
     target: str
@@ -39,16 +39,16 @@ class Comparison(Struct):
     clear: bool
 
 
-class Verdict(Struct, kw_only=True):
+class SpeedVerdict(Struct, kw_only=True):
     sentence: str
     metric: str
     leader: str | None = None
     winner: str | None = None  # the leader, when it is clearly ahead of all others
-    comparisons: list[Comparison] = []
+    comparisons: list[SpeedComparison] = []
     interleaved: bool = True
 
 
-def judge(run: Run, results: list[Result], metric: Metric) -> Verdict:
+def judge(run: Run, results: list[TargetResult], metric: Metric) -> SpeedVerdict:
     verdict = _by_rate(results) if run.profile.sweep else _by_time(results, metric)
     if verdict.comparisons and all(comparison.clear for comparison in verdict.comparisons):
         verdict.winner = verdict.leader
@@ -80,11 +80,11 @@ def interval(leader: list[list[float]], other: list[list[float]]) -> tuple[float
     return math.exp(centre), math.exp(centre - reach), math.exp(centre + reach)
 
 
-def _by_time(results: list[Result], metric: Metric) -> Verdict:
-    def by_repeat(result: Result) -> list[list[float]]:
+def _by_time(results: list[TargetResult], metric: Metric) -> SpeedVerdict:
+    def by_repeat(result: TargetResult) -> list[list[float]]:
         return [[value for value in samples(point.records, metric) if value > 0] for point in result.points]
 
-    def typical(result: Result) -> float:
+    def typical(result: TargetResult) -> float:
         return statistics.geometric_mean(statistics.median(values) for values in by_repeat(result) if values)
 
     unreliable = [result for result in results if (result.overall.figures.error_rate or 0) > MAX_ERROR_RATE]
@@ -93,23 +93,23 @@ def _by_time(results: list[Result], metric: Metric) -> Verdict:
     )
     ranked = sorted((each for each in results if each not in unreliable and any(by_repeat(each))), key=typical)
     if not ranked:
-        return Verdict(sentence=f"No verdict: no target has a reliable {NAMES[metric]}{aside}", metric=metric)
+        return SpeedVerdict(sentence=f"No verdict: no target has a reliable {NAMES[metric]}{aside}", metric=metric)
     leader, *others = ranked
     if not others:
         median = seconds(leader.row()[f"{metric}_p50_s"])
         sentence = f"{leader.name} has a median {NAMES[metric]} of {median}{aside}"
-        return Verdict(sentence=sentence, metric=metric, leader=leader.name)
+        return SpeedVerdict(sentence=sentence, metric=metric, leader=leader.name)
     if metric == "e2e" and (uncounted := [each.name for each in ranked if each.lacks_usage]):
         sentence = f"No verdict on {NAMES[metric]}: replies from {' and '.join(uncounted)} carry no usage"
         sentence += f", so a target could win by writing less; compare with --metric ttft{aside}"
-        return Verdict(sentence=sentence, metric=metric)
+        return SpeedVerdict(sentence=sentence, metric=metric)
 
     comparisons = []
     for other in others:
         if not (found := interval(by_repeat(leader), by_repeat(other))):
             sentence = f"No verdict: too few requests to compare {leader.name} with {other.name}{aside}"
-            return Verdict(sentence=sentence, metric=metric)
-        comparisons.append(Comparison(other.name, *found, clear=found[1] > MARGIN))
+            return SpeedVerdict(sentence=sentence, metric=metric)
+        comparisons.append(SpeedComparison(other.name, *found, clear=found[1] > MARGIN))
     closest = next((comparison for comparison in comparisons if not comparison.clear), comparisons[0])
     ratio, span = times(closest.ratio), f"95% interval {times(closest.low)} to {times(closest.high)}"
     if closest.clear:
@@ -119,22 +119,22 @@ def _by_time(results: list[Result], metric: Metric) -> Verdict:
         sentence += f": ratio {ratio}, {span}"
     if behind := [comparison.target for comparison in comparisons if comparison.clear and comparison is not closest]:
         sentence += f"; {leader.name} is {'also ' * closest.clear}clearly ahead of {' and '.join(behind)}"
-    return Verdict(sentence=sentence + aside, metric=metric, leader=leader.name, comparisons=comparisons)
+    return SpeedVerdict(sentence=sentence + aside, metric=metric, leader=leader.name, comparisons=comparisons)
 
 
-def _by_rate(results: list[Result]) -> Verdict:
+def _by_rate(results: list[TargetResult]) -> SpeedVerdict:
     """A sweep knows each limit only to lie between a rate that held and one that failed."""
     leader, *others = sorted(results, key=lambda result: -(result.max_rate or 0))
     if not leader.max_rate:
-        return Verdict(sentence="No target held the objective at any rate tried", metric="max_rate")
+        return SpeedVerdict(sentence="No target held the objective at any rate tried", metric="max_rate")
     comparisons = []
     for other in others:
         if other.max_rate:
             low = leader.max_rate / other.failed_rate if other.failed_rate else 0
             high = leader.failed_rate / other.max_rate if leader.failed_rate else None
-            comparisons.append(Comparison(other.name, leader.max_rate / other.max_rate, low, high, low > MARGIN))
+            comparisons.append(SpeedComparison(other.name, leader.max_rate / other.max_rate, low, high, low > MARGIN))
 
-    def limit(result: Result) -> str:
+    def limit(result: TargetResult) -> str:
         if not result.max_rate:
             return "at no rate tried"
         return f"{'up to' if result.failed_rate else 'to at least'} {result.max_rate:g} requests a second"
@@ -144,4 +144,6 @@ def _by_rate(results: list[Result]) -> Verdict:
     if close := [comparison.target for comparison in comparisons if not comparison.clear]:
         sentence += f": no clear difference between {' and '.join([leader.name, *close])}"
     winner = leader.name if others and not close else None
-    return Verdict(sentence=sentence, metric="max_rate", leader=leader.name, winner=winner, comparisons=comparisons)
+    return SpeedVerdict(
+        sentence=sentence, metric="max_rate", leader=leader.name, winner=winner, comparisons=comparisons
+    )

@@ -11,10 +11,10 @@ from loadtests.cli.progress import follow
 from loadtests.client import targets
 from loadtests.client.connect import find_gateway
 from loadtests.errors import Failure
+from loadtests.records.folder import RUN_FILE, read_run
+from loadtests.report.load import describe_load
 from loadtests.report.publish import publish
-from loadtests.report.wording import describe_load
 from loadtests.run.launch import Processes, locust
-from loadtests.run.records import RUN_FILE, read_run
 from loadtests.run.setup import OPTIONS, make_plan, read_workload
 from loadtests.workload.profile import built_in
 

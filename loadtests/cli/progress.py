@@ -9,14 +9,16 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from loadtests.report.wording import seconds
-from loadtests.run.records import RECORDS_FILE, Record, Run, Stage, decode_records, read_run
+from loadtests.records.folder import RECORDS_FILE, decode_records, read_run
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import Run, Stage
+from loadtests.wording import seconds
 
 
 def follow(folder: Path, running: Callable[[], bool]) -> None:
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    ended: dict[int, list[Record]] = {}
+    ended: dict[int, list[Measurement]] = {}
     shown, since, unread = 0, time.monotonic(), b""
     with (
         Progress(*columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal) as bar,
@@ -43,7 +45,7 @@ def follow(folder: Path, running: Callable[[], bool]) -> None:
             bar.refresh()
 
 
-def _line(run: Run, stage: Stage, records: list[Record]) -> str:
+def _line(run: Run, stage: Stage, records: list[Measurement]) -> str:
     step = f"{stage.rate:g} a second" if run.profile.sweep else f"repeat {stage.repeat + 1} of {run.profile.repeats}"
     first_tokens = [record.ttft_s for record in records if record.ok and record.ttft_s is not None]
     line = f"{stage.target}, {'warm-up' if stage.warmup else step}: {len(first_tokens)} ok"

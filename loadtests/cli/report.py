@@ -7,8 +7,9 @@ from pathlib import Path
 from loadtests.analysis.merge import merge
 from loadtests.analysis.thresholds import Threshold
 from loadtests.errors import Failure, UsageError
+from loadtests.records import folder as records
+from loadtests.records.json_file import write_json
 from loadtests.report.publish import publish
-from loadtests.run import records
 from loadtests.run.setup import JUDGING_OPTIONS
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,6 @@ def _gather(folders: list[Path], out: Path | None) -> Path:
         raise UsageError(f"{out} is one of the runs to compare; give --out another folder.")
     run, measured = merge({folder: records.read_folder(folder) for folder in folders})
     records.clear(out)
-    records.write_json(out / records.RUN_FILE, run)
+    write_json(out / records.RUN_FILE, run)
     records.append_records(out, measured)
     return out

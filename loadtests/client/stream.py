@@ -1,31 +1,13 @@
 """Reads a streamed chat reply: when each piece of output came, its token counts, and whether it ended well."""
 
 import itertools
-import re
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from loadtests.run.records import Record
-
-
-class BadReply(Exception):
-    def describe(self, *, private: bool) -> str:
-        """What may be stored about it; `private` if the prompt was a user's own."""
-        return str(self)
-
-
-class ErrorReply(BadReply):
-    """An error in the server's own words, which may quote the prompt."""
-
-    def __init__(self, what: str, body: bytes) -> None:
-        message, code = _read_error(body)
-        super().__init__(f"{what}: {message}")
-        self._without_words = f"{what}: {code}" if code else what
-
-    def describe(self, *, private: bool) -> str:
-        return self._without_words if private else str(self)[:300]
+from loadtests.client.bad_replies import BadReply, ErrorReply
+from loadtests.records.measurement import Measurement
 
 
 class _Delta(Struct):
@@ -60,7 +42,7 @@ class _Event(Struct):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
-class Reply:
+class TimedReply:
     def __init__(self) -> None:
         self.answer = ""
         self._unread = b""
@@ -84,7 +66,7 @@ class Reply:
         if not self._output_times:
             raise BadReply("the reply held no text")
 
-    def measure(self, record: Record, end_s: float) -> None:
+    def measure(self, record: Measurement, end_s: float) -> None:
         usage, times = self._usage, self._output_times
         record.e2e_s = round(end_s, 6)
         record.ttft_s = round(times[0], 6) if times else None
@@ -116,21 +98,3 @@ class Reply:
                 if answers and self._first_answer_s is None:
                     self._first_answer_s = round(now_s, 6)
                 self.answer += delta.content or ""
-
-
-def _read_error(body: bytes) -> tuple[str, str | None]:
-    """Its message, and its code or else its type."""
-    try:
-        error = msgspec.json.decode(body, type=dict)
-    except (ValueError, RecursionError):
-        error = {}
-    if isinstance(error.get("error"), dict):
-        error = error["error"]
-    match error:
-        case {"error": str(message)} | {"message": str(message)}:
-            pass
-        case _:
-            message = body.decode(errors="replace")
-    names = error.get("code"), error.get("type")
-    code = next((name for name in names if isinstance(name, str) and re.fullmatch(r"[A-Za-z][\w.-]{0,63}", name)), None)
-    return " ".join("".join(character if character.isprintable() else " " for character in message).split()), code

@@ -3,14 +3,14 @@
 import contextlib
 import re
 from collections import Counter
-from typing import Any
 
 import httpx
 
-from loadtests.client.connect import Gateway, authorization, http, root_url
+from loadtests.client.gateway import GatewayClient, ModelCard, ServedTarget
+from loadtests.client.http import authorization, http, root_url
 from loadtests.errors import Failure, UsageError
-from loadtests.run.records import Target
-from loadtests.workload.conversations import Workload
+from loadtests.records.run import BenchTarget
+from loadtests.workload.conversations import BenchWorkload
 from loadtests.workload.profile import Profile, bounds
 
 # The running and waiting gauges of vLLM, SGLang and llama-server.
@@ -29,11 +29,13 @@ def needs_gateway(specs: list[str]) -> bool:
     return not specs or any("=" not in spec for spec in specs)
 
 
-def resolve(specs: list[str], gateway: Gateway | None, workload: Workload) -> tuple[list[Target], list[str]]:
+def resolve(
+    specs: list[str], gateway: GatewayClient | None, workload: BenchWorkload
+) -> tuple[list[BenchTarget], list[str]]:
     """The targets to measure, and a notice for each one skipped. No specs means all of the gateway's."""
     served = gateway.targets() if gateway else []
     targets, notices = [], []
-    for spec in dict.fromkeys(specs or [target["name"] for target in served]):
+    for spec in dict.fromkeys(specs or [each.target.name for each in served]):
         name, bare, url = spec.partition("=")
         try:
             targets.append(_behind(gateway, name, served, workload) if gateway and not bare else _bare(name, url))
@@ -48,41 +50,45 @@ def resolve(specs: list[str], gateway: Gateway | None, workload: Workload) -> tu
     return list({target.name: target for target in targets}.values()), notices
 
 
-def _behind(gateway: Gateway, name: str, served: list[dict[str, Any]], workload: Workload) -> Target:
+def _behind(gateway: GatewayClient, name: str, served: list[ServedTarget], workload: BenchWorkload) -> BenchTarget:
     card = gateway.card(name)
     if not card:
-        known = ", ".join(each["name"] for each in served)
+        known = ", ".join(each.target.name for each in served)
         raise UsageError(f"The gateway has no `{name}`. Its targets are {known}. A bare server is NAME=URL.")
-    matches = [each for each in served if name in (each["name"], each["name"].rpartition("@")[0], each["model"])]
-    if not card["up"]:
-        raise Skip("it is down" + "".join(f" ({match['problem']})" for match in matches[:1] if match["problem"]))
+    matches = [
+        each for each in served if name in (each.target.name, each.target.name.rpartition("@")[0], each.target.model)
+    ]
+    if not card.up:
+        raise Skip(
+            "it is down" + "".join(f" ({match.target.problem})" for match in matches[:1] if match.target.problem)
+        )
     if not workload.prompts and not workload.trace:
         _check_fit(card, workload.profile)
 
-    target = Target(name, f"{gateway.url}/v1", name, gateway.url, needs_key=True, engine="routed")
+    target = BenchTarget(name, f"{gateway.url}/v1", name, gateway.url, needs_key=True, engine="routed")
     if len(matches) == 1:
-        target.engine, target.checkpoint = matches[0]["backend"]["kind"], matches[0]["checkpoint"]
-    if len(card["variants"]) == 1:
-        target.quality, target.quality_source = card["quality"], card["quality_source"]
-        target.reference = card["reference"]
-    for backend in {match["backend"]["name"]: match["backend"] for match in matches}.values():
-        engine = backend["engine"] or {}
-        target.busy += int(max(backend["inflight"], (engine.get("running") or 0) + (engine.get("waiting") or 0)))
+        target.engine, target.checkpoint = matches[0].backend.kind, matches[0].target.checkpoint
+    if len(card.variants) == 1:
+        target.quality, target.quality_source = card.quality, card.quality_source
+        target.reference = card.reference
+    for backend in {match.backend.name: match.backend for match in matches}.values():
+        engine = backend.engine
+        target.busy += max(backend.inflight, engine.running + (engine.waiting or 0) if engine else 0)
     return target
 
 
-def _check_fit(card: dict[str, Any], profile: Profile) -> None:
-    if profile.media and card["inputs"] and profile.media not in card["inputs"]:
+def _check_fit(card: ModelCard, profile: Profile) -> None:
+    if profile.media and card.inputs and profile.media not in card.inputs:
         raise Skip(f"it takes no {profile.media} input")
     tokens = profile.prefix_tokens + bounds(profile.input_tokens)[0] + bounds(profile.output_tokens)[0]
-    if card["max_model_len"] and tokens > card["max_model_len"]:
-        raise Skip(f"its context is {card['max_model_len']} tokens, and the shortest request needs {tokens}")
+    if card.max_model_len and tokens > card.max_model_len:
+        raise Skip(f"its context is {card.max_model_len} tokens, and the shortest request needs {tokens}")
 
 
-def _bare(name: str, url: str) -> Target:
+def _bare(name: str, url: str) -> BenchTarget:
     """`name` is the model to ask for or, where the server has only one, any label."""
     root = root_url(url)
-    target = Target(name, f"{root}/v1", name, engine="bare server")
+    target = BenchTarget(name, f"{root}/v1", name, engine="bare server")
     try:
         reply = http.get(f"{target.url}/models")
         if reply.status_code in (401, 403):  # the key goes only to a server that asks for one

@@ -14,18 +14,20 @@ import gevent
 import msgspec
 from urllib3.util import wait_for_read
 
-from loadtests.client.connect import authorization
-from loadtests.client.stream import BadReply, ErrorReply, Reply
-from loadtests.run.records import Record, Target
-from loadtests.workload.files import Message
+from loadtests.client.bad_replies import BadReply, ErrorReply
+from loadtests.client.http import authorization
+from loadtests.client.stream import TimedReply
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import BenchTarget
 from loadtests.workload.profile import Profile
+from loadtests.workload.prompts import Message
 
 IDLE_LIMIT_S = 2  # engines close a connection after 5 s
 LENGTH_HINTS = ("ignore_eos", "min_tokens")
 
 
-class Client:
-    def __init__(self, target: Target, profile: Profile, *, private: bool) -> None:
+class ChatClient:
+    def __init__(self, target: BenchTarget, profile: Profile, *, private: bool) -> None:
         self._target, self._profile, self._private = target, profile, private
         self._url = urlsplit(f"{target.url}/chat/completions")
         self._tls = ssl.create_default_context() if self._url.scheme == "https" else None
@@ -35,9 +37,9 @@ class Client:
         self._send_hints = profile.fixed_output
         self._idle: list[tuple[http.client.HTTPConnection, float]] = []
 
-    def chat(self, messages: list[Message], record: Record, due: float) -> str:
+    def chat(self, messages: list[Message], record: Measurement, due: float) -> str:
         """Fills in `record`, with times counted from `due` on the `perf_counter` clock, and returns the answer."""
-        reply, hinted = Reply(), self._send_hints
+        reply, hinted = TimedReply(), self._send_hints
         body = self._body(messages, record.max_tokens)
         record.lag_s = round(max(0.0, time.perf_counter() - due), 6)
         try:
@@ -67,7 +69,7 @@ class Client:
             body |= {"ignore_eos": True, "min_tokens": tokens}
         return msgspec.json.encode(body | self._profile.body)
 
-    def _exchange(self, body: bytes, reply: Reply, record: Record, due: float) -> None:
+    def _exchange(self, body: bytes, reply: TimedReply, record: Measurement, due: float) -> None:
         connection = self._connection()
         try:
             connection.request("POST", self._url.path, body, self._headers)
@@ -96,7 +98,7 @@ class Client:
         return http.client.HTTPConnection(self._url.netloc)
 
 
-def _read_headers(response: http.client.HTTPResponse, record: Record) -> None:
+def _read_headers(response: http.client.HTTPResponse, record: Measurement) -> None:
     record.status = response.status
     record.request_id = response.getheader("x-request-id")
     record.model = response.getheader("x-paceline-model")

@@ -11,14 +11,16 @@ from gevent.queue import Empty, Queue
 from locust.runners import MasterRunner, Runner
 
 from loadtests.analysis.figures import objective_holds
-from loadtests.client.connect import Gateway
+from loadtests.client.gateway import GatewayClient
 from loadtests.errors import Failure
 from loadtests.generator import metrics
-from loadtests.generator.player import Order, Report
-from loadtests.run import records
-from loadtests.run.records import Record, Stage, Target
+from loadtests.generator.player import StageOrder, WorkerReport
+from loadtests.records import folder as records
+from loadtests.records.json_file import write_json
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import BenchTarget, Stage
 from loadtests.run.schedule import stages
-from loadtests.run.setup import Plan
+from loadtests.run.setup import PreparedRun
 
 ORDER, HALT, REPORT = "paceline_order", "paceline_halt", "paceline_report"  # Locust messages
 
@@ -26,11 +28,11 @@ log = logging.getLogger(__name__)
 
 
 class Conductor:
-    def __init__(self, plan: Plan, runner: Runner) -> None:
-        self.reports: Queue[Report] = Queue()
+    def __init__(self, plan: PreparedRun, runner: Runner) -> None:
+        self.reports: Queue[WorkerReport] = Queue()
         self._plan, self._run, self._folder, self._runner = plan, plan.run, Path(plan.folder), runner
         self._targets = {target.name: target for target in plan.run.targets}
-        self._swept: dict[tuple[str, float | None], list[Record]] = {}
+        self._swept: dict[tuple[str, float | None], list[Measurement]] = {}
         self._halted = False
 
     def conduct(self) -> None:
@@ -79,7 +81,7 @@ class Conductor:
         log.info("%s: %s", stage.target, "warm-up" if stage.warmup else f"repeat {stage.repeat + 1}")
         others_before = _other_traffic(target)
         for number, worker in enumerate(workers):
-            order = Order(self._plan.workload, target, stage, salt, number, len(workers))
+            order = StageOrder(self._plan.workload, target, stage, salt, number, len(workers))
             self._runner.send_message(ORDER, msgspec.msgpack.encode(order), worker)
         backends = self._collect(stage, workers)
         stage.complete = not self._halted
@@ -108,7 +110,7 @@ class Conductor:
             metrics.OPEN.labels(stage.target).set(sum(playing.values()))
         return backends
 
-    def _store(self, stage: Stage, report: Report) -> None:
+    def _store(self, stage: Stage, report: WorkerReport) -> None:
         records.append_records(self._folder, report.records)
         metrics.observe(stage.target, report)
         stage.loop_lag_ms = dict(Counter(stage.loop_lag_ms) + Counter(report.loop_lag_ms))
@@ -120,13 +122,13 @@ class Conductor:
             self._swept.setdefault((stage.target, stage.rate), []).extend(report.records)
 
     def _save(self) -> None:
-        records.write_json(self._folder / records.RUN_FILE, self._run)
+        write_json(self._folder / records.RUN_FILE, self._run)
 
 
-def _other_traffic(target: Target) -> Counter[str | None]:
+def _other_traffic(target: BenchTarget) -> Counter[str | None]:
     """How many requests other than a benchmark's each backend has had, as far as a gateway can tell."""
     try:
-        backends = Gateway(target.gateway).status()["backends"] if target.gateway else []
+        backends = GatewayClient(target.gateway).status().backends if target.gateway else []
     except Failure:
         backends = []
-    return Counter({each["name"]: each["requests"]["live"] + each["requests"]["eval"] for each in backends})
+    return Counter({each.name: each.requests["live"] + each.requests["eval"] for each in backends})

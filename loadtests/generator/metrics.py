@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from loadtests.generator.player import Report
+from loadtests.generator.player import WorkerReport
 
 REGISTRY = CollectorRegistry()
 BUCKETS_S = [round(step * 10**power, 4) for power in range(-3, 3) for step in (1, 1.5, 2, 3, 5, 7.5)]
@@ -31,7 +31,7 @@ def declare(target: str) -> None:
         metric.labels(target)
 
 
-def observe(target: str, report: Report) -> None:
+def observe(target: str, report: WorkerReport) -> None:
     lag = LAG.labels(target)
     for lag_ms, ticks in report.loop_lag_ms.items():
         for _ in range(ticks):

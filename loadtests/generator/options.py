@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from loadtests.client import targets
-from loadtests.client.connect import DEFAULT_URL, Gateway
-from loadtests.run.setup import OPTIONS, Plan, make_plan, read_workload
+from loadtests.client.connect import DEFAULT_URL
+from loadtests.client.gateway import GatewayClient
+from loadtests.run.setup import OPTIONS, PreparedRun, make_plan, read_workload
 
 IN_WEB_FORM = ("--target", "--rate", "--duration", "--repeats", "--label")
 
@@ -25,9 +26,9 @@ def add_options(parser: Any, **_: Any) -> None:
     parser.add_argument("--plan", help=argparse.SUPPRESS, include_in_web_ui=False)  # from `paceline bench`
 
 
-def plan_from(locust_options: argparse.Namespace) -> Plan:
+def plan_from(locust_options: argparse.Namespace) -> PreparedRun:
     if locust_options.plan:
-        return msgspec.msgpack.decode(Path(locust_options.plan).read_bytes(), type=Plan)
+        return msgspec.msgpack.decode(Path(locust_options.plan).read_bytes(), type=PreparedRun)
     # The web form sends every field, as text.
     given = {key: None if value in ("", [""]) else value for key, value in vars(locust_options).items()}
     options = argparse.Namespace(**given, users=None)
@@ -42,7 +43,7 @@ def plan_from(locust_options: argparse.Namespace) -> Plan:
             profile.ramp_s = profile.users / options.spawn_rate
 
     url = options.host or os.environ.get("PACELINE_URL") or DEFAULT_URL
-    gateway = Gateway(url) if targets.needs_gateway(options.target or []) else None
+    gateway = GatewayClient(url) if targets.needs_gateway(options.target or []) else None
     if gateway and not gateway.readiness():  # a bare server, then
         options.target = [spec if "=" in spec else f"{spec}={url}" for spec in options.target or [""]]
         gateway = None

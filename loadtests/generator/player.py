@@ -9,10 +9,11 @@ import gevent
 from gevent.pool import Group
 from msgspec import Struct
 
-from loadtests.generator.client import Client
-from loadtests.run.records import Record, Stage, Target
-from loadtests.workload.conversations import Script, Turn, Workload
-from loadtests.workload.files import Message
+from loadtests.generator.client import ChatClient
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import BenchTarget, Stage
+from loadtests.workload.conversations import BenchWorkload, Script, ScriptedTurn
+from loadtests.workload.prompts import Message
 
 LEAD_S = 0.2  # a conversation is written this long before it is due
 RAMP_S_PER_USER = 0.01
@@ -20,22 +21,22 @@ TICK_S = 0.01
 REPORT_S = 0.5
 
 
-class Order(Struct):
+class StageOrder(Struct):
     """Of every `workers` arrivals or users, play the one at `worker`."""
 
-    workload: Workload
-    target: Target
+    workload: BenchWorkload
+    target: BenchTarget
     stage: Stage
     salt: str
     worker: int
     workers: int
 
 
-class Report(Struct):
+class WorkerReport(Struct):
     """What happened since the last one."""
 
     worker: int
-    records: list[Record]
+    records: list[Measurement]
     loop_lag_ms: dict[int, int]
     open_requests: int
     cpu_share: float
@@ -44,14 +45,16 @@ class Report(Struct):
 
 
 class Player:
-    def __init__(self, order: Order, report: Callable[[Report], None], finished: Callable[[Record], None]) -> None:
+    def __init__(
+        self, order: StageOrder, report: Callable[[WorkerReport], None], finished: Callable[[Measurement], None]
+    ) -> None:
         self._order, self._report, self._finished = order, report, finished
         self._profile, self._stage = order.workload.profile, order.stage
-        self._client = Client(order.target, self._profile, private=bool(order.workload.prompts))
+        self._client = ChatClient(order.target, self._profile, private=bool(order.workload.prompts))
         self._script = Script(order.workload, order.stage.draw, order.salt)
         self._greenlets = Group()
         self._watcher = gevent.Greenlet(self._watch)
-        self._records: list[Record] = []
+        self._records: list[Measurement] = []
         self._lags: Counter[int] = Counter()
         self._open = 0
         self._cpu_share = 0.0
@@ -110,18 +113,18 @@ class Player:
                 return
             offset_s = self._converse(number, turns, offset_s)
 
-    def _write(self, number: int) -> list[Turn]:
+    def _write(self, number: int) -> list[ScriptedTurn]:
         if self._profile.media:  # encoding would hold up the streams that are being timed
             return list(gevent.get_hub().threadpool.apply(self._script.conversation, (number,)))
         return self._script.conversation(number)
 
-    def _converse(self, number: int, turns: list[Turn], offset_s: float) -> float:
+    def _converse(self, number: int, turns: list[ScriptedTurn], offset_s: float) -> float:
         """Returns when the next thing that this user says would be due."""
         messages: list[Message] = []
         for index, turn in enumerate(turns):
             messages += turn.messages
             self._sleep_until(offset_s)
-            record = Record(
+            record = Measurement(
                 target=self._stage.target,
                 warmup=self._stage.warmup,
                 stage=self._stage.index,
@@ -141,7 +144,7 @@ class Player:
                 break
         return offset_s
 
-    def _request(self, messages: list[Message], record: Record) -> str:
+    def _request(self, messages: list[Message], record: Measurement) -> str:
         self._open += 1
         try:
             return self._client.chat(messages, record, self._start + record.offset_s)
@@ -168,7 +171,7 @@ class Player:
 
     def _send_report(self, *, last: bool) -> None:
         records, lags, self._records, self._lags = self._records, dict(self._lags), [], Counter()
-        self._report(Report(self._order.worker, records, lags, self._open, self._cpu_share, self._fault, last))
+        self._report(WorkerReport(self._order.worker, records, lags, self._open, self._cpu_share, self._fault, last))
 
     def _now(self) -> float:
         return time.perf_counter() - self._start

@@ -11,8 +11,8 @@ from msgspec import Meta, Struct
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from loadtests.client.connect import authorization
-from loadtests.client.stream import BadReply, ErrorReply
+from loadtests.client.bad_replies import BadReply, ErrorReply
+from loadtests.client.http import authorization
 from loadtests.quality.folder import Answer, Folder
 from loadtests.quality.matching import is_correct, without_reasoning
 from loadtests.quality.task import MAX_QUESTIONS, Task

@@ -13,7 +13,7 @@ from gateway.stored.eee import LIBRARY
 from loadtests.quality.folder import Evaluation, Folder
 from loadtests.quality.scores import Result
 from loadtests.quality.variants import Variant
-from loadtests.run.records import write_json
+from loadtests.records.json_file import write_json
 
 SCHEMA_VERSION = "0.3.0"
 _GENERATION_ARGS = ("temperature", "top_p", "top_k", "max_tokens")  # the format has a place for no other setting

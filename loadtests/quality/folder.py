@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from loadtests.errors import UsageError
 from loadtests.quality.task import Task
-from loadtests.run.records import write_json
+from loadtests.records.json_file import write_json
 
 EVAL_FILE, ANSWERS_FILE = "eval.json", "answers.jsonl"
 

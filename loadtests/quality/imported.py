@@ -9,7 +9,7 @@ from typing import Any
 from gateway.stored.eee import Score, mean_and_error, read_scores
 from loadtests.quality.publish import print_table
 from loadtests.quality.variants import Variant
-from loadtests.report.wording import MISSING
+from loadtests.wording import MISSING
 
 
 def show_records(paths: list[Path], variants: list[Variant], *, as_json: bool) -> bool:

@@ -15,8 +15,8 @@ from loadtests.quality.export import write_record
 from loadtests.quality.folder import Answer, Folder
 from loadtests.quality.scores import Interval, Result, compare, score
 from loadtests.quality.variants import Variant
-from loadtests.report.wording import MISSING
-from loadtests.run.records import write_json
+from loadtests.records.json_file import write_json
+from loadtests.wording import MISSING
 
 FEW_QUESTIONS = 30
 MAX_TRUNCATED = 0.1

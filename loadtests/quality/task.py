@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from loadtests.errors import UsageError
 from loadtests.quality.matching import LETTERS, USUAL_LETTERS, Match, number, plain
-from loadtests.workload.files import Message, read_entries, to_messages
+from loadtests.workload.entries import read_entries
+from loadtests.workload.prompts import Message, to_messages
 
 MAX_QUESTIONS = 100_000
 ANSWER_KEYS = ("answer", "expected", "target")

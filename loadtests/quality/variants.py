@@ -1,9 +1,8 @@
 """Turns `--target` and `--reference` into the variants to score."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from loadtests.client.connect import Gateway
+from loadtests.client.gateway import GatewayClient, ServedTarget
 from loadtests.errors import Failure, UsageError
 
 
@@ -22,22 +21,23 @@ class Variant:
         return f"{self.model}:{self.variant}"
 
 
-def named(gateway: Gateway, specs: list[str]) -> list[Variant]:
+def named(gateway: GatewayClient, specs: list[str]) -> list[Variant]:
     """No specs means every variant."""
     served = gateway.targets()
-    groups: dict[str, dict[str, dict[str, Any]]] = {}
-    for spec in specs or dict.fromkeys(target["model"] for target in served):
+    groups: dict[str, dict[str, ServedTarget]] = {}
+    for spec in specs or dict.fromkeys(one.target.model for one in served):
         found = _meant(spec, served)
         if not found:
-            known = ", ".join(target["name"] for target in served)
+            known = ", ".join(one.target.name for one in served)
             raise UsageError(f"The gateway has no model, variant or checkpoint `{spec}`. Its targets are {known}.")
-        order = {name: at for at, name in enumerate((gateway.card(spec) or {}).get("variants", []))}  # the config's
-        for pin, target in sorted(found, key=lambda pair: order.get(pair[1]["variant"], len(order))):
-            groups.setdefault(pin, {})[target["name"]] = target
+        card = gateway.card(spec)
+        order = {name: at for at, name in enumerate(card.variants if card else [])}  # the config's
+        for pin, one in sorted(found, key=lambda pair: order.get(pair[1].target.variant, len(order))):
+            groups.setdefault(pin, {})[one.target.name] = one
     return [_variant(pin, list(targets.values())) for pin, targets in groups.items()]
 
 
-def choose(gateway: Gateway, specs: list[str], reference: str | None) -> list[Variant]:
+def choose(gateway: GatewayClient, specs: list[str], reference: str | None) -> list[Variant]:
     """Each is compared with `reference`, or the config's if that is in the run, or else its model's first."""
     variants = named(gateway, specs)
     if reference:
@@ -57,19 +57,19 @@ def choose(gateway: Gateway, specs: list[str], reference: str | None) -> list[Va
     return variants
 
 
-def _meant(spec: str, served: list[dict[str, Any]]) -> list[tuple[str, dict[str, Any]]]:
+def _meant(spec: str, served: list[ServedTarget]) -> list[tuple[str, ServedTarget]]:
     """Each target that a name means, with its pin. As in a request, a model wins over a checkpoint."""
-    for form in ("{model}", "{model}:{variant}", "{checkpoint}"):
-        names = [(form.format_map(target), target) for target in served]
-        found = [(f"{one['model']}:{one['variant']}", one) for name, one in names if spec == name]
-        found += [(one["name"], one) for name, one in names if spec == f"{name}@{one['backend']['name']}"]
+    for form in ("{0.model}", "{0.model}:{0.variant}", "{0.checkpoint}"):
+        names = [(form.format(one.target), one) for one in served]
+        found = [(f"{one.target.model}:{one.target.variant}", one) for name, one in names if spec == name]
+        found += [(one.target.name, one) for name, one in names if spec == f"{name}@{one.backend.name}"]
         if found:
             return found
     return []
 
 
-def _variant(pin: str, targets: list[dict[str, Any]]) -> Variant:
-    first = targets[0]
-    engines = sorted({target["backend"]["kind"] for target in targets})
-    problem = None if any(target["up"] for target in targets) else first["problem"]
-    return Variant(pin, first["model"], first["variant"], first["checkpoint"], engines, problem, first["reference"])
+def _variant(pin: str, targets: list[ServedTarget]) -> Variant:
+    first = targets[0].target
+    engines = sorted({one.backend.kind for one in targets})
+    problem = None if any(one.target.up for one in targets) else first.problem
+    return Variant(pin, first.model, first.variant, first.checkpoint, engines, problem, first.reference)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from loadtests.analysis.figures import elapsed_s, samples
-from loadtests.analysis.results import Point, Result
+from loadtests.analysis.results import Point, TargetResult
 from loadtests.analysis.summary import Summary
 from loadtests.report.table import TIMES
 
@@ -109,7 +109,7 @@ def quality(summary: Summary) -> str:
     return _svg(draw, (summary.verdict.metric,), "Quality (1 is no loss)")
 
 
-def _styles(summary: Summary) -> Iterator[tuple[Result, dict[str, Any]]]:
+def _styles(summary: Summary) -> Iterator[tuple[TargetResult, dict[str, Any]]]:
     for result, colour, marker in zip(summary.results, colours(summary).values(), itertools.cycle(MARKERS)):
         yield result, {"color": colour, "marker": marker}
 

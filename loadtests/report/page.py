@@ -4,9 +4,11 @@ import jinja2
 import msgspec
 import yaml
 
+from loadtests import wording
 from loadtests.analysis import checks, verdict
 from loadtests.analysis.summary import Summary
-from loadtests.report import charts, wording
+from loadtests.report import charts
+from loadtests.report.load import describe_load
 from loadtests.report.table import side_by_side
 
 
@@ -22,7 +24,7 @@ def render(summary: Summary) -> str:
     return environment.get_template("report.html.jinja").render(
         summary=summary,
         run=summary.run,
-        load=wording.describe_load(summary.run),
+        load=describe_load(summary.run),
         metric=verdict.NAMES.get(summary.verdict.metric),
         table=side_by_side(summary),
         colours=charts.colours(summary),

@@ -11,8 +11,9 @@ from rich.table import Column, Table
 
 from loadtests.analysis.calibration import calibration
 from loadtests.analysis.summary import Summary, summarise
+from loadtests.records.folder import read_folder
+from loadtests.records.json_file import write_json
 from loadtests.report.table import side_by_side
-from loadtests.run.records import read_folder, write_json
 from loadtests.workload.profile import Metric
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from loadtests.analysis.summary import Summary
-from loadtests.report.wording import MISSING, number, percent, seconds
+from loadtests.wording import MISSING, number, percent, seconds
 
 TIMES = {
     "ttft": "Time to first token",

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from loadtests.client.connect import child_process, free_port
+from loadtests.client.processes import child_process, free_port
 from loadtests.errors import Failure
-from loadtests.run.records import RUN_FILE, read_run
-from loadtests.run.setup import Plan
+from loadtests.records.folder import RUN_FILE, read_run
+from loadtests.run.setup import PreparedRun
 
 LOCUSTFILE = Path(__file__).parent.parent / "locustfile.py"
 
@@ -31,7 +31,7 @@ class Processes:
 
 
 @contextlib.contextmanager
-def locust(plan: Plan, processes: Processes) -> Iterator[list[subprocess.Popen[bytes]]]:
+def locust(plan: PreparedRun, processes: Processes) -> Iterator[list[subprocess.Popen[bytes]]]:
     """Yields the master and then its local workers. Leaving early halts the run, and keeps what was measured."""
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 
-from loadtests.run.records import Stage
+from loadtests.records.run import Stage
 from loadtests.workload.profile import MAX_ARRIVALS, Profile
 
 SWEEP_STEPS = 14

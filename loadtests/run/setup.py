@@ -16,13 +16,14 @@ from msgspec import Struct
 
 from loadtests.analysis.thresholds import Threshold
 from loadtests.client import targets
-from loadtests.client.connect import Gateway
+from loadtests.client.gateway import GatewayClient
 from loadtests.errors import UsageError
-from loadtests.run import records
-from loadtests.run.records import Run, Setup
-from loadtests.workload.conversations import Workload
-from loadtests.workload.files import Traced, read_prompts, read_trace, trace_duration_s
+from loadtests.records import folder as records
+from loadtests.records.run import Run, RunSetup
+from loadtests.workload.conversations import BenchWorkload
 from loadtests.workload.profile import Metric, read_settings, to_profile
+from loadtests.workload.prompts import read_prompts
+from loadtests.workload.trace import TracedRequest, read_trace, trace_duration_s
 
 JUDGING_OPTIONS: dict[str, dict[str, Any]] = {
     "--metric": {"choices": get_args(Metric), "help": "what the verdict rests on"},
@@ -58,20 +59,20 @@ PROFILE_KEYS = {
 }
 
 
-class Plan(Struct):
+class PreparedRun(Struct):
     run: Run
-    workload: Workload
+    workload: BenchWorkload
     folder: str
 
 
-def read_workload(options: argparse.Namespace) -> Workload:
+def read_workload(options: argparse.Namespace) -> BenchWorkload:
     settings = read_settings(options.profile or "default")
     given = {key: value for name, key in PROFILE_KEYS.items() if (value := getattr(options, name)) is not None}
     if options.prompts and (options.trace or "input_tokens" in given):
         raise UsageError("--prompts sets the prompts, so it goes with neither --trace nor --input-tokens.")
     if given.keys() & {"users", "rate"}:
         settings |= {"users": None, "rate": None}
-    trace: list[Traced] = []
+    trace: list[TracedRequest] = []
     if options.trace:
         if settings.get("sweep") or given.keys() & {"users", "input_tokens", "output_tokens"}:
             raise UsageError("--trace sets arrivals and sizes: drop --users, --input-tokens, --output-tokens or sweep.")
@@ -83,12 +84,12 @@ def read_workload(options: argparse.Namespace) -> Workload:
     profile.thresholds += options.threshold or []
     for rule in profile.thresholds:
         Threshold.parse(rule)
-    workload = Workload(profile, read_prompts(Path(options.prompts)) if options.prompts else [], trace)
+    workload = BenchWorkload(profile, read_prompts(Path(options.prompts)) if options.prompts else [], trace)
     workload.set_duration(profile.duration_s)
     return workload
 
 
-def _replay(trace: list[Traced], rate: float | None) -> tuple[list[Traced], dict[str, Any]]:
+def _replay(trace: list[TracedRequest], rate: float | None) -> tuple[list[TracedRequest], dict[str, Any]]:
     """The trace, sped up or slowed to `rate`, and the settings that play it once."""
     duration_s = trace_duration_s(trace)
     if rate and rate > 0:
@@ -99,14 +100,14 @@ def _replay(trace: list[Traced], rate: float | None) -> tuple[list[Traced], dict
     return trace, {"users": None, "rate": len(trace) / duration_s, "duration_s": duration_s, "repeats": 1}
 
 
-def make_plan(options: argparse.Namespace, workload: Workload, gateway: Gateway | None) -> Plan:
+def make_plan(options: argparse.Namespace, workload: BenchWorkload, gateway: GatewayClient | None) -> PreparedRun:
     chosen, notices = targets.resolve(options.target or [], gateway, workload)
     versions = {"paceline": version("paceline"), "locust": version("locust"), "python": platform.python_version()}
     if gateway:
-        versions["gateway"] = gateway.status()["version"]
+        versions["gateway"] = gateway.status().version
     started = datetime.now().astimezone().isoformat(" ", "seconds")
     run = Run(
-        setups=[Setup(options.label or "", started, versions, hardware())],
+        setups=[RunSetup(options.label or "", started, versions, hardware())],
         profile_name=Path(options.profile or "default").stem,
         profile=workload.profile,
         prompts=_fingerprint(workload.prompts, "prompts"),
@@ -116,7 +117,7 @@ def make_plan(options: argparse.Namespace, workload: Workload, gateway: Gateway 
     )
     folder = Path(options.out or records.new_folder(options.label or ""))
     records.clear(folder)
-    return Plan(run, workload, str(folder.absolute()))
+    return PreparedRun(run, workload, str(folder.absolute()))
 
 
 def _fingerprint(items: list[Any], noun: str) -> str | None:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from loadtests.workload.arrivals import arrival_times
-from loadtests.workload.files import Message, Traced, trace_duration_s
 from loadtests.workload.profile import Profile, Span, bounds
+from loadtests.workload.prompts import Message
+from loadtests.workload.trace import TracedRequest, trace_duration_s
 
 # Common words are one token each in current tokenizers, so a prompt's length needs no tokenizer to set.
 _WORDS = """
@@ -24,10 +25,10 @@ REQUEST = ["Write", "a", "very", "long", "story", "with", "these", "words"]  # f
 SALT_WORDS = 5
 
 
-class Workload(Struct):
+class BenchWorkload(Struct):
     profile: Profile
     prompts: list[list[Message]] = []
-    trace: list[Traced] = []
+    trace: list[TracedRequest] = []
 
     def set_duration(self, duration_s: float) -> None:
         """A trace lasts no longer than it is, and its rate is that of the part which is played."""
@@ -42,7 +43,7 @@ class Workload(Struct):
         return arrival_times(self.profile, rate, duration_s, draw)
 
 
-class Turn(NamedTuple):
+class ScriptedTurn(NamedTuple):
     messages: list[Message]  # to add to the conversation so far
     output_tokens: int
 
@@ -54,13 +55,13 @@ class Script:
     their pictures, and is new in every stage, so that no engine has any of them in a cache.
     """
 
-    def __init__(self, workload: Workload, draw: str, salt: str) -> None:
+    def __init__(self, workload: BenchWorkload, draw: str, salt: str) -> None:
         self._profile, self._trace = workload.profile, workload.trace
         self._seed = f"{self._profile.seed}/{draw}"
         self._salt = salt if self._profile.salt else self._seed
         self._prompts = random.Random(self._seed).sample(workload.prompts, len(workload.prompts))
 
-    def conversation(self, number: int) -> list[Turn]:
+    def conversation(self, number: int) -> list[ScriptedTurn]:
         profile = self._profile
         rng, salt = random.Random(f"{self._seed}/{number}"), random.Random(f"{self._salt}/{number}")
 
@@ -71,13 +72,15 @@ class Script:
             request = self._trace[number]
             shared = min(request.cached_tokens, request.prompt_tokens - 1)
             text = f"{self._prefix(0, shared)} {_question(request.prompt_tokens - shared, rng, salt)}"
-            return [Turn([{"role": "user", "content": text.lstrip()}], request.output_tokens)]
+            return [ScriptedTurn([{"role": "user", "content": text.lstrip()}], request.output_tokens)]
         if self._prompts:
             first, *rest = self._prompts[number % len(self._prompts)]
-            return [Turn([_salted(first, salt) if profile.salt else first, *rest], draw(profile.output_tokens))]
+            return [ScriptedTurn([_salted(first, salt) if profile.salt else first, *rest], draw(profile.output_tokens))]
 
         turns = [
-            Turn([self._ask(_question(draw(profile.input_tokens), rng, salt), salt)], draw(profile.output_tokens))
+            ScriptedTurn(
+                [self._ask(_question(draw(profile.input_tokens), rng, salt), salt)], draw(profile.output_tokens)
+            )
             for _ in range(draw(profile.turns))
         ]
         if profile.prefix_tokens:

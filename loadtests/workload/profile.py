@@ -12,7 +12,7 @@ import yaml
 from msgspec import Meta, Struct
 
 from loadtests.errors import UsageError
-from loadtests.workload.files import read_text
+from loadtests.workload.entries import read_text
 
 BUILT_IN = Path(__file__).parent.parent / "profiles"
 MAX_ARRIVALS = 1_000_000  # in one repeat

@@ -12,18 +12,20 @@ from loadtests.analysis.merge import merge
 from loadtests.analysis.summary import summarise
 from loadtests.analysis.verdict import interval
 from loadtests.errors import UsageError
+from loadtests.records import folder
+from loadtests.records.json_file import write_json
+from loadtests.records.measurement import Measurement
+from loadtests.records.run import BenchTarget, Run, RunSetup, Stage
 from loadtests.report.publish import publish
-from loadtests.run import records as folder
-from loadtests.run.records import Record, Run, Setup, Stage, Target
 from loadtests.workload.profile import Objective, Profile
 
 
 def made_up(slowness, *, noise=0.02, seed=0, count=20, **settings):
     """A run in which each target's requests take `slowness[target]` seconds, a fifth of it to the first token."""
     profile, rng, records = Profile(**settings), random.Random(seed), []
-    targets = [Target(name, "http://engine/v1", "m") for name in slowness]
+    targets = [BenchTarget(name, "http://engine/v1", "m") for name in slowness]
     run = Run(
-        setups=[Setup("", "today", {}, "a CPU")], profile_name="p", profile=profile, targets=targets, complete=True
+        setups=[RunSetup("", "today", {}, "a CPU")], profile_name="p", profile=profile, targets=targets, complete=True
     )
     for repeat in range(profile.repeats):
         for name, seconds in slowness.items():
@@ -33,7 +35,7 @@ def made_up(slowness, *, noise=0.02, seed=0, count=20, **settings):
                 e2e_s = seconds * rng.lognormvariate(0, noise)
                 times = {"offset_s": number / 4, "ttft_s": e2e_s / 5, "tpot_s": e2e_s / 50, "e2e_s": e2e_s}
                 tokens = {"prompt_tokens": 9, "output_tokens": 41, "max_tokens": 41, "gaps_s": [0.1] * 40}
-                records.append(Record(target=name, ok=True, stage=stage.index, **times, **tokens))
+                records.append(Measurement(target=name, ok=True, stage=stage.index, **times, **tokens))
     return run, records
 
 
@@ -202,7 +204,7 @@ def test_users_text_stays_text_in_the_page_the_terminal_and_the_spreadsheet(tmp_
     name = "=1+1 <script>$x[/b]"
     run, records = made_up({name: 1, "b": 2})
     fail(records[0], "<img src=x>")
-    folder.write_json(tmp_path / "run.json", run)
+    write_json(tmp_path / "run.json", run)
     folder.append_records(tmp_path, records)
     with (tmp_path / "requests.jsonl").open("a") as file:
         file.write('{"target": "cut sho')
@@ -219,7 +221,7 @@ def test_users_text_stays_text_in_the_page_the_terminal_and_the_spreadsheet(tmp_
 def test_a_run_stopped_before_anything_was_measured_still_reports(tmp_path, capsys):
     run, _ = made_up({"a": 1, "b": 1}, sweep=True, rate=1)
     run.stages, run.complete = [], False
-    folder.write_json(tmp_path / "run.json", run)
+    write_json(tmp_path / "run.json", run)
     folder.append_records(tmp_path, [])
     assert publish(tmp_path) == 1
     assert "stopped early" in capsys.readouterr().out

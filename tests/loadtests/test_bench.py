@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from loadtests.client.connect import Gateway
+from loadtests.client.gateway import GatewayClient
 from testbed.servers import PACELINE, eventually, free_port
 
 
@@ -141,7 +141,7 @@ def test_the_key_is_not_sent_to_find_out_whether_a_host_is_a_gateway(monkeypatch
     monkeypatch.setenv("PACELINE_API_KEY", "secret")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.handle_request, daemon=True).start()
-        assert Gateway(f"http://127.0.0.1:{server.server_port}").readiness() is None
+        assert GatewayClient(f"http://127.0.0.1:{server.server_port}").readiness() is None
     assert seen == [None]
 
 

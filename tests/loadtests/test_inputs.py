@@ -9,9 +9,10 @@ import pytest
 from loadtests.cli import bench
 from loadtests.errors import UsageError
 from loadtests.run.setup import read_workload
-from loadtests.workload import files
-from loadtests.workload.files import Traced, read_prompts, read_trace
+from loadtests.workload import entries as files
 from loadtests.workload.profile import built_in
+from loadtests.workload.prompts import read_prompts
+from loadtests.workload.trace import TracedRequest, read_trace
 
 
 def workload(*flags):
@@ -160,9 +161,9 @@ def test_a_trace_is_the_live_generation_requests_in_order_of_arrival(write):
         logged(103)[:20],
     ]
     assert read_trace(write("log", "\n".join(lines))) == [
-        Traced(0, 10, 0, 5),
-        Traced(1, 10, 0, 5),
-        Traced(2.5, 30, 16, 5),
+        TracedRequest(0, 10, 0, 5),
+        TracedRequest(1, 10, 0, 5),
+        TracedRequest(2.5, 30, 16, 5),
     ]
 
 

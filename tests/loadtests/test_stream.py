@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from loadtests.client.stream import BadReply, ErrorReply, Reply
-from loadtests.run.records import Record
+from loadtests.client.bad_replies import BadReply, ErrorReply
+from loadtests.client.stream import TimedReply
+from loadtests.records.measurement import Measurement
 
 
 def event(delta=None, finish=None, **fields):
@@ -26,7 +27,7 @@ def thinking_reply(key):
 
 
 def read(pieces, end_s=1.5):
-    reply, record = Reply(), Record(target="t", ok=True)
+    reply, record = TimedReply(), Measurement(target="t", ok=True)
     for now_s, data in pieces:
         reply.feed(data, now_s)
     reply.end(end_s)

@@ -11,13 +11,13 @@ from PIL import Image
 
 from loadtests.run.schedule import stages
 from loadtests.workload.arrivals import arrival_times
-from loadtests.workload.conversations import SALT_WORDS, Script, Workload
-from loadtests.workload.files import Traced
+from loadtests.workload.conversations import SALT_WORDS, BenchWorkload, Script
 from loadtests.workload.profile import Profile
+from loadtests.workload.trace import TracedRequest
 
 
 def opening(number=0, draw="0", salt="s", prompts=(), trace=(), **settings):
-    workload = Workload(Profile(**settings), list(prompts), list(trace))
+    workload = BenchWorkload(Profile(**settings), list(prompts), list(trace))
     return Script(workload, draw, salt).conversation(number)[0]
 
 
@@ -72,12 +72,12 @@ def test_own_prompts_are_each_used_once_and_can_go_unsalted():
     assert sorted(words(opening(number, prompts=prompts))[-1] for number in range(5)) == [
         f"prompt{n}" for n in range(5)
     ]
-    unsalted = Script(Workload(Profile(salt=False), prompts), "0", "s").conversation(0)
+    unsalted = Script(BenchWorkload(Profile(salt=False), prompts), "0", "s").conversation(0)
     assert unsalted[0].messages in prompts
 
 
 def test_a_trace_keeps_its_sizes_and_its_cache_hits():
-    trace = [Traced(0, 100, 64, 7), Traced(1, 80, 32, 9)]
+    trace = [TracedRequest(0, 100, 64, 7), TracedRequest(1, 80, 32, 9)]
     first, second = (opening(number, trace=trace) for number in range(2))
     assert (len(words(first)), first.output_tokens, len(words(second))) == (100, 7, 80)
     assert words(first)[:32] == words(second)[:32]

@@ -1,0 +1,39 @@
+"""Child processes that never outlive the command."""
+
+import contextlib
+import ctypes
+import functools
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextlib.contextmanager
+def child_process(module_and_arguments: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a Python module out of Ctrl-C's reach, so that children stop in the order that we choose."""
+    command = [sys.executable, "-m", *module_and_arguments]
+    if sys.platform == "linux":  # they end with us even if we are killed
+        options["preexec_fn"] = functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
+    process = subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True, **options
+    )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(20)
+        finally:  # at once, on a second Ctrl-C
+            process.kill()

@@ -1,0 +1,1 @@
+"""What a run measured, and the bench folder that stores it."""

@@ -1,0 +1,36 @@
+"""A line of `requests.jsonl`."""
+
+from msgspec import Struct
+
+
+class Measurement(Struct, kw_only=True):
+    """One request. Its times count from when it was due, which is `offset_s` into its stage."""
+
+    target: str
+    ok: bool = False
+    warmup: bool = False
+    stage: int = 0
+    repeat: int = 0
+    conversation: int = 0
+    turn: int = 0
+    worker: int = 0
+    time: float = 0
+    offset_s: float = 0
+    lag_s: float = 0
+    queue_s: float | None = None
+    ttft_s: float | None = None
+    first_answer_s: float | None = None
+    tpot_s: float | None = None
+    e2e_s: float = 0
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    max_tokens: int = 0
+    status: int | None = None
+    error: str | None = None
+    cancelled: bool = False  # by us, when the run was stopped: no fault of the target's
+    request_id: str | None = None
+    model: str | None = None
+    variant: str | None = None
+    backend: str | None = None
+    gaps_s: list[float] = []
