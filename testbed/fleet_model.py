@@ -14,7 +14,7 @@ from gateway.routing.catalog import Catalog
 from gateway.routing.job import Job
 from gateway.routing.scheduler import Scheduler
 from gateway.routing.targets import BackendState
-from gateway.wire.reply import Usage
+from gateway.wire.chunks import Usage
 from gateway.wire.request import parse_request
 from testbed import engine
 

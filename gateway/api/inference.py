@@ -23,7 +23,8 @@ from gateway.dispatch.fleet import Fleet
 from gateway.errors import BackendError, ClientError, GatewayError, Refused
 from gateway.routing.job import Job
 from gateway.telemetry.record import Outcome, Record
-from gateway.wire.request import Endpoint, Request, parse_request
+from gateway.wire.endpoints import Endpoint
+from gateway.wire.request import Request, parse_request
 
 log = logging.getLogger(__name__)
 

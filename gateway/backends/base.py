@@ -5,7 +5,9 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.wire.request import Endpoint, Input, Request
+from gateway.wire.endpoints import Endpoint
+from gateway.wire.gauges import Load
+from gateway.wire.request import Input, Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +32,6 @@ class ServedModel:
     cold: bool = False  # it can serve, but the next request must wait for a load
     problem: str | None = None  # why it cannot serve now, and the remedy, in one line
     fatal: bool = False  # the problem lies in the checkpoint, so waiting will not help
-
-
-@dataclass(frozen=True, slots=True)
-class Load:
-    """The engine's own figures, which include requests that others sent."""
-
-    running: int
-    waiting: int | None = None
-    cache_usage: float | None = None  # of the KV cache, 0 to 1
 
 
 @dataclass(frozen=True, slots=True)

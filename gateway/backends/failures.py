@@ -6,9 +6,6 @@ import math
 import re
 import time
 from collections.abc import Iterable
-from typing import Any
-
-import msgspec
 
 from gateway.errors import (
     BackendError,
@@ -20,7 +17,7 @@ from gateway.errors import (
     Overloaded,
     Unfit,
 )
-from gateway.wire.request import MALFORMED
+from gateway.wire.chunks import read_error
 
 CREDENTIALS_REFUSED = "The backend refused the gateway's credentials ({}): check its `api_key`."
 _MAX_MESSAGE = 2000
@@ -48,26 +45,14 @@ _NOT_THE_CLIENTS = (402, 407, 408, 412, 421)  # Docker Model Runner's 412 says t
 _CANNOT_HERE = re.compile(r"request too large|does not support|is not supported|requires --enable", re.IGNORECASE)
 
 
-def is_error(document: bytes) -> bool:
-    """Whether a document that came under HTTP 200 is an error. Nearly all are cleared without decoding."""
-    if b'"error"' not in document:
-        return False
-    body = _decode_leniently(document)
-    return isinstance(body, dict) and bool(body.get("error") or body.get("object") == "error")
-
-
 def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Iterable[str]) -> GatewayError:
-    body = _decode_leniently(raw)
-    fields = body if isinstance(body, dict) else {}
-    if isinstance(fields.get("error"), dict):
-        fields = fields["error"]
-    text = fields.get("message") or fields.get("error") or fields.get("detail") or raw.decode(errors="replace")
-    code, param = fields.get("code"), fields.get("param")
+    document = read_error(raw)
+    code = document.code
     if status == 200:
         status = code if isinstance(code, int) and 400 <= code < 600 else 500
-    error = classify(status, scrub(str(text), secrets) or f"The backend answered {status}.", retry_after)
+    error = classify(status, scrub(document.message, secrets) or f"The backend answered {status}.", retry_after)
     if isinstance(error, ClientError):
-        error.param = param if isinstance(param, str) else None
+        error.param = document.param
         for unfit in (Unfit, MediaUnsupported, ContextExceeded):
             if code == unfit.code:  # from another Paceline
                 return unfit(error.message, param=error.param)
@@ -101,12 +86,6 @@ def scrub(message: str, secrets: Iterable[str]) -> str:
         for part in secret.split()[-1:]:  # without a scheme such as `Bearer`
             message = message.replace(part, "***") if len(part) >= 4 else message
     return _FOLDERS.sub("", _TRACEBACK.sub("", message[:_MAX_MESSAGE])).strip()
-
-
-def _decode_leniently(raw: bytes) -> Any:
-    with contextlib.suppress(*MALFORMED):
-        return msgspec.json.decode(raw)
-    return None
 
 
 def _seconds(retry_after: str | None) -> float | None:

@@ -15,7 +15,7 @@ from gateway.backends.failures import classify, scrub
 from gateway.config.remote import LiteLlmBackendConfig
 from gateway.errors import BackendError, EngineError, GatewayError, Unfit, Unreachable
 from gateway.wire.assemble import as_chunk
-from gateway.wire.reply import BROKEN_OFF
+from gateway.wire.chunks import BROKEN_OFF
 from gateway.wire.request import LENGTH_HINTS, Request
 
 # Only these become LiteLLM's own arguments. It has hundreds more, such as `api_base` and `mock_response`, that a client

@@ -3,7 +3,7 @@
 from gateway.routing.job import Job
 from gateway.routing.ledger import Mark, Ticket
 from gateway.routing.speed import Work
-from gateway.wire.reply import Usage
+from gateway.wire.chunks import Usage
 
 _ENOUGH_S = 0.005  # of replies that end closer together than this, one is enough to learn from
 _OVERDUE = 1.5  # an abandoned request that took this much longer than explained shows the target to be slower

@@ -17,7 +17,7 @@ from gateway.routing.ledger import Ticket
 from gateway.routing.policies import POLICIES
 from gateway.routing.queue import Queue
 from gateway.routing.targets import BackendState, Target
-from gateway.wire.reply import Usage
+from gateway.wire.chunks import Usage
 
 _STALE_S = 5.0  # an idle target not heard from for this long gets the benefit of the doubt on a deadline
 _WAIT_MARGIN = 0.25  # a new request must make its deadline even if the wait is this much longer than predicted

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from gateway.errors import BackendError
-from gateway.wire.reply import NOT_OPENAI
-from gateway.wire.request import MALFORMED
+from gateway.wire.chunks import NOT_OPENAI
+from gateway.wire.json_text import MALFORMED
 
 MAX_REPLY_BYTES = 128 * 2**20
 _GROWING_TEXT = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments"}

@@ -6,58 +6,16 @@ Each document is skimmed into a few typed fields. Only one that must change is d
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
 from gateway.errors import BackendError, EngineError
-from gateway.wire.request import MALFORMED, Request, mirror_reasoning
+from gateway.wire.chunks import BROKEN_OFF, NOT_OPENAI, Choice, SkimmedMessage, Usage, skim
+from gateway.wire.json_text import MALFORMED
+from gateway.wire.request import Request, mirror_reasoning
 
-NOT_OPENAI = "The backend's reply is not in OpenAI's format."
-BROKEN_OFF = {"abort", "cancel", "error"}  # finish reasons of a generation that did not finish
-
-_Tokens = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
-
-
-class _PromptDetails(msgspec.Struct, gc=False):
-    cached_tokens: _Tokens | None = None
-
-
-class Usage(msgspec.Struct, gc=False):
-    prompt_tokens: _Tokens | None = None
-    completion_tokens: _Tokens | None = None
-    prompt_tokens_details: _PromptDetails | None = None
-
-    @property
-    def cached_tokens(self) -> int | None:
-        return self.prompt_tokens_details.cached_tokens if self.prompt_tokens_details else None
-
-
-class _Message(msgspec.Struct, gc=False):
-    role: Any = None
-    content: Any = None
-    reasoning: Any = None
-    reasoning_content: Any = None
-    refusal: Any = None
-    tool_calls: list[dict[str, Any]] | None = None
-
-
-class _Choice(msgspec.Struct, gc=False):
-    index: int = 0
-    delta: _Message | None = None
-    message: _Message | None = None
-    text: Any = None
-    finish_reason: str | None = None
-
-
-class _Document(msgspec.Struct, gc=False):
-    id: Any = None
-    choices: list[_Choice] | None = None
-    usage: Usage | None = None
-
-
-_skim = msgspec.json.Decoder(_Document, strict=False).decode
-_NO_MESSAGE = _Message()
+_NO_MESSAGE = SkimmedMessage()
 
 
 class ReplyReader:
@@ -81,10 +39,7 @@ class ReplyReader:
         """The documents to pass on. A stream's usage is held back for `end`."""
         passed = []
         for raw in documents:
-            try:
-                document = _skim(raw)
-            except MALFORMED:
-                raise BackendError(NOT_OPENAI) from None
+            document = skim(raw)
             rewrite = False
             if document.usage is not None:
                 self.usage, self._with_usage = document.usage, raw
@@ -105,7 +60,7 @@ class ReplyReader:
     def end(self) -> list[bytes]:
         """Checks that the reply is whole, and returns a stream's usage chunk if the client is to get one."""
         if not self._streamed:
-            if not self._finished and self._request.endpoint != "embeddings":
+            if not self._finished and self._request.generates:
                 raise BackendError("The backend's reply has no choices.")
             return []
         if not self._finished or not all(self._finished.values()):
@@ -114,7 +69,7 @@ class ReplyReader:
             return []
         return [msgspec.json.encode(self._decode(self._with_usage) | {"choices": []})]
 
-    def _note(self, choice: _Choice) -> bool:
+    def _note(self, choice: Choice[SkimmedMessage]) -> bool:
         """Returns whether the choice must be rewritten."""
         message = choice.delta or choice.message or _NO_MESSAGE
         reasoning = message.reasoning or message.reasoning_content
@@ -134,7 +89,7 @@ class ReplyReader:
             message.tool_calls or (reasoning and message.reasoning != message.reasoning_content)
         )
 
-    def _open_choices_before(self, choice: _Choice, raw: bytes) -> list[bytes]:
+    def _open_choices_before(self, choice: Choice[SkimmedMessage], raw: bytes) -> list[bytes]:
         """llama-server begins several choices in any order, and OpenAI's SDK can only join them in index order."""
         chunks = []
         for index in range(min(choice.index, self._request.choices) if choice.delta else 0):

@@ -8,8 +8,9 @@ from typing import Any, Literal
 import msgspec
 
 from gateway.errors import ClientError
+from gateway.wire.endpoints import ENDPOINTS, Endpoint
+from gateway.wire.json_text import MALFORMED, json_text
 
-Endpoint = Literal["chat/completions", "completions", "embeddings"]
 Input = Literal["text", "image", "video", "audio"]
 
 MEDIA_PARTS: dict[str, Input] = {
@@ -24,7 +25,6 @@ MEDIA_PARTS: dict[str, Input] = {
 }
 LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
 LENGTH_HINTS = ("ignore_eos", "min_tokens")  # an engine that lacks them goes without; no request is refused for them
-MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what decoding bad JSON raises
 _SLICE_CHARS = 2**16  # a list of all of a long prompt's words would take twenty times its size
 _COUNTED_CHARS = 2**24  # enough to overrun any context
 _COUNT_LIMIT = 2**31
@@ -43,6 +43,15 @@ class Request:
     text: str  # the prompt's text, in the order an engine would read it
     media: list[Input]  # one entry for each media part
     batched: bool  # the prompt is a list, so `text` is not one prompt
+
+    @property
+    def generates(self) -> bool:
+        """Whether the engine decodes tokens for it. An embedding, for one, is all prefill."""
+        return ENDPOINTS[self.endpoint].generates
+
+    @property
+    def is_chat(self) -> bool:
+        return ENDPOINTS[self.endpoint].is_chat
 
     @cached_property
     def fewest_tokens(self) -> int:
@@ -96,23 +105,24 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
     options = _optional(body, "stream_options", dict, "an object") or {}
     limits = [_count(body, name) for name in LENGTH_FIELDS]
     media: list[Input] = []
-    if endpoint == "chat/completions":
+    spec = ENDPOINTS[endpoint]
+    if spec.is_chat:
         prompt: str | list[Any] = _chat_text(body, media)
         _optional(body, "chat_template_kwargs", dict, "an object")
         _optional(body, "enable_thinking", bool, "true or false")
         _with_one_switch(body)
     else:
-        prompt = _plain_prompt(body, "prompt" if endpoint == "completions" else "input")
+        prompt = _plain_prompt(body, spec.prompt_field)
     return Request(
         endpoint=endpoint,
         body=body,
         size_bytes=size_bytes,
         model=model,
-        stream=stream and endpoint != "embeddings",
+        stream=stream and spec.generates,
         wants_usage=bool(options.get("include_usage")),
         max_tokens=limits[0] if limits[0] is not None else limits[1],
         choices=_count(body, "n") or 1,
-        text=prompt if isinstance(prompt, str) else _as_text(prompt),
+        text=prompt if isinstance(prompt, str) else json_text(prompt),
         media=media,
         batched=isinstance(prompt, list),
     )
@@ -138,7 +148,7 @@ def _chat_text(body: dict[str, Any], media: list[Input]) -> str:
     messages = body.get("messages")
     if not isinstance(messages, list) or not messages:
         raise ClientError("`messages` must be a list of at least one message.", param="messages")
-    pieces = [_as_text(body["tools"])] if body.get("tools") else []
+    pieces = [json_text(body["tools"])] if body.get("tools") else []
     for index, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ClientError(f"`messages[{index}]` must be an object with a `role`.", param="messages")
@@ -156,7 +166,7 @@ def _chat_text(body: dict[str, Any], media: list[Input]) -> str:
         elif content is not None:
             raise ClientError(f"`messages[{index}].content` must be a string or a list of parts.", param="messages")
         if message.get("tool_calls"):
-            pieces.append(_as_text(message["tool_calls"]))
+            pieces.append(json_text(message["tool_calls"]))
         mirror_reasoning(message)
     return "\n".join(pieces)
 
@@ -166,10 +176,6 @@ def _plain_prompt(body: dict[str, Any], name: str) -> str | list[Any]:
     if isinstance(value, str) or (isinstance(value, list) and value):
         return value
     raise ClientError(f"`{name}` must be a string, or a list of strings or token ids.", param=name)
-
-
-def _as_text(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def _thinking(body: Mapping[str, Any]) -> Any:

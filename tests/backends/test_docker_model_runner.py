@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from gateway.backends.base import Load
 from gateway.errors import BackendError
+from gateway.wire.gauges import Load
 from testbed.servers import eventually
 from tests.support.fakes.docker_model_runner import DockerModelRunner
 

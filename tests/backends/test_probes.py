@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
-from gateway.backends.base import Load, ServedModel
-from gateway.backends.http.dialects import llamacpp, sglang, vllm
+from gateway.backends.base import ServedModel
 from gateway.backends.registry import DIALECTS
 from gateway.errors import BackendError
+from gateway.wire.gauges import Load
 from testbed.servers import eventually
 from tests.support.fakes.recorded import Recorded
 from tests.support.fakes.server import Reply, as_json, as_text
@@ -42,25 +42,6 @@ async def test_sglang_without_its_newer_routes_is_read_from_its_metrics(connect)
         fake.routes = dict.fromkeys(["/ready", "/v1/loads?include=core"], lambda _: as_json({}, 404))
         assert (await (await connect("sglang", fake.url, "smollm2")).probe()).load == Load(4, 2, 0.06)
     assert not any(request.path.startswith("/health") for request in fake.received)
-
-
-@pytest.mark.parametrize(
-    ("gauges", "page", "load"),
-    [
-        (vllm.GAUGES, 'vllm:num_requests_running{engine="0"} 2.0\nvllm:num_requests_running{engine="1"} 1e1', Load(12)),
-        (
-            vllm.GAUGES,
-            'vllm:num_requests_running{m="a} b"} 1 170000\nvllm:gpu_cache_usage_perc 0.5',
-            Load(1, None, 0.5),
-        ),
-        (vllm.GAUGES, "vllm:num_requests_running NaN\nvllm:num_requests_running 1e999", None),
-        (sglang.GAUGES, 'sglang_num_running_reqs{priority=""} 3\nsglang_num_running_reqs{priority="1"} 3', Load(3)),
-        (sglang.GAUGES, 'sglang:num_running_reqs{tp_rank="0"} 3\nsglang:num_running_reqs{tp_rank="1"} 3', Load(3)),
-        (llamacpp.GAUGES | vllm.GAUGES, "llamacpp:requests_processing 1\nvllm:num_requests_running 2", Load(3)),
-    ],
-)
-def test_gauges(gauges, page, load):
-    assert gauges.read(page.encode()) == load
 
 
 ODD_ANSWERS = {

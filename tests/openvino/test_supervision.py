@@ -13,12 +13,13 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from gateway.backends.base import Call, Load
+from gateway.backends.base import Call
 from gateway.backends.openvino.backend import OpenVinoBackend
 from gateway.backends.openvino.preflight import memory
 from gateway.backends.openvino.process import supervisor
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unreachable
+from gateway.wire.gauges import Load
 from testbed.servers import PACELINE, eventually, free_port, http
 from tests.openvino.support import TINY, embedded, has_ended, model, web_server
 

@@ -64,7 +64,7 @@ class Responses(Translation):
         return to_chat(body, request, self._tools)
 
     def whole(self) -> dict[str, Any]:
-        usage, details = self.usage, self.usage.completion_tokens_details
+        usage = self.usage
         read, written = usage.prompt_tokens or 0, usage.completion_tokens or 0
         reason = _CUT_SHORT.get(self.finish_reason or "")
         return self._response("incomplete" if reason else "completed") | {
@@ -74,7 +74,7 @@ class Responses(Translation):
                 "input_tokens": read,
                 "input_tokens_details": {"cached_tokens": usage.cached_tokens or 0, "cache_write_tokens": 0},
                 "output_tokens": written,
-                "output_tokens_details": {"reasoning_tokens": (details and details.reasoning_tokens) or 0},
+                "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens or 0},
                 "total_tokens": read + written,
             },
         }

@@ -9,54 +9,10 @@ from typing import Any, Literal
 import msgspec
 
 from gateway.api.formats.base import Format
-from gateway.errors import BackendError
 from gateway.wire.assemble import check_reply_size
-from gateway.wire.reply import NOT_OPENAI, Usage
+from gateway.wire.chunks import ToolCallDelta, Usage, decode_chat
 
 Event = dict[str, Any]
-
-
-class _Function(msgspec.Struct):
-    name: str | None = None
-    arguments: str | dict[str, Any] | None = None
-
-
-class _Call(msgspec.Struct):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-
-
-class _Message(msgspec.Struct):
-    content: str | None = None
-    refusal: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[_Call] | None = None
-
-
-class _Choice(msgspec.Struct):
-    delta: _Message | None = None
-    message: _Message | None = None
-    finish_reason: str | None = None
-    stop_reason: Any = None  # vLLM's name for the stop string that matched
-    matched_stop: Any = None  # SGLang's
-
-
-class _OutputDetails(msgspec.Struct):
-    reasoning_tokens: int | None = None
-
-
-class _Usage(Usage):
-    completion_tokens_details: _OutputDetails | None = None
-
-
-class _Document(msgspec.Struct):
-    model: str | None = None
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-
-
-_decode = msgspec.json.Decoder(_Document, strict=False).decode
 
 
 def new_id(prefix: str) -> str:
@@ -93,7 +49,7 @@ class Translation(Format, ABC):
         self.blocks: list[Block] = []
         self.finish_reason: str | None = None
         self.stop_string: Any = None
-        self.usage = _Usage()
+        self.usage = Usage()
         self._calls: dict[int, Block] = {}
         self._begun = False
         self._closed = 0  # blocks
@@ -138,10 +94,7 @@ class Translation(Format, ABC):
         return self.encode([*self._advance(final=True), *self.on_end()])
 
     def _read(self, raw: bytes) -> None:
-        try:
-            document = _decode(raw)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            raise BackendError(NOT_OPENAI) from None
+        document = decode_chat(raw)
         self.model = document.model or self.model
         self.usage = document.usage or self.usage
         if not document.choices:
@@ -162,7 +115,7 @@ class Translation(Format, ABC):
             self.blocks.append(Block(kind, len(self.blocks)))
         self.blocks[-1].pieces.append(text)
 
-    def _add_call(self, index: int, call: _Call) -> None:
+    def _add_call(self, index: int, call: ToolCallDelta) -> None:
         block = self._calls.get(index)
         if block is None:
             block = self._calls[index] = Block("call", len(self.blocks), call_id=call.id or new_id("call"))

@@ -10,13 +10,14 @@ from dataclasses import replace
 import msgspec
 
 from gateway.backends.base import Backend, Call, Probe
-from gateway.backends.failures import is_error, read_failure
+from gateway.backends.failures import read_failure
 from gateway.backends.http.connection import Response
 from gateway.backends.http.dialects.openai import Dialect
 from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, ClientError, GatewayError, Unfit
 from gateway.wire.assemble import as_chunk
+from gateway.wire.chunks import is_error
 from gateway.wire.request import LENGTH_HINTS, Request
 from gateway.wire.sse import EventParser
 

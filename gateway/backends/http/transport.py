@@ -15,7 +15,7 @@ from yarl import URL
 from gateway.backends.http.connection import Connection, NoResponse, Response
 from gateway.config.remote import HttpBackendConfig, Tls
 from gateway.errors import BackendError, ConfigError, HostSilent, Unreachable
-from gateway.wire.request import MALFORMED
+from gateway.wire.json_text import MALFORMED
 
 _IDLE_S = 3  # engines close idle connections after 5 s
 _STALE_S = 1  # a kept connection that ends this soon after a request had been closed already: send it on a new one

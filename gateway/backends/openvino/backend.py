@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
-from gateway.backends.base import Backend, Call, Load, Probe
+from gateway.backends.base import Backend, Call, Probe
 from gateway.backends.openvino.media.loader import MediaLoader
 from gateway.backends.openvino.messages import Job
 from gateway.backends.openvino.process.grammar_screen import GrammarScreen
@@ -15,6 +15,7 @@ from gateway.backends.openvino.request.fields import objection, parse_fields
 from gateway.backends.openvino.request.grammar import build_grammar
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unfit
+from gateway.wire.gauges import Load
 from gateway.wire.request import Request
 
 

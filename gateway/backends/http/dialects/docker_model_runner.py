@@ -10,17 +10,18 @@ import msgspec
 from yarl import URL
 
 from gateway.backends.base import Call, Probe, ServedModel
-from gateway.backends.http.dialects import llamacpp, vllm
+from gateway.backends.http.dialects import llamacpp
 from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect, positive, with_cold
 from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError
+from gateway.wire.gauges import LLAMACPP, VLLM, GaugeReader
 from gateway.wire.request import Request
 
 MAX_BODY_BYTES = 10 * 2**20
 _ADDED_BYTES = 4096  # room for the served name and the defaults
 _LOAD_LIMIT_S = 600  # the runner itself gives up after about five minutes
-_GAUGES = llamacpp.GAUGES | vllm.GAUGES
+_GAUGES = GaugeReader(LLAMACPP, VLLM)
 
 
 class _Runner(msgspec.Struct):
@@ -90,7 +91,7 @@ class DockerModelRunner(Dialect):
         if runners is not None:
             loaded = {self.listed_as(runner.model_name) for runner in runners if not runner.loading}
             self._cold = {name for name in self.served_names if self.listed_as(name) not in loaded}
-        return replace(with_cold(description, self._cold), load=await _GAUGES.scrape(self.transport, self.root))
+        return replace(with_cold(description, self._cold), load=await self.scrape_load(_GAUGES))
 
     def missing(self, name: str) -> str:
         return f"The model is not pulled: run `docker model pull {name}`."

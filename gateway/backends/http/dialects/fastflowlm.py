@@ -6,9 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.backends.base import Call, Load, Probe, ServedModel
+from gateway.backends.base import Call, Probe, ServedModel
 from gateway.backends.http.dialects.openai import OPENVINO_IR, Card, Dialect, with_cold
 from gateway.errors import Unfit
+from gateway.wire.endpoints import ENDPOINTS
+from gateway.wire.gauges import Load
 from gateway.wire.request import Request
 
 # Settings stay in force for later requests, so each request sets them all. The first three are Qwen's for no thinking.
@@ -50,7 +52,7 @@ class FastFlowLm(Dialect):
 
     async def prepare(self, call: Call) -> None:
         await super().prepare(call)
-        body, embeds = call.body, call.endpoint == "embeddings"
+        body, embeds = call.body, not ENDPOINTS[call.endpoint].generates
         if body["model"].startswith(_EMBEDDER) != embeds:
             raise Unfit(f"The backend serves embeddings, and nothing else, from `{_EMBEDDER}:300m`.")
         for name in [name for name, value in body.items() if value is None]:  # its parser throws on null

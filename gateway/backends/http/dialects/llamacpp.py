@@ -6,12 +6,12 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.base import Call, Probe, ServedModel
-from gateway.backends.http.dialects.gauges import LoadGauges
 from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect, positive, with_inputs
 from gateway.errors import ClientError
+from gateway.wire.gauges import LLAMACPP, GaugeReader
 from gateway.wire.request import Input
 
-GAUGES = LoadGauges("llamacpp:requests_processing", "llamacpp:requests_deferred", "llamacpp:kv_cache_usage_ratio")
+_GAUGES = GaugeReader(LLAMACPP)
 _MODALITIES: dict[str, Input] = {"vision": "image", "video": "video", "audio": "audio"}
 
 
@@ -50,7 +50,7 @@ class LlamaCpp(Dialect):
 
     async def observe(self, description: Probe) -> Probe:
         """/slots would tell without `--metrics`, but asking it keeps an idle server from sleeping."""
-        return replace(description, load=await GAUGES.scrape(self.transport, self.root))
+        return replace(description, load=await self.scrape_load(_GAUGES))
 
 
 def translate(body: dict[str, Any]) -> None:

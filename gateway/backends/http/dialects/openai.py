@@ -13,7 +13,10 @@ from gateway.backends.failures import CREDENTIALS_REFUSED, scrub
 from gateway.backends.http.transport import Transport, decode_as
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, Unfit
-from gateway.wire.request import Endpoint, Input, Request
+from gateway.wire.endpoints import Endpoint
+from gateway.wire.gauges import GaugeReader, Load
+from gateway.wire.request import Input, Request
+from gateway.wire.urls import base_urls
 
 Card = dict[str, Any]  # an entry of /v1/models
 _NAMES_SHOWN = 5
@@ -60,8 +63,8 @@ class Dialect:
 
     def split(self, url: str) -> tuple[URL, URL]:
         """The server's root and its OpenAI base, from a URL that may be either."""
-        versioned = re.search(r"/v\d\w*(/openai)?$", URL(url).path)
-        return (URL(url.removesuffix(versioned[0])), URL(url)) if versioned else (URL(url), URL(url) / "v1")
+        urls = base_urls(url)
+        return URL(urls.root), URL(urls.api)
 
     # Requests
 
@@ -120,6 +123,10 @@ class Dialect:
     async def observe(self, description: Probe) -> Probe:
         """Adds what changes by the second."""
         return description
+
+    async def scrape_load(self, gauges: GaugeReader) -> Load | None:
+        status, page = await self.transport.get_optional(self.root / "metrics")
+        return gauges.read(page) if status == 200 else None
 
     def listed_as(self, name: str) -> str:
         return name

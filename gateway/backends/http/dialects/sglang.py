@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from gateway.backends.base import Load, Probe
-from gateway.backends.http.dialects.gauges import LoadGauges
+from gateway.backends.base import Probe
 from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Dialect, positive, with_inputs
+from gateway.wire.gauges import SGLANG, GaugeReader, Load
 from gateway.wire.request import Input
 
-GAUGES = LoadGauges("sglang[:_]num_running_reqs", "sglang[:_]num_queue_reqs", "sglang[:_]token_usage")
+_GAUGES = GaugeReader(SGLANG)
 
 
 class _ModelInfo(Struct):
@@ -46,7 +46,7 @@ class Sglang(Dialect):
     async def observe(self, description: Probe) -> Probe:
         report = await self.transport.get_json((self.root / "v1/loads").with_query(include="core"), _Loads)
         if not report or not (ranks := report.loads):
-            return replace(description, load=await GAUGES.scrape(self.transport, self.root))
+            return replace(description, load=await self.scrape_load(_GAUGES))
         load = Load(
             running=sum(rank.num_running_reqs for rank in ranks),
             waiting=sum(rank.num_waiting_reqs for rank in ranks),

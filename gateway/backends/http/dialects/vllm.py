@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gateway.backends.base import Probe, ServedModel
-from gateway.backends.http.dialects.gauges import LoadGauges
 from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect
+from gateway.wire.gauges import VLLM, GaugeReader
 
-GAUGES = LoadGauges("vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:(?:kv|gpu)_cache_usage_perc")
+_GAUGES = GaugeReader(VLLM)
 
 
 class Vllm(Dialect):
@@ -18,4 +18,4 @@ class Vllm(Dialect):
         return ServedModel(problem=self.not_listed(name, cards) if cards else None)
 
     async def observe(self, description: Probe) -> Probe:
-        return replace(description, load=await GAUGES.scrape(self.transport, self.root))
+        return replace(description, load=await self.scrape_load(_GAUGES))

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from gateway.errors import ClientError
-from gateway.wire.request import Endpoint
+from gateway.wire.endpoints import Endpoint
 
 MAX_CHOICES = 128
 Count = Annotated[int, Meta(ge=0, lt=2**31)]

@@ -1,0 +1,11 @@
+"""What every reader of JSON in this package needs."""
+
+from typing import Any
+
+import msgspec
+
+MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what decoding bad JSON raises
+
+
+def json_text(value: Any) -> str:
+    return msgspec.json.encode(value).decode()

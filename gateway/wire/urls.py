@@ -1,0 +1,74 @@
+"""Reads the address of an OpenAI-style server, in any of the spellings that users give it."""
+
+import re
+from dataclasses import dataclass
+
+from yarl import URL
+
+# The end of a path that names a version of the API, such as /v1, /v3 or /v1beta/openai.
+_VERSION = re.compile(r"/v\d\w*(/openai)?$")
+_DEFAULT_VERSION = "/v1"
+
+
+class InvalidUrl(ValueError):
+    """The text is not an http or https address. The message never quotes it, since it may hold a secret."""
+
+
+class UrlWithSecrets(InvalidUrl):
+    """The address has credentials or a query string, which would end up in logs and stored files."""
+
+
+@dataclass(frozen=True, slots=True)
+class BaseUrls:
+    """The two addresses of one server. Neither ends with a slash."""
+
+    root: str  # the base of /health and /metrics
+    api: str  # the base of /models and /chat/completions
+
+
+def normalize_url(text: str) -> str:
+    """Checks an address, adds a missing scheme, and drops a fragment and closing slashes. Raises InvalidUrl."""
+    text = text.strip()
+    if "://" not in text:
+        text = f"http://{text}"
+    try:
+        url = URL(text).with_fragment(None)
+        is_http = url.scheme in ("http", "https") and bool(url.host) and not _has_spaces(str(url))
+    except ValueError:
+        is_http = False
+    if not is_http or _has_spaces(text):
+        raise InvalidUrl("expected an address such as http://gpu:8000")
+    if url.user or url.password or url.query_string:
+        raise UrlWithSecrets("leave credentials and query strings out of the URL")
+    return str(url).rstrip("/")
+
+
+def base_urls(text: str) -> BaseUrls:
+    """Takes a server's root, its API base or its chat route. A version in the path is kept. Raises InvalidUrl."""
+    url = normalize_url(text)
+    path = URL(url).raw_path.rstrip("/")
+    origin = url.removesuffix(path)
+    path = path.removesuffix("/chat/completions")
+    if version := _VERSION.search(path):
+        return BaseUrls(root=origin + path[: version.start()], api=origin + path)
+    return BaseUrls(root=origin + path, api=origin + path + _DEFAULT_VERSION)
+
+
+def is_same_server(first: str, second: str) -> bool:
+    """Whether two addresses are spellings of one server. An invalid address is the same as no other."""
+    try:
+        return _server_identity(first) == _server_identity(second)
+    except InvalidUrl:
+        return False
+
+
+def _has_spaces(text: str) -> bool:
+    return any(character.isspace() for character in text)
+
+
+def _server_identity(text: str) -> tuple[URL, str]:
+    """The origin and the root path. Docker Model Runner answers both with and without /engines."""
+    root = URL(base_urls(text).root)
+    if root.host == "localhost":
+        root = root.with_host("127.0.0.1")
+    return root.origin(), root.raw_path.rstrip("/").removesuffix("/engines")
