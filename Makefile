@@ -2,18 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(shell command -v uv 2>/dev/null)
 INSTALL := $(if $(UV),$(UV) pip install --python $(BIN)/python,$(BIN)/python -m pip install --no-compile) --constraint constraints.txt
+# The tests of a file share their servers, so each file stays on one worker.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 export UV_PYTHON_DOWNLOADS := never
-# The tests start hundreds of processes, and each would compile its imports again.
+# The packages are installed without bytecode, and compiling them at every start would double its time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-engines benchmark lint dashboards constraints
+.PHONY: run test test-all test-engines benchmark lint dashboards constraints
 
 run: .venv/.runtime
 	$(BIN)/paceline serve $(ARGS)
 
+# The quick suite. It downloads no model, and needs none of the tools of tests/stack.
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# ARGS="-m slow" runs only what `make test` leaves out.
+test-all: .venv/.dev
+	$(PYTEST) $(ARGS)
 
 # Each of ENGINES is installed and started in turn, unless it is given as NAME=URL. RECORD=1 renews the recordings.
 ENGINES ?= llamacpp vllm sglang vllm-vision

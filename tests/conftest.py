@@ -8,6 +8,9 @@ from testbed.servers import Rig
 for name in [name for name in os.environ if name.startswith("PACELINE_")]:
     del os.environ[name]
 
+# The tests start hundreds of processes. A gateway that has to compile its imports takes over twice as long to start.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
 
