@@ -16,7 +16,7 @@ import aiohttp
 import uvloop
 
 from benchmarks.peers import installed, start_router
-from testbed.servers import Rig, Server
+from testbed.servers import Rig, ServerProcess
 
 PROMPT = "lorem ipsum " * 100
 TOKENS = 200
@@ -42,13 +42,13 @@ async def closed_loop(url: str, users: int, seconds: float, prompt: str = PROMPT
     return durations
 
 
-def cpu_per_request_s(router: Server, users: int, seconds: float, **fields: Any) -> float:
+def cpu_per_request_s(router: ServerProcess, users: int, seconds: float, **fields: Any) -> float:
     before = router.cpu_s()
     done = len(uvloop.run(closed_loop(router.url, users, seconds, **fields)))
     return (router.cpu_s() - before) / done
 
 
-def median_latency_s(server: Server) -> float:
+def median_latency_s(server: ServerProcess) -> float:
     return statistics.median(uvloop.run(closed_loop(server.url, 1, 1.0, max_tokens=16)))
 
 

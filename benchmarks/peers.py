@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import httpx
 
-from testbed.servers import Engine, Rig, Server, config_for, eventually, free_port
+from testbed.servers import EngineProcess, Rig, ServerProcess, config_for, eventually, free_port
 
 _HELLO = {"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "hello"}]}
 
@@ -25,7 +25,7 @@ def installed(routers: Iterable[str]) -> list[str]:
     return found
 
 
-def start_router(rig: Rig, router: str, engines: Sequence[Engine]) -> Server:
+def start_router(rig: Rig, router: str, engines: Sequence[EngineProcess]) -> ServerProcess:
     """`router` is a program, optionally with `:policy`."""
     program, _, policy = router.partition(":")
     if program == "paceline":

@@ -16,7 +16,7 @@ import uvloop
 
 from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, Scenario, traffic
 from benchmarks.routing import Reply, drive, score
-from testbed.servers import Engine, Rig, config_for, free_port
+from testbed.servers import EngineProcess, Rig, config_for, free_port
 
 NGINX_EXAMPLE = Path(__file__).parents[1] / "deploy" / "nginx.conf"
 _STAGGER_S = 0.137  # so that the same arrival does not reach both in the same instant
@@ -26,7 +26,7 @@ _BETWEEN_RESTARTS_S = 2
 class Replicas:
     """Two gateways behind the example's nginx config, of which only the ports are changed."""
 
-    def __init__(self, rig: Rig, engines: Sequence[Engine]) -> None:
+    def __init__(self, rig: Rig, engines: Sequence[EngineProcess]) -> None:
         self._rig, self._config = rig, config_for(*engines)
         self.gateways = [rig.gateway(self._config) for _ in range(2)]
         port, example = free_port(), NGINX_EXAMPLE.read_text()
@@ -47,7 +47,7 @@ class Replicas:
         self.gateways[index] = self._rig.gateway(self._config, port=old.port)
 
 
-def _fleet(rig: Rig, scenario: Scenario) -> list[Engine]:
+def _fleet(rig: Rig, scenario: Scenario) -> list[EngineProcess]:
     return [rig.engine(log=0, **options) for options in scenario.engines]
 
 

@@ -22,7 +22,7 @@ import uvloop
 
 from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, traffic
 from benchmarks.peers import installed, start_router
-from testbed.servers import Engine, Rig
+from testbed.servers import EngineProcess, Rig
 
 OURS = "paceline"
 # On each fleet, the peers that do best there. `--peer` plays others, such as smg:least_load.
@@ -96,11 +96,11 @@ def score(replies: Iterable[Reply]) -> Score:
 def measure(runs: Sequence[Run]) -> dict[Run, Score]:
     """Plays all of these at once."""
 
-    def start(one: Round, router: str) -> tuple[str, list[Engine]]:
+    def start(one: Round, router: str) -> tuple[str, list[EngineProcess]]:
         engines = [rig.engine(log=0, **options) for options in SCENARIOS[one.scenario].engines]
         return start_router(rig, router, engines).url, engines
 
-    async def play(place: int, one: Round, url: str, engines: list[Engine]) -> Score:
+    async def play(place: int, one: Round, url: str, engines: list[EngineProcess]) -> Score:
         async def change(at: float, index: int, options: dict[str, float]) -> None:
             await asyncio.sleep(at)
             await asyncio.to_thread(engines[index].set, **options)

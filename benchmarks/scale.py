@@ -8,10 +8,12 @@ import time
 from typing import Any
 
 from benchmarks.overhead import cpu_per_request_s
-from testbed.servers import Gateway, Rig, config_for
+from testbed.servers import GatewayProcess, Rig, config_for
 
 
-def report(case: str, unit: str, gateway: Gateway, users: int, seconds: float, per: int = 1, **fields: Any) -> None:
+def report(
+    case: str, unit: str, gateway: GatewayProcess, users: int, seconds: float, per: int = 1, **fields: Any
+) -> None:
     cpu_per_request_s(gateway, 4, 0.5, max_tokens=2)
     cost_s = cpu_per_request_s(gateway, users, seconds, **fields) / per
     print(f"| {case} | {cost_s * 1e6:,.0f} µs a {unit} | {gateway.peak_rss_mb():.0f} |", flush=True)

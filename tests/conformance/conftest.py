@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed.servers import Gateway, Rig, free_port, http
+from testbed.servers import GatewayProcess, Rig, free_port, http
 from tests.support.fakes import fastflowlm
 from tests.support.fakes.docker_model_runner import DockerModelRunner
 from tests.support.fakes.recorded import Recorded, Recorder
@@ -27,7 +27,7 @@ NAMES = list(REAL) or [*STAND_INS, "openvino", "paceline", VISION]
 @dataclass
 class Engine:
     name: str  # of both the model and the backend in `gateway`
-    gateway: Gateway
+    gateway: GatewayProcess
     live: bool  # a model generates the replies now, and they reach the gateway as they are made
 
     def __post_init__(self):

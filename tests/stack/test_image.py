@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from testbed.servers import Gateway, eventually, free_port, http
+from testbed.servers import GatewayProcess, eventually, free_port, http
 from tests.stack.support import ROOT, compose, environment, on_host, run, stage, swap
 
 pytestmark = pytest.mark.timeout(900)
@@ -49,7 +49,7 @@ def test_the_image_serves_from_an_empty_volume_and_stops_cleanly(rig):
     def healthy():
         return subprocess.run(health_check, env=os.environ | env, capture_output=True).returncode == 0
 
-    gateway = rig.start(command, port, env, Gateway).wait("/health/live")
+    gateway = rig.start_as(GatewayProcess, command, port, env).wait("/health/live")
     assert not healthy()  # it is still downloading
     gateway.wait("/health/ready", seconds=600)
     assert healthy()

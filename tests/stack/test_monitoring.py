@@ -14,7 +14,7 @@ import pytest
 from gateway.telemetry import metrics as gateway_metrics
 from loadtests.generator import metrics as load_metrics
 from loadtests.run.launch import LOCUSTFILE
-from testbed.servers import Gateway, Rig, Server, eventually, free_port, http
+from testbed.servers import GatewayProcess, Rig, ServerProcess, eventually, free_port, http
 from tests.stack.support import BOARDS, PROMETHEUS, compose, swap, tool
 
 PROFILE = "rate: 5\nturns: 2\nprefix_tokens: 200\noutput_tokens: [10, 30]\nwarmup_s: 0\nrepeats: 1\nduration_s: 600\n"
@@ -28,8 +28,8 @@ QUERIES = {
 
 @dataclass
 class Watched:
-    prometheus: Server
-    gateway: Gateway
+    prometheus: ServerProcess
+    gateway: GatewayProcess
     records: list = None  # Locust's own
     end: float = 0  # of the dashboards' time range
 
