@@ -4,11 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
+from gateway.stored.json_file import write_json
 from loadtests.analysis.merge import merge
 from loadtests.analysis.thresholds import Threshold
 from loadtests.errors import Failure, UsageError
 from loadtests.records import folder as records
-from loadtests.records.json_file import write_json
 from loadtests.report.publish import publish
 from loadtests.run.setup import JUDGING_OPTIONS
 

@@ -10,13 +10,13 @@ import msgspec
 from gevent.queue import Empty, Queue
 from locust.runners import MasterRunner, Runner
 
+from gateway.stored.json_file import write_json
 from loadtests.analysis.figures import objective_holds
 from loadtests.client.gateway import GatewayClient
 from loadtests.errors import Failure
 from loadtests.generator import metrics
 from loadtests.generator.player import StageOrder, WorkerReport
 from loadtests.records import folder as records
-from loadtests.records.json_file import write_json
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget, Stage
 from loadtests.run.schedule import stages

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from gateway.stored.eee import LIBRARY
+from gateway.stored.json_file import write_json
 from loadtests.quality.folder import Evaluation, Folder
 from loadtests.quality.scores import Result
 from loadtests.quality.variants import Variant
-from loadtests.records.json_file import write_json
 
 SCHEMA_VERSION = "0.3.0"
 _GENERATION_ARGS = ("temperature", "top_p", "top_k", "max_tokens")  # the format has a place for no other setting

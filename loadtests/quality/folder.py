@@ -10,9 +10,9 @@ import filelock
 import msgspec
 from msgspec import Struct
 
+from gateway.stored.json_file import write_json
 from loadtests.errors import UsageError
 from loadtests.quality.task import Task
-from loadtests.records.json_file import write_json
 
 EVAL_FILE, ANSWERS_FILE = "eval.json", "answers.jsonl"
 

@@ -11,11 +11,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from gateway.stored.json_file import write_json
 from loadtests.quality.export import write_record
 from loadtests.quality.folder import Answer, Folder
 from loadtests.quality.scores import Interval, Result, compare, score
 from loadtests.quality.variants import Variant
-from loadtests.records.json_file import write_json
 from loadtests.wording import MISSING
 
 FEW_QUESTIONS = 30

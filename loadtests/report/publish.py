@@ -9,10 +9,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from loadtests.analysis.calibration import calibration
+from gateway.stored.calibration import write_calibration
+from gateway.stored.json_file import write_json
+from loadtests.analysis.calibration import measured_targets
 from loadtests.analysis.summary import Summary, summarise
 from loadtests.records.folder import read_folder
-from loadtests.records.json_file import write_json
 from loadtests.report.table import side_by_side
 from loadtests.workload.profile import Metric
 
@@ -28,7 +29,7 @@ def publish(
     run.profile.thresholds += thresholds
     summary = summarise(run, records)
     write_json(folder / "summary.json", summary.to_json())
-    write_json(folder / "calibration.json", calibration(run, records))
+    write_calibration(folder, measured_targets(run, records))
     _write_csv(folder / "summary.csv", summary)
     (folder / "report.html").write_text(render(summary), encoding="utf-8")
 

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from loadtests.analysis.calibration import calibration
+from gateway.stored.calibration import read_calibration, write_calibration
+from gateway.stored.json_file import write_json
+from loadtests.analysis.calibration import measured_targets
 from loadtests.analysis.figures import percentile
 from loadtests.analysis.merge import merge
 from loadtests.analysis.summary import summarise
 from loadtests.analysis.verdict import interval
 from loadtests.errors import UsageError
 from loadtests.records import folder
-from loadtests.records.json_file import write_json
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget, Run, RunSetup, Stage
 from loadtests.report.publish import publish
@@ -191,13 +192,16 @@ def test_calibration_counts_the_company_that_each_request_had():
     run, (first, second) = made_up({"a": 1}, count=2, repeats=1)
     first.offset_s, first.ttft_s, first.e2e_s = 0, 1, 3
     second.offset_s, second.lag_s, second.queue_s, second.ttft_s, second.e2e_s = 0.2, 0.1, 0.2, 1.8, 5.8
-    (entry,) = calibration(run, [first, second])["targets"]
-    assert (entry["backend"], entry["url"], entry["served_name"]) == (None, "http://engine", "m")
-    assert [(each["concurrency"], each["ahead"], each["ttft_s"]) for each in entry["samples"]] == [
-        (2, 0, 1),
-        (1.25, 1, 1.5),
-    ]
-    assert len(calibration(*made_up({"a": 1}, count=100))["targets"][0]["samples"]) == 200
+    (measured,) = measured_targets(run, [first, second])
+    assert (measured.backend, measured.url, measured.served_name) == (None, "http://engine", "m")
+    assert [(each.concurrency, each.ahead, each.ttft_s) for each in measured.samples] == [(2, 0, 1), (1.25, 1, 1.5)]
+
+
+def test_the_gateway_reads_the_calibration_that_bench_writes(tmp_path):
+    measured = measured_targets(*made_up({"a": 1}, count=100))
+    write_calibration(tmp_path, measured)
+    assert read_calibration(tmp_path) == measured
+    assert len(measured[0].samples) == 200
 
 
 def test_users_text_stays_text_in_the_page_the_terminal_and_the_spreadsheet(tmp_path, capsys):

@@ -1,4 +1,4 @@
-"""Writes JSON files that others may be reading."""
+"""Writes the JSON files that people and other programs read."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import msgspec
 
 
 def write_json(path: Path, value: object) -> None:
-    """Whole or not at all, for whoever is reading along."""
+    """Replaces the file in one step, so that a reader never sees half of it."""
     draft = path.with_suffix(".tmp")
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
     draft.replace(path)
