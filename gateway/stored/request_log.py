@@ -1,8 +1,16 @@
 """A line of the request log. The gateway writes it, and `paceline bench --trace` replays it."""
 
-from typing import Literal
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+import msgspec
+from msgspec import Meta, Struct
+
+from gateway.stored.text import UnreadableFile, open_text
+
+MAX_BYTES = 2**30
 
 Outcome = Literal["ok", "client_error", "backend_error", "refused", "cancelled"]
 Source = Literal["live", "bench", "eval"]
@@ -32,3 +40,44 @@ class LoggedRequest(Struct, kw_only=True):
     cached_tokens: int | None
     output_tokens: int | None
     max_tokens: int | None
+
+
+_Tokens = Annotated[int, Meta(ge=0, le=2_000_000)]
+
+
+class LoggedArrival(Struct, kw_only=True):
+    """The fields of a `LoggedRequest` that a replay needs. Most are optional, so a trimmed log can be replayed too."""
+
+    version: int = 1
+    time: Annotated[float, Meta(ge=0, le=1e11)]
+    endpoint: str | None = None
+    source: str | None = "live"
+    outcome: str | None = None
+    prompt_tokens: _Tokens | None = None
+    cached_tokens: _Tokens | None = None
+    output_tokens: _Tokens | None = None
+
+
+def read_request_log(path: Path) -> Iterator[LoggedArrival]:
+    """Passes over lines that are not requests, such as the gateway's other output. Raises UnreadableFile."""
+    with open_text(path, max_bytes=MAX_BYTES) as text:
+        for number, line in enumerate(text, 1):
+            fields = _json_object_in(line)
+            if "time" not in fields or "prompt_tokens" not in fields:
+                continue
+            try:
+                arrival = msgspec.convert(fields, LoggedArrival, strict=False)
+            except msgspec.ValidationError as error:
+                raise UnreadableFile(f"{path}, line {number}: {error}") from None
+            if arrival.version != 1:
+                raise UnreadableFile(f"{path}, line {number}: log version {arrival.version} needs a newer Paceline.")
+            yield arrival
+
+
+def _json_object_in(line: str) -> dict[str, Any]:
+    """It may follow a prefix, such as the service's name in `docker compose logs`. Other lines have no fields."""
+    _prefix, brace, rest = line.partition("{")
+    try:
+        return dict(json.loads(brace + rest))
+    except (ValueError, RecursionError):
+        return {}

@@ -16,7 +16,7 @@ from loadtests.report.load import describe_load
 from loadtests.report.publish import publish
 from loadtests.run.launch import Processes, locust
 from loadtests.run.setup import OPTIONS, make_plan, read_workload
-from loadtests.workload.profile import built_in
+from loadtests.workload.profile_files import built_in
 
 log = logging.getLogger(__name__)
 

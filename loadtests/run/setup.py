@@ -21,7 +21,8 @@ from loadtests.errors import UsageError
 from loadtests.records import folder as records
 from loadtests.records.run import Run, RunSetup
 from loadtests.workload.conversations import BenchWorkload
-from loadtests.workload.profile import Metric, read_settings, to_profile
+from loadtests.workload.profile import Metric
+from loadtests.workload.profile_files import read_settings, to_profile
 from loadtests.workload.prompts import read_prompts
 from loadtests.workload.trace import TracedRequest, read_trace, trace_duration_s
 

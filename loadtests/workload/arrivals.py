@@ -15,5 +15,7 @@ def arrival_times(profile: Profile, rate: float, duration_s: float, draw: str) -
     if profile.arrivals == "constant":
         return [duration_s * index / count for index in range(count)]
     rng = random.Random(f"{profile.seed}/{draw}/arrivals")
-    *times, end = itertools.accumulate(rng.gammavariate(GAP_SHAPES[profile.arrivals], 1) for _ in range(count + 1))
+    shape = GAP_SHAPES[profile.arrivals]
+    gaps = [rng.gammavariate(shape, 1) for _ in range(count + 1)]
+    *times, end = itertools.accumulate(gaps)
     return [duration_s * time / end for time in times]

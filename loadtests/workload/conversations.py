@@ -9,42 +9,39 @@ from loadtests.workload.arrivals import arrival_times
 from loadtests.workload.profile import Profile, Span, bounds
 from loadtests.workload.prompts import Message
 from loadtests.workload.trace import TracedRequest, trace_duration_s
-
-# Common words are one token each in current tokenizers, so a prompt's length needs no tokenizer to set.
-_WORDS = """
-time year people way day man thing woman life child world school state family student group country problem hand part
-place case week company system program question work night point home water room mother area money story fact month
-book eye job word business issue side kind head house service friend father power hour game line end member law car
-city name team minute idea body back face level office door health person art war history party result change morning
-reason girl moment air teacher force food music field road river tree light paper table garden market window summer
-winter island forest letter animal color sound train boat bridge stone fire rain wind snow sun moon star sea land
-good new first last long great little old right big high small large next early young few public able dark cold warm
-"""
-WORDS = _WORDS.split()
-REQUEST = ["Write", "a", "very", "long", "story", "with", "these", "words"]  # for engines that ignore `ignore_eos`
-SALT_WORDS = 5
+from loadtests.workload.words import WordSource
 
 
 class BenchWorkload(Struct):
+    """A profile, with the user's own prompts or trace if there is one."""
+
     profile: Profile
     prompts: list[list[Message]] = []
     trace: list[TracedRequest] = []
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Whether the profile sets the sizes of the prompts."""
+        return not self.prompts and not self.trace
 
     def set_duration(self, duration_s: float) -> None:
         """A trace lasts no longer than it is, and its rate is that of the part which is played."""
         if self.trace:
             duration_s = min(duration_s, trace_duration_s(self.trace))
-            self.profile.rate = sum(request.offset_s < duration_s for request in self.trace) / duration_s
+            self.profile.rate = len(self._traced_arrivals(duration_s)) / duration_s
         self.profile.duration_s = duration_s
 
     def arrivals(self, rate: float, duration_s: float, draw: str) -> list[float]:
         if self.trace:
-            return [request.offset_s for request in self.trace if request.offset_s < duration_s]
+            return self._traced_arrivals(duration_s)
         return arrival_times(self.profile, rate, duration_s, draw)
+
+    def _traced_arrivals(self, duration_s: float) -> list[float]:
+        return [request.offset_s for request in self.trace if request.offset_s < duration_s]
 
 
 class ScriptedTurn(NamedTuple):
-    messages: list[Message]  # to add to the conversation so far
+    messages: list[Message]  # These are added to the conversation so far.
     output_tokens: int
 
 
@@ -56,61 +53,70 @@ class Script:
     """
 
     def __init__(self, workload: BenchWorkload, draw: str, salt: str) -> None:
-        self._profile, self._trace = workload.profile, workload.trace
+        self._profile = workload.profile
+        self._trace = workload.trace
         self._seed = f"{self._profile.seed}/{draw}"
         self._salt = salt if self._profile.salt else self._seed
-        self._prompts = random.Random(self._seed).sample(workload.prompts, len(workload.prompts))
+        self._shuffled_prompts = random.Random(self._seed).sample(workload.prompts, len(workload.prompts))
 
     def conversation(self, number: int) -> list[ScriptedTurn]:
-        profile = self._profile
-        rng, salt = random.Random(f"{self._seed}/{number}"), random.Random(f"{self._salt}/{number}")
-
-        def draw(span: Span) -> int:
-            return rng.randint(*bounds(span))
-
+        source = self._word_source(str(number))
         if self._trace:
-            request = self._trace[number]
-            shared = min(request.cached_tokens, request.prompt_tokens - 1)
-            text = f"{self._prefix(0, shared)} {_question(request.prompt_tokens - shared, rng, salt)}"
-            return [ScriptedTurn([{"role": "user", "content": text.lstrip()}], request.output_tokens)]
-        if self._prompts:
-            first, *rest = self._prompts[number % len(self._prompts)]
-            return [ScriptedTurn([_salted(first, salt) if profile.salt else first, *rest], draw(profile.output_tokens))]
+            return [self._traced_turn(self._trace[number], source)]
+        if self._shuffled_prompts:
+            prompt = self._shuffled_prompts[number % len(self._shuffled_prompts)]
+            return [self._prompted_turn(prompt, source)]
+        return self._synthetic_turns(source)
 
-        turns = [
-            ScriptedTurn(
-                [self._ask(_question(draw(profile.input_tokens), rng, salt), salt)], draw(profile.output_tokens)
-            )
-            for _ in range(draw(profile.turns))
-        ]
+    def _traced_turn(self, request: TracedRequest, source: WordSource) -> ScriptedTurn:
+        """The tokens that were cached become a prefix that all requests share."""
+        shared_tokens = min(request.cached_tokens, request.prompt_tokens - 1)
+        prefix = self._prefix(0, shared_tokens)
+        question = source.question(request.prompt_tokens - shared_tokens)
+        message = {"role": "user", "content": f"{prefix} {question}".lstrip()}
+        return ScriptedTurn([message], request.output_tokens)
+
+    def _prompted_turn(self, prompt: list[Message], source: WordSource) -> ScriptedTurn:
+        first, *rest = prompt
+        if self._profile.salt:
+            first = _salted(first, source)
+        return ScriptedTurn([first, *rest], _draw(self._profile.output_tokens, source))
+
+    def _synthetic_turns(self, source: WordSource) -> list[ScriptedTurn]:
+        profile = self._profile
+        turns = []
+        for _ in range(_draw(profile.turns, source)):
+            question = source.question(_draw(profile.input_tokens, source))
+            message = self._user_message(question, source)
+            turns.append(ScriptedTurn([message], _draw(profile.output_tokens, source)))
         if profile.prefix_tokens:
-            prefix = self._prefix(rng.randrange(profile.prefixes), profile.prefix_tokens)
+            prefix = self._prefix(source.seeded.randrange(profile.prefixes), profile.prefix_tokens)
             turns[0].messages.insert(0, {"role": "system", "content": prefix})
         return turns
 
     def _prefix(self, number: int, tokens: int) -> str:
-        rng, salt = random.Random(f"{self._seed}/prefix/{number}"), random.Random(f"{self._salt}/prefix/{number}")
-        return " ".join(_words(tokens, rng, salt))
+        return " ".join(self._word_source(f"prefix/{number}").words(tokens))
 
-    def _ask(self, text: str, salt: random.Random) -> Message:
+    def _user_message(self, text: str, source: WordSource) -> Message:
         if not self._profile.media:
             return {"role": "user", "content": text}
-        from loadtests.workload.media import media_part  # FFmpeg is slow to load, and most runs need none
+        # FFmpeg is slow to load, and most runs do not need it.
+        from loadtests.workload.media import media_part
 
-        part = media_part(self._profile.media, self._profile.media_pixels, salt)
+        part = media_part(self._profile.media, self._profile.media_pixels, source.salted)
         return {"role": "user", "content": [part, {"type": "text", "text": text}]}
 
-
-def _words(tokens: int, rng: random.Random, salt: random.Random) -> list[str]:
-    return (salt.choices(WORDS, k=SALT_WORDS) + rng.choices(WORDS, k=tokens))[:tokens]
-
-
-def _question(tokens: int, rng: random.Random, salt: random.Random) -> str:
-    request = REQUEST if tokens >= SALT_WORDS + len(REQUEST) else []
-    return " ".join(_words(tokens - len(request), rng, salt) + request)
+    def _word_source(self, name: str) -> WordSource:
+        return WordSource(seeded=random.Random(f"{self._seed}/{name}"), salted=random.Random(f"{self._salt}/{name}"))
 
 
-def _salted(message: Message, salt: random.Random) -> Message:
-    words, content = " ".join(salt.choices(WORDS, k=SALT_WORDS)) + "\n", message.get("content") or ""
-    salted = words + content if isinstance(content, str) else [{"type": "text", "text": words}, *content]
-    return message | {"content": salted}
+def _draw(span: Span, source: WordSource) -> int:
+    return source.seeded.randint(*bounds(span))
+
+
+def _salted(message: Message, source: WordSource) -> Message:
+    salt = " ".join(source.salt_words()) + "\n"
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return message | {"content": salt + content}
+    return message | {"content": [{"type": "text", "text": salt}, *content]}

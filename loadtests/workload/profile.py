@@ -1,26 +1,20 @@
-"""Load profiles: the YAML files that say what to send, how fast, and what counts as good."""
+"""A load profile says what to send, how fast, and what counts as good."""
 
-import difflib
-import math
-import re
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-import yaml
 from msgspec import Meta, Struct
 
-from loadtests.errors import UsageError
-from loadtests.workload.entries import read_text
-
-BUILT_IN = Path(__file__).parent.parent / "profiles"
 MAX_ARRIVALS = 1_000_000  # in one repeat
+MAX_SECONDS = 30 * 24 * 3600
+MAX_TOKENS = 2_000_000
+DEFAULT_USERS = 4
+RESERVED_FIELDS = {"model", "messages", "stream", "stream_options", "max_tokens"}  # The benchmark sets these.
 
-Seconds = Annotated[float, Meta(ge=0, le=30 * 86400)]
-Limit = Annotated[float, Meta(gt=0, le=30 * 86400)]
-Count = Annotated[int, Meta(ge=1, le=2_000_000)]
-# Exact, or drawn evenly from a range. Not `tuple[Count, Count]`: in this union, that crashes msgspec 0.23.
+Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Limit = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
+Count = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
+# A span is an exact count, or a range to draw one from. In this union, `tuple[Count, Count]` crashes msgspec 0.23.
 Span = Count | Annotated[tuple[Count, ...], Meta(min_length=2, max_length=2)]
 Metric = Literal["ttft", "tpot", "e2e"]
 
@@ -40,6 +34,8 @@ class Objective(Struct, forbid_unknown_fields=True):
 
 
 class Profile(Struct, forbid_unknown_fields=True):
+    """docs/benchmarking.md describes each field."""
+
     version: Literal[1] = 1
     description: str = ""
 
@@ -58,7 +54,7 @@ class Profile(Struct, forbid_unknown_fields=True):
     input_tokens: Span = 128
     output_tokens: Span = 64
     fixed_output: bool = True
-    prefix_tokens: Annotated[int, Meta(ge=0, le=2_000_000)] = 0
+    prefix_tokens: Annotated[int, Meta(ge=0, le=MAX_TOKENS)] = 0
     prefixes: Count = 1
     turns: Span = 1
     think_s: Seconds = 0
@@ -82,53 +78,19 @@ class Profile(Struct, forbid_unknown_fields=True):
             low, high = bounds(getattr(self, key))
             if low > high:
                 raise ValueError(f"`{key}` is a range, so write it as [{high}, {low}]")
-        if reserved := self.body.keys() & {"model", "messages", "stream", "stream_options", "max_tokens"}:
+        if reserved := self.body.keys() & RESERVED_FIELDS:
             raise ValueError(f"`body` may not set `{min(reserved)}`: the benchmark does")
-        if not self.rate:
-            self.users = self.users or 4
+        if not self.rate and not self.users:
+            self.users = DEFAULT_USERS
 
 
 def bounds(span: Span) -> tuple[int, int]:
-    return (span, span) if isinstance(span, int) else (span[0], span[1])
+    if isinstance(span, int):
+        return span, span
+    low, high = span
+    return low, high
 
 
 def mean(span: Span) -> float:
-    return math.fsum(bounds(span)) / 2
-
-
-def built_in() -> list[str]:
-    return sorted(path.stem for path in BUILT_IN.glob("*.yaml"))
-
-
-def read_settings(name: str) -> dict[str, Any]:
-    """The keys that a built-in profile or a profile file sets, checked."""
-    path = BUILT_IN / f"{name}.yaml" if name in built_in() else Path(name)
-    if not path.exists():
-        raise UsageError(f"No profile `{name}`: give a file, or one of {', '.join(built_in())}.")
-    text = read_text(path)
-    try:
-        settings = yaml.safe_load(text)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid YAML: {error}") from None
-    if not isinstance(settings, dict):
-        raise UsageError(f"{path}: a profile holds lines such as `users: 4`.")
-    keys = re.findall(r"^(\w+) *:", text, re.MULTILINE)  # YAML would let the last one win
-    if repeated := [key for key in keys if keys.count(key) > 1]:
-        raise UsageError(f"{path}: duplicate key `{repeated[0]}`.")
-    to_profile(settings, str(path))
-    return settings
-
-
-def to_profile(settings: Mapping[str, Any], source: str) -> Profile:
-    try:
-        return msgspec.convert(settings, Profile, strict=False)
-    except msgspec.ValidationError as error:
-        message = str(error).replace("`$.", "`")
-        if unknown := re.search(r"unknown field `(.*?)`", message):
-            keys = (Objective if "at `objective`" in message else Profile).__struct_fields__
-            close = difflib.get_close_matches(unknown[1].lower(), keys, n=1)
-            message += f". Did you mean `{close[0]}`?" if close else f". The keys are {', '.join(keys)}."
-        elif choice := re.search(r"Invalid enum value .* at `(\w+)`", message):
-            choices = re.findall(r"'(\w+)'", str(Profile.__annotations__[choice[1]]))
-            message += f". It can be {', '.join(choices)}." if choices else ". This needs a newer Paceline."
-        raise UsageError(f"{source}: {message}") from None
+    low, high = bounds(span)
+    return (low + high) / 2

@@ -1,16 +1,16 @@
 """The shape of real traffic, from a gateway's request log."""
 
-import json
 import statistics
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
-import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
+from msgspec.structs import replace
 
+from gateway.stored.request_log import LoggedArrival, read_request_log
+from gateway.stored.text import UnreadableFile
 from loadtests.errors import UsageError
-from loadtests.workload.entries import read_text
+
+INSTANT_TRACE_S = 1.0  # This is how long a trace lasts if all its requests came at once.
 
 
 class TracedRequest(Struct, array_like=True):
@@ -20,56 +20,56 @@ class TracedRequest(Struct, array_like=True):
     output_tokens: int
 
 
-Tokens = Annotated[int, Meta(ge=0, le=2_000_000)]
-
-
-class _Logged(Struct):
-    time: Annotated[float, Meta(ge=0, le=1e11)]
-    version: int = 1
-    endpoint: str | None = None
-    source: str | None = "live"
-    outcome: str | None = None
-    prompt_tokens: Tokens | None = None
-    cached_tokens: Tokens | None = None
-    output_tokens: Tokens | None = None
-
-
 def read_trace(path: Path) -> list[TracedRequest]:
     """The generation requests of a request log, in order of arrival."""
-    logged = [line for line in _log_lines(path) if line.endpoint != "embeddings" and line.outcome != "client_error"]
-    logged = sorted([line for line in logged if line.source == "live"] or logged, key=lambda line: line.time)
-    counted = [(line.prompt_tokens, line.output_tokens) for line in logged if line.prompt_tokens and line.output_tokens]
-    if not counted:
+    arrivals = sorted(_arrivals_to_replay(path), key=lambda arrival: arrival.time)
+    prompt_counts = []
+    output_counts = []
+    for arrival in arrivals:
+        if arrival.prompt_tokens and arrival.output_tokens:
+            prompt_counts.append(arrival.prompt_tokens)
+            output_counts.append(arrival.output_tokens)
+    if not prompt_counts:
         raise UsageError(f"{path}: no requests with token counts; a trace is the standard output of `paceline serve`.")
+
     # A request that was refused or failed has no counts, yet it was demand.
-    usual_prompt, usual_output = map(statistics.median_low, zip(*counted, strict=True))
+    usual_prompt_tokens = statistics.median_low(prompt_counts)
+    usual_output_tokens = statistics.median_low(output_counts)
+    start = arrivals[0].time
     return [
         TracedRequest(
-            round(line.time - logged[0].time, 6),
-            line.prompt_tokens or usual_prompt,
-            line.cached_tokens or 0,
-            line.output_tokens or usual_output,
+            offset_s=round(arrival.time - start, 6),
+            prompt_tokens=arrival.prompt_tokens or usual_prompt_tokens,
+            cached_tokens=arrival.cached_tokens or 0,
+            output_tokens=arrival.output_tokens or usual_output_tokens,
         )
-        for line in logged
+        for arrival in arrivals
     ]
 
 
+def _arrivals_to_replay(path: Path) -> list[LoggedArrival]:
+    """The live requests, or every source's if none is live."""
+    try:
+        arrivals = [arrival for arrival in read_request_log(path) if _is_valid_generation(arrival)]
+    except UnreadableFile as error:
+        raise UsageError(str(error)) from None
+    live = [arrival for arrival in arrivals if arrival.source == "live"]
+    if live:
+        return live
+    return arrivals
+
+
+def _is_valid_generation(arrival: LoggedArrival) -> bool:
+    return arrival.endpoint != "embeddings" and arrival.outcome != "client_error"
+
+
 def trace_duration_s(trace: list[TracedRequest]) -> float:
+    """A trace lasts until one average gap after its last request."""
     span_s = trace[-1].offset_s
-    return span_s + span_s / (len(trace) - 1) if span_s else 1.0  # the last request gets an average gap too
+    if not span_s:
+        return INSTANT_TRACE_S
+    return span_s + span_s / (len(trace) - 1)
 
 
-def _log_lines(path: Path) -> Iterator[_Logged]:
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            entry = json.loads(line[line.find("{") :])  # `docker compose logs` puts the service's name first
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(entry, dict) and "time" in entry and "prompt_tokens" in entry:
-            try:
-                logged = msgspec.convert(entry, _Logged, strict=False)
-            except msgspec.ValidationError as error:
-                raise UsageError(f"{path}, line {number}: {error}") from None
-            if logged.version != 1:
-                raise UsageError(f"{path}, line {number}: log version {logged.version} needs a newer Paceline.")
-            yield logged
+def stretched(trace: list[TracedRequest], factor: float) -> list[TracedRequest]:
+    return [replace(request, offset_s=request.offset_s * factor) for request in trace]

@@ -6,12 +6,13 @@ import json
 
 import pytest
 
+from gateway.stored.request_log import LoggedArrival, LoggedRequest
 from loadtests.cli import bench
 from loadtests.errors import UsageError
 from loadtests.run.setup import read_workload
-from loadtests.workload import entries as files
-from loadtests.workload.profile import built_in
-from loadtests.workload.prompts import read_prompts
+from loadtests.workload import entries
+from loadtests.workload.profile_files import built_in
+from loadtests.workload.prompts import MAX_PROMPTS, read_prompts
 from loadtests.workload.trace import TracedRequest, read_trace
 
 
@@ -88,6 +89,12 @@ FORMATS = {
     "excel.CSV": "My prompts;\n\nID; Question \n1;Où, then?\n2;Two\n",
     "a.tsv": "text\tid\nOù, then?\t1\nTwo\t2\n",
     "a.txt": "Où, then?\n\n  \nTwo",
+    "lines.json": '{"prompt": "Où, then?"}\n{"prompt": "Two"}\n',
+    "from-jq.json": '{\n  "prompt": "Où, then?"\n}\n{\n  "prompt": "Two"\n}\n',
+    "pipes.csv": "Saved on Monday, by me\nid | prompt\n1 | Où, then?\n2 | Two\n",
+    "commas-in-a-name.csv": "prompt;size (s, m, l)\nOù, then?;s\nTwo;m\n",
+    "quoted.csv": '"Voice, text, video"\n"wrapped\nname";"Prompt"\n"1";"Où, then?"\n"2";"Two"\n',
+    "one-column.csv": 'prompt\n"Où, then?"\nTwo\n',
 }
 
 
@@ -128,7 +135,11 @@ def test_an_instruction_keeps_its_input_and_system_prompt(write):
         pytest.param("a.json", f'[{{"role": "user", "content": {"[" * 99}{"]" * 99}}}]', "too deeply", id="deep part"),
         ("a.csv", "prompt\nyes, and no\n", "line 2: more cells"),
         ("a.csv", 'prompt\n"open\nnext\n', "unexpected end"),
+        ("a.csv", "Title\n\nid;prompt\n\n1;yes; and no\n", "line 5: more cells"),
+        ("a.json", '\n[\n  "a",\n  b\n]', "line 4: not valid JSON"),
+        ("a.json", '{\n"prompt": "a"\n}\n{\n"title": "b"\n}', "line 4: expected `messages`"),
         ("a.txt", "\n\n", "no prompts"),
+        ("a.txt", "", "no prompts"),
     ],
 )
 def test_a_bad_prompt_file_names_the_place(write, name, text, message):
@@ -139,7 +150,7 @@ def test_a_bad_prompt_file_names_the_place(write, name, text, message):
 def test_other_encodings_and_huge_files_are_refused(write, monkeypatch):
     with pytest.raises(UsageError, match="save the file as UTF-8"):
         read_prompts(write("a.txt", "Où, then?", "cp1252"))
-    monkeypatch.setattr(files, "MAX_BYTES", 3)
+    monkeypatch.setattr(entries, "MAX_BYTES", 3)
     with pytest.raises(UsageError, match="over the limit"):
         read_prompts(write("a.txt", "four"))
 
@@ -167,6 +178,25 @@ def test_a_trace_is_the_live_generation_requests_in_order_of_arrival(write):
     ]
 
 
+def test_a_trace_needs_only_times_and_token_counts_under_the_names_that_the_gateway_writes(write):
+    path = write("log", '{"time": "7", "prompt_tokens": 3, "output_tokens": 2.0}', "utf-16")
+    assert read_trace(path) == [TracedRequest(0, 3, 0, 2)]
+    assert set(LoggedArrival.__struct_fields__) <= set(LoggedRequest.__struct_fields__)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (logged(1, version=2), "line 2: log version 2 needs a newer Paceline"),
+        (logged(1, prompt_tokens=-1), "line 2: .*prompt_tokens"),
+        (logged(1, output_tokens=None), "no requests with token counts"),
+    ],
+)
+def test_a_bad_trace_says_why(write, line, message):
+    with pytest.raises(UsageError, match=message):
+        read_trace(write("log", f"Ready\n{line}"))
+
+
 def test_a_trace_plays_whole_and_rate_rescales_it(write):
     path = write("log", "\n".join(logged(time) for time in (0, 1, 4)))
     whole, faster = workload("--trace", path), workload("--trace", path, "--rate", 1)
@@ -181,3 +211,18 @@ def test_a_trace_lasts_no_longer_than_it_is_and_states_the_rate_of_what_is_playe
     path = write("log", "\n".join(logged(time) for time in (0, 1, 4)))
     profile = workload("--trace", path, "--duration", asked_s).profile
     assert (profile.duration_s, profile.rate) == (duration_s, rate)
+
+
+LINE_FORMATS = {
+    "a.txt": ("", "Some words\n"),
+    "a.jsonl": ("", '{"prompt": "Some words"}\n'),
+    "a.csv": ("id,prompt\n", "1,Some words\n"),
+    "no-suffix": ("\n", '{"prompt": "Some words"}\n'),
+}
+
+
+@pytest.mark.parametrize("name", LINE_FORMATS)
+def test_a_line_format_is_not_read_past_the_prompt_limit(tmp_path, name):
+    header, line = LINE_FORMATS[name]
+    (tmp_path / name).write_bytes((header + line * 2 * MAX_PROMPTS).encode() + b"\xff is not UTF-8")
+    assert read_prompts(tmp_path / name) == [[user("Some words")]] * MAX_PROMPTS

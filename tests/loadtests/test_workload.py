@@ -11,9 +11,10 @@ from PIL import Image
 
 from loadtests.run.schedule import stages
 from loadtests.workload.arrivals import arrival_times
-from loadtests.workload.conversations import SALT_WORDS, BenchWorkload, Script
+from loadtests.workload.conversations import BenchWorkload, Script
 from loadtests.workload.profile import Profile
 from loadtests.workload.trace import TracedRequest
+from loadtests.workload.words import SALT_WORDS
 
 
 def opening(number=0, draw="0", salt="s", prompts=(), trace=(), **settings):
