@@ -13,8 +13,8 @@ from gateway.routing.job import Job
 from gateway.routing.ledger import Ticket
 from gateway.routing.scheduler import deadline_missed
 from gateway.wire.assemble import Assembler
+from gateway.wire.defaults import merge_fields
 from gateway.wire.reply import ReplyReader
-from gateway.wire.request import merge_fields
 
 Emit = Callable[[Sequence[bytes]], Awaitable[None]]
 

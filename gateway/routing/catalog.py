@@ -10,7 +10,7 @@ from gateway.config.schema import Config, served_name
 from gateway.errors import ClientError, NotFound
 from gateway.routing.targets import BackendState, Target
 from gateway.routing.workload import Workload
-from gateway.wire.request import merge_fields
+from gateway.wire.defaults import merge_fields
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Builds a plain reply from a stream's chunks, for engines that are only ever asked to stream, and the reverse."""
+"""Converts between a stream's chunks and a plain reply, for engines that give only one of the two."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,40 +10,39 @@ from gateway.wire.chunks import NOT_OPENAI
 from gateway.wire.json_text import MALFORMED
 
 MAX_REPLY_BYTES = 128 * 2**20
-_GROWING_TEXT = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments"}
-_INDEXED = {"choices", "tool_calls"}
+
+_TEXT_FIELDS = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments"}  # each chunk adds to them
+_INDEXED_FIELDS = {"choices", "tool_calls"}  # lists whose items name their place by an `index`
 
 
 def check_reply_size(size_bytes: int, limit_bytes: int = MAX_REPLY_BYTES) -> None:
     if size_bytes > limit_bytes:
-        raise BackendError(f"The backend sent a reply of more than {limit_bytes >> 20} MiB.")
+        raise BackendError(f"The backend sent a reply of more than {limit_bytes // 2**20} MiB.")
 
 
-class _Pieces(list[str]):
-    """Text that is still growing."""
+class _GrowingText(list[str]):
+    """The pieces of a text, which are joined only once, at the end."""
 
 
 class Assembler:
+    """Builds a plain reply from the chunks of a stream."""
+
     def __init__(self) -> None:
-        self._reply: dict[str, Any] = {}
-        self._size = 0
+        self._merged: dict[str, Any] = {}
+        self._size_bytes = 0
 
     def add(self, chunks: Sequence[bytes]) -> None:
-        self._size += sum(map(len, chunks))
-        check_reply_size(self._size)
+        self._size_bytes += sum(map(len, chunks))
+        check_reply_size(self._size_bytes)
         for chunk in chunks:
-            _merge(self._reply, msgspec.json.decode(chunk))
+            _merge(self._merged, msgspec.json.decode(chunk))
 
     def reply(self) -> bytes:
-        reply = _settle(self._reply)
+        reply = _finish(self._merged)
         for choice in reply["choices"]:
             if "delta" in choice:
                 reply["object"] = "chat.completion"
-                choice["message"] = (choice.pop("delta") or {}) | {"role": "assistant"}
-                message = choice["message"]
-                for call in message.get("tool_calls") or ():
-                    call.pop("index", None)
-                message["content"] = message.get("content") or (None if message.get("tool_calls") else "")
+                choice["message"] = _as_message(choice.pop("delta") or {})
         return msgspec.json.encode(reply)
 
 
@@ -53,36 +52,60 @@ def as_chunk(reply: bytes) -> bytes:
         document = msgspec.json.decode(reply)
         for choice in document["choices"]:
             if "message" in choice:
-                document["object"], choice["delta"] = "chat.completion.chunk", choice.pop("message")
+                document["object"] = "chat.completion.chunk"
+                choice["delta"] = choice.pop("message")
     except (*MALFORMED, LookupError, TypeError, AttributeError):
         raise BackendError(NOT_OPENAI) from None
     return msgspec.json.encode(document)
 
 
-def _merge(whole: dict[str, Any], part: dict[str, Any]) -> None:
-    for key, value in part.items():
-        known = whole.get(key)
+def _merge(merged: dict[str, Any], addition: dict[str, Any]) -> None:
+    """Texts and lists grow, objects merge field by field, and any other value replaces the one before it.
+
+    Until `_finish`, an indexed list is kept as a dict by index, and a text as a `_GrowingText`.
+    """
+    for key, value in addition.items():
+        known = merged.get(key)
         if value is None or (value == "" and known):
-            whole.setdefault(key, None)
-        elif key in _INDEXED and isinstance(value, list):
-            by_index = whole[key] = known or {}
+            merged.setdefault(key, None)
+        elif isinstance(value, dict):
+            if not isinstance(known, dict):
+                known = merged[key] = {}
+            _merge(known, value)
+        elif isinstance(value, list) and key in _INDEXED_FIELDS:
+            if not known:
+                known = merged[key] = {}
             for item in value:
-                _merge(by_index.setdefault(item.get("index", 0), {}), item)
-        elif isinstance(value, dict):
-            whole[key] = known if isinstance(known, dict) else {}
-            _merge(whole[key], value)
-        elif isinstance(value, list) or (key in _GROWING_TEXT and isinstance(value, str)):
+                _merge(known.setdefault(item.get("index", 0), {}), item)
+        elif isinstance(value, list):
             if not isinstance(known, list):
-                known = whole[key] = [] if isinstance(value, list) else _Pieces()
-            known.extend(value if isinstance(value, list) else [value])
+                known = merged[key] = []
+            known.extend(value)
+        elif isinstance(value, str) and key in _TEXT_FIELDS:
+            if not isinstance(known, list):
+                known = merged[key] = _GrowingText()
+            known.append(value)
         else:
-            whole[key] = value
+            merged[key] = value
 
 
-def _settle(whole: dict[str, Any]) -> dict[str, Any]:
-    for key, value in whole.items():
-        if isinstance(value, _Pieces):
-            whole[key] = "".join(value)
+def _finish(merged: dict[str, Any]) -> dict[str, Any]:
+    """Joins the texts and restores the indexed lists, in place."""
+    for key, value in merged.items():
+        if isinstance(value, _GrowingText):
+            merged[key] = "".join(value)
+        elif isinstance(value, dict) and key in _INDEXED_FIELDS:
+            merged[key] = [_finish(value[index]) for index in sorted(value)]
         elif isinstance(value, dict):
-            whole[key] = [_settle(value[index]) for index in sorted(value)] if key in _INDEXED else _settle(value)
-    return whole
+            _finish(value)
+    return merged
+
+
+def _as_message(delta: dict[str, Any]) -> dict[str, Any]:
+    message: dict[str, Any] = delta | {"role": "assistant"}
+    tool_calls = message.get("tool_calls") or []
+    for call in tool_calls:
+        call.pop("index", None)
+    if not message.get("content"):
+        message["content"] = None if tool_calls else ""
+    return message

@@ -56,7 +56,7 @@ class ToolCallDelta(Struct, gc=False):
     function: CalledFunction | None = None
 
 
-class ChatMessage(Struct, gc=False):
+class DecodedMessage(Struct, gc=False):
     """A chunk's delta or a plain reply's message, as `decode_chat` reads it."""
 
     content: str | None = None
@@ -82,7 +82,7 @@ class SkimmedMessage(Struct, gc=False):
     tool_calls: list[dict[str, Any]] | None = None
 
 
-_MessageT = TypeVar("_MessageT", ChatMessage, SkimmedMessage)
+_MessageT = TypeVar("_MessageT", DecodedMessage, SkimmedMessage)
 
 
 class Choice(Struct, Generic[_MessageT], gc=False):
@@ -101,7 +101,7 @@ class ReplyDocument(Struct, Generic[_MessageT], gc=False):
     usage: Usage | None = None
 
 
-class ChatDocument(ReplyDocument[ChatMessage], gc=False):
+class ChatDocument(ReplyDocument[DecodedMessage], gc=False):
     model: str | None = None
 
 

@@ -1,4 +1,4 @@
-"""What every reader of JSON in this package needs."""
+"""Small helpers around msgspec's JSON codec."""
 
 from typing import Any
 

@@ -13,9 +13,26 @@ import msgspec
 from gateway.errors import BackendError, EngineError
 from gateway.wire.chunks import BROKEN_OFF, NOT_OPENAI, Choice, SkimmedMessage, Usage, skim
 from gateway.wire.json_text import MALFORMED
-from gateway.wire.request import Request, mirror_reasoning
+from gateway.wire.reasoning import mirror_reasoning
+from gateway.wire.request import Request
 
 _NO_MESSAGE = SkimmedMessage()
+
+
+class _ToolCallNumbering:
+    """Numbers one choice's tool calls from 0, whatever the engine numbers them from."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}  # by the engine's index, or else by the call's id
+
+    def number_of(self, call: dict[str, Any]) -> int:
+        """Where an engine gives no index, an id opens a call, and a delta without one continues the last."""
+        key = call.get("index")
+        if key is None:
+            key = call.get("id")
+            if not key and self._numbers:
+                return len(self._numbers) - 1
+        return self._numbers.setdefault(str(key), len(self._numbers))
 
 
 class ReplyReader:
@@ -23,38 +40,42 @@ class ReplyReader:
 
     def __init__(self, request: Request, *, streamed: bool) -> None:
         self.usage: Usage | None = None
-        self.outputs = 0  # documents' choices that held generated text, reasoning or a tool call
+        self.outputs = 0  # how many times a choice held generated text, reasoning or a tool call
         self._request = request
         self._streamed = streamed
-        self._finished: dict[int, bool] = {}
-        self._tool_indexes: dict[int, dict[str, int]] = {}  # for each choice, from the engine's index to ours
-        self._with_usage: bytes | None = None
-        self._running_usage = request.wants_usage and request.body["stream_options"].get("continuous_usage_stats")
+        self._finished: dict[int, bool] = {}  # for each choice that has begun, whether it has finished
+        self._tool_calls: dict[int, _ToolCallNumbering] = {}  # for each choice that has called a tool
+        self._usage_document: bytes | None = None
+        self._holds_usage_back = streamed and not _wants_usage_on_each_chunk(request)
 
     @property
     def complete(self) -> bool:
+        """Whether every choice that the request asked for has finished."""
         return len(self._finished) >= self._request.choices and all(self._finished.values())
 
     def feed(self, documents: Sequence[bytes]) -> list[bytes]:
-        """The documents to pass on. A stream's usage is held back for `end`."""
+        """Returns the documents to pass on. A stream's usage is held back for `end`."""
         passed = []
         for raw in documents:
             document = skim(raw)
-            rewrite = False
+            must_rewrite = not document.id
             if document.usage is not None:
-                self.usage, self._with_usage = document.usage, raw
-                rewrite = self._streamed and not self._running_usage
-            if document.choices:
-                rewrite |= not document.id
-                opening = []
-                for choice in document.choices:
-                    if choice.index not in self._finished:
-                        opening.append(choice.index)
-                        passed += self._open_choices_before(choice, raw)
-                    rewrite |= self._note(choice)
-                passed.append(self._rewrite(raw, opening) if rewrite else raw)
-            elif not self._streamed:
-                passed.append(raw)
+                self.usage = document.usage
+                self._usage_document = raw
+                must_rewrite |= self._holds_usage_back
+            if not document.choices:
+                if not self._streamed:
+                    passed.append(raw)
+                continue
+            opening = []
+            for choice in document.choices:
+                is_opening = choice.index not in self._finished
+                if is_opening:
+                    opening.append(choice.index)
+                    passed += self._open_earlier_choices(choice, raw)
+                    self._finished[choice.index] = False
+                must_rewrite |= self._read_choice(choice, is_opening)
+            passed.append(self._rewrite(raw, opening) if must_rewrite else raw)
         return passed
 
     def end(self) -> list[bytes]:
@@ -65,34 +86,37 @@ class ReplyReader:
             return []
         if not self._finished or not all(self._finished.values()):
             raise BackendError("The backend's stream ended before the reply was finished.")
-        if self._with_usage is None or (self._request.stream and not self._request.wants_usage):
+        # A plain reply that is assembled from a stream always has its usage.
+        client_gets_usage = self._request.wants_usage or not self._request.stream
+        if self._usage_document is None or not client_gets_usage:
             return []
-        return [msgspec.json.encode(self._decode(self._with_usage) | {"choices": []})]
+        return [msgspec.json.encode(self._decode(self._usage_document) | {"choices": []})]
 
-    def _note(self, choice: Choice[SkimmedMessage]) -> bool:
-        """Returns whether the choice must be rewritten."""
+    def _read_choice(self, choice: Choice[SkimmedMessage], is_opening: bool) -> bool:
+        """Counts the choice's output and notes its end. Returns whether it must be rewritten."""
         message = choice.delta or choice.message or _NO_MESSAGE
         reasoning = message.reasoning or message.reasoning_content
         if message.content or choice.text or reasoning or message.tool_calls or message.refusal:
             self.outputs += 1
-        # Clients join a stream's deltas field by field, so the role must come first, and only once.
-        misplaced_role = choice.delta is not None and bool(message.role) == (choice.index in self._finished)
         if choice.finish_reason:
             if choice.finish_reason in BROKEN_OFF:
                 raise EngineError("The backend broke off the generation.")
             self._finished[choice.index] = True
-            if choice.index in self._tool_indexes:
+            if choice.index in self._tool_calls:
                 return True
-        else:
-            self._finished.setdefault(choice.index, False)
-        return misplaced_role or bool(
-            message.tool_calls or (reasoning and message.reasoning != message.reasoning_content)
-        )
+        if message.tool_calls:
+            return True
+        if reasoning and message.reasoning != message.reasoning_content:
+            return True
+        # Clients join a stream's deltas field by field, so the role must come first, and only once.
+        return choice.delta is not None and bool(message.role) != is_opening
 
-    def _open_choices_before(self, choice: Choice[SkimmedMessage], raw: bytes) -> list[bytes]:
+    def _open_earlier_choices(self, choice: Choice[SkimmedMessage], raw: bytes) -> list[bytes]:
         """llama-server begins several choices in any order, and OpenAI's SDK can only join them in index order."""
+        if choice.delta is None:
+            return []
         chunks = []
-        for index in range(min(choice.index, self._request.choices) if choice.delta else 0):
+        for index in range(min(choice.index, self._request.choices)):
             if index not in self._finished:
                 self._finished[index] = False
                 opening = {"index": index, "delta": {"role": "assistant"}, "finish_reason": None}
@@ -102,42 +126,51 @@ class ReplyReader:
     def _rewrite(self, raw: bytes, opening: list[int]) -> bytes:
         """`opening` lists the choices that begin in this document."""
         document = self._decode(raw)
-        if self._streamed and not self._running_usage:
+        if self._holds_usage_back:
             document.pop("usage", None)
         for choice in document["choices"]:
-            message: dict[str, Any] = next(
-                (choice[key] for key in ("delta", "message") if choice.get(key) is not None), {}
-            )
-            mirror_reasoning(message)
             index = choice.get("index", 0)
+            message = _message_of(choice)
+            mirror_reasoning(message)
             if index in opening:
                 message["role"] = "assistant"
             else:
                 message.pop("role", None)
-            for call in message.get("tool_calls") or ():
-                indexes = self._tool_indexes.setdefault(index, {})
-                if self._streamed:
-                    call["index"] = _renumber(call, indexes)
-            if choice.get("finish_reason") == "stop" and index in self._tool_indexes:
+            if message.get("tool_calls"):
+                self._number_tool_calls(index, message["tool_calls"])
+            if choice.get("finish_reason") == "stop" and index in self._tool_calls:
                 choice["finish_reason"] = "tool_calls"
         return msgspec.json.encode(document)
+
+    def _number_tool_calls(self, choice_index: int, calls: list[dict[str, Any]]) -> None:
+        if choice_index not in self._tool_calls:
+            self._tool_calls[choice_index] = _ToolCallNumbering()
+        if self._streamed:
+            for call in calls:
+                call["index"] = self._tool_calls[choice_index].number_of(call)
 
     def _decode(self, raw: bytes) -> dict[str, Any]:
         try:
             document: dict[str, Any] = msgspec.json.decode(raw)
         except MALFORMED:  # in a field that the skim passed over
             raise BackendError(NOT_OPENAI) from None
-        document["id"] = document.get("id") or self._own_id
+        if not document.get("id"):
+            document["id"] = self._own_id
         return document
 
     @cached_property
     def _own_id(self) -> str:
-        """OpenVINO Model Server gives its replies none."""
+        """OpenVINO Model Server gives its replies no id."""
         return f"chatcmpl-{uuid.uuid4().hex}"
 
 
-def _renumber(call: dict[str, Any], indexes: dict[str, int]) -> int:
-    """Where an engine gives no index, an id opens a call, and a delta without one continues the last."""
-    if call.get("index") is None and not call.get("id") and indexes:
-        return len(indexes) - 1
-    return indexes.setdefault(str(call.get("id") if call.get("index") is None else call["index"]), len(indexes))
+def _wants_usage_on_each_chunk(request: Request) -> bool:
+    return request.wants_usage and bool(request.body["stream_options"].get("continuous_usage_stats"))
+
+
+def _message_of(choice: dict[str, Any]) -> dict[str, Any]:
+    """A text completion has neither a delta nor a message, so it gets an empty one that is never sent."""
+    message: dict[str, Any] | None = choice.get("delta")
+    if message is None:
+        message = choice.get("message")
+    return {} if message is None else message

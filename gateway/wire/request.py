@@ -1,6 +1,6 @@
 """A client's request, with the few facts that routing needs. Everything else passes through unread."""
 
-from collections.abc import Mapping
+import codecs
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -10,6 +10,7 @@ import msgspec
 from gateway.errors import ClientError
 from gateway.wire.endpoints import ENDPOINTS, Endpoint
 from gateway.wire.json_text import MALFORMED, json_text
+from gateway.wire.reasoning import mirror_reasoning, normalize_thinking_switch
 
 Input = Literal["text", "image", "video", "audio"]
 
@@ -25,9 +26,11 @@ MEDIA_PARTS: dict[str, Input] = {
 }
 LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
 LENGTH_HINTS = ("ignore_eos", "min_tokens")  # an engine that lacks them goes without; no request is refused for them
+
 _SLICE_CHARS = 2**16  # a list of all of a long prompt's words would take twenty times its size
 _COUNTED_CHARS = 2**24  # enough to overrun any context
-_COUNT_LIMIT = 2**31
+_MAX_LETTERS_PER_TOKEN = 16  # far above the average of any tokeniser
+_MAX_COUNT = 2**31 - 1
 
 
 @dataclass
@@ -55,41 +58,26 @@ class Request:
 
     @cached_property
     def fewest_tokens(self) -> int:
-        """A floor under the prompt's length: tokenisers split at spaces, and average far under 16 letters a token."""
-        words, letters = 1, 0
+        """A floor under the prompt's length. Tokenisers split at spaces, so each word takes at least one token."""
+        words = 1
+        letters = 0
         for start in range(0, min(len(self.text), _COUNTED_CHARS), _SLICE_CHARS):
             pieces = self.text[start : start + _SLICE_CHARS].split()
             words += max(0, len(pieces) - 1)  # a word may straddle two slices
             letters += sum(map(len, pieces))
-        return max(words, letters // 16)
+        return max(words, letters // _MAX_LETTERS_PER_TOKEN)
 
 
-def merge_fields(defaults: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
-    """`fields` win. Template arguments merge key by key, and the names of one setting count as one field."""
-    if not defaults:
-        return dict(fields)
-    overruled: tuple[str, ...] = LENGTH_FIELDS if any(fields.get(name) is not None for name in LENGTH_FIELDS) else ()
-    if _thinking(fields) not in (None, _thinking(defaults)):
-        overruled += ("enable_thinking", "reasoning_effort")
-    merged = _with_one_switch(dict(fields))
-    for name, default in _with_one_switch(dict(defaults)).items():
-        value = merged.get(name)
-        if value is None and name not in overruled:
-            merged[name] = default
-        elif name == "chat_template_kwargs" and isinstance(value, dict) and isinstance(default, dict):
-            merged[name] = default | value
-    return merged
-
-
-def mirror_reasoning(message: dict[str, Any]) -> None:
-    """Engines and clients each know one of the two names, so a message or delta carries both."""
-    if reasoning := message.get("reasoning") or message.get("reasoning_content"):
-        message["reasoning"] = message["reasoning_content"] = reasoning
+@dataclass(slots=True)
+class _PromptContent:
+    text: str
+    media: list[Input]
+    batched: bool
 
 
 def decode_object(raw: bytes) -> dict[str, Any]:
     try:
-        body = msgspec.json.decode(raw.removeprefix(b"\xef\xbb\xbf"))
+        body = msgspec.json.decode(raw.removeprefix(codecs.BOM_UTF8))
     except MALFORMED as error:
         raise ClientError(f"The request body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
@@ -98,33 +86,33 @@ def decode_object(raw: bytes) -> dict[str, Any]:
 
 
 def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> Request:
+    """Checks the fields that the gateway reads. In a chat, it adds to `body` the spellings that backends read."""
+    spec = ENDPOINTS[endpoint]
     model = body.get("model")
     if not isinstance(model, str) or not model:
         raise ClientError("`model` is required: GET /v1/models lists the names.", param="model")
-    stream = _optional(body, "stream", bool, "true or false") or False
-    options = _optional(body, "stream_options", dict, "an object") or {}
-    limits = [_count(body, name) for name in LENGTH_FIELDS]
-    media: list[Input] = []
-    spec = ENDPOINTS[endpoint]
+    stream = _optional(body, "stream", bool, "true or false")
+    stream_options = _optional(body, "stream_options", dict, "an object") or {}
+    max_tokens = _length_limit(body)
     if spec.is_chat:
-        prompt: str | list[Any] = _chat_text(body, media)
+        prompt = _read_messages(body)
         _optional(body, "chat_template_kwargs", dict, "an object")
         _optional(body, "enable_thinking", bool, "true or false")
-        _with_one_switch(body)
+        normalize_thinking_switch(body)
     else:
-        prompt = _plain_prompt(body, spec.prompt_field)
+        prompt = _read_plain_prompt(body, spec.prompt_field)
     return Request(
         endpoint=endpoint,
         body=body,
         size_bytes=size_bytes,
         model=model,
-        stream=stream and spec.generates,
-        wants_usage=bool(options.get("include_usage")),
-        max_tokens=limits[0] if limits[0] is not None else limits[1],
+        stream=bool(stream) and spec.generates,
+        wants_usage=bool(stream_options.get("include_usage")),
+        max_tokens=max_tokens,
         choices=_count(body, "n") or 1,
-        text=prompt if isinstance(prompt, str) else json_text(prompt),
-        media=media,
-        batched=isinstance(prompt, list),
+        text=prompt.text,
+        media=prompt.media,
+        batched=prompt.batched,
     )
 
 
@@ -139,58 +127,59 @@ def _count(body: dict[str, Any], name: str) -> int | None:
     value = body.get(name)
     if value is None:
         return None
-    if type(value) not in (int, float) or value != int(value) or not 0 <= value < _COUNT_LIMIT:
-        raise ClientError(f"`{name}` must be a whole number from 0 to {_COUNT_LIMIT - 1}.", param=name)
+    is_whole = type(value) in (int, float) and value == int(value)
+    if not is_whole or not 0 <= value <= _MAX_COUNT:
+        raise ClientError(f"`{name}` must be a whole number from 0 to {_MAX_COUNT}.", param=name)
     return int(value)
 
 
-def _chat_text(body: dict[str, Any], media: list[Input]) -> str:
+def _length_limit(body: dict[str, Any]) -> int | None:
+    """Both names are checked, and the newer one wins."""
+    newer = _count(body, "max_completion_tokens")
+    older = _count(body, "max_tokens")
+    return older if newer is None else newer
+
+
+def _read_messages(body: dict[str, Any]) -> _PromptContent:
     messages = body.get("messages")
     if not isinstance(messages, list) or not messages:
         raise ClientError("`messages` must be a list of at least one message.", param="messages")
-    pieces = [json_text(body["tools"])] if body.get("tools") else []
+    texts: list[str] = []
+    media: list[Input] = []
+    if body.get("tools"):
+        texts.append(json_text(body["tools"]))
     for index, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ClientError(f"`messages[{index}]` must be an object with a `role`.", param="messages")
         content = message.get("content")
         if isinstance(content, str):
-            pieces.append(content)
+            texts.append(content)
         elif isinstance(content, list):
-            for part in content:
-                if not isinstance(part, dict):
-                    raise ClientError(f"Each part of `messages[{index}].content` must be an object.", param="messages")
-                if kind := MEDIA_PARTS.get(str(part.get("type"))):
-                    media.append(kind)
-                elif isinstance(part.get("text"), str):
-                    pieces.append(part["text"])
+            _collect_parts(content, index, texts, media)
         elif content is not None:
             raise ClientError(f"`messages[{index}].content` must be a string or a list of parts.", param="messages")
         if message.get("tool_calls"):
-            pieces.append(json_text(message["tool_calls"]))
+            texts.append(json_text(message["tool_calls"]))
         mirror_reasoning(message)
-    return "\n".join(pieces)
+    return _PromptContent("\n".join(texts), media, batched=False)
 
 
-def _plain_prompt(body: dict[str, Any], name: str) -> str | list[Any]:
+def _collect_parts(parts: list[Any], message_index: int, texts: list[str], media: list[Input]) -> None:
+    """Adds each part to `texts` or to `media`. A part of an unknown type is left for the engine to judge."""
+    for part in parts:
+        if not isinstance(part, dict):
+            raise ClientError(f"Each part of `messages[{message_index}].content` must be an object.", param="messages")
+        kind = MEDIA_PARTS.get(str(part.get("type")))
+        if kind:
+            media.append(kind)
+        elif isinstance(part.get("text"), str):
+            texts.append(part["text"])
+
+
+def _read_plain_prompt(body: dict[str, Any], name: str) -> _PromptContent:
     value = body.get(name)
-    if isinstance(value, str) or (isinstance(value, list) and value):
-        return value
+    if isinstance(value, str):
+        return _PromptContent(value, media=[], batched=False)
+    if isinstance(value, list) and value:
+        return _PromptContent(json_text(value), media=[], batched=True)
     raise ClientError(f"`{name}` must be a string, or a list of strings or token ids.", param=name)
-
-
-def _thinking(body: Mapping[str, Any]) -> Any:
-    """Clients spell the switch three ways. None if it is not set."""
-    arguments, effort = body.get("chat_template_kwargs"), body.get("reasoning_effort")
-    if isinstance(arguments, dict) and "enable_thinking" in arguments:
-        return arguments["enable_thinking"]
-    if body.get("enable_thinking") is not None:
-        return body["enable_thinking"]
-    return None if effort is None else effort != "none"
-
-
-def _with_one_switch(body: dict[str, Any]) -> dict[str, Any]:
-    """Sets the spelling that backends read: `chat_template_kwargs.enable_thinking`."""
-    thinking, arguments = _thinking(body), body.get("chat_template_kwargs") or {}
-    if thinking is not None and isinstance(arguments, dict):
-        body["chat_template_kwargs"] = arguments | {"enable_thinking": thinking}
-    return body

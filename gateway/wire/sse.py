@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gateway.errors import BackendError
 
 MAX_EVENT_BYTES = 16 * 2**20
+DONE_DATA = b"[DONE]"  # the data of the event that ends a stream
 DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
 
@@ -18,15 +19,13 @@ class EventParser:
 
     def __init__(self) -> None:
         self._line = bytearray()  # the start of a line whose end has not come yet
-        self._data = bytearray()
-        self._after_cr = False
+        self._data = bytearray()  # the data so far of an event whose blank line has not come yet
+        self._after_cr = False  # the last bytes ended with a CR, which may be half of a CRLF
 
     def feed(self, received: bytes) -> list[bytes]:
-        if self._after_cr and received.startswith(b"\n"):
-            received = received[1:]
-        self._after_cr = received.endswith(b"\r")
-        if b"\r" in received:
-            received = received.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        """Returns the data of the events that these bytes complete."""
+        if self._after_cr or b"\r" in received:
+            received = self._with_lf_endings(received)
         *lines, rest = received.split(b"\n")
         if lines and self._line:
             lines[0] = bytes(self._line) + lines[0]
@@ -37,16 +36,24 @@ class EventParser:
         data = self._data
         for line in lines:
             if line.startswith(b"data:"):
-                data += b" " + line[5:].strip() if data else line[5:].strip()
+                if data:
+                    data += b" "
+                data += line.removeprefix(b"data:").strip()
             elif line.startswith(b"{"):  # OpenVINO Model Server writes errors with no field name
                 data += line
             elif data and not line:
                 events.append(bytes(data))
                 data.clear()
         if len(self._line) + len(data) > MAX_EVENT_BYTES:
-            raise BackendError(f"The backend sent an event of more than {MAX_EVENT_BYTES >> 20} MiB.")
+            raise BackendError(f"The backend sent an event of more than {MAX_EVENT_BYTES // 2**20} MiB.")
         return events
 
     def flush(self) -> list[bytes]:
         """The last event, if the stream ended without its blank line."""
-        return self.feed(b"\n\n\n")
+        return self.feed(b"\n\n\n")  # one may complete a CRLF, one ends the line, and one ends the event
+
+    def _with_lf_endings(self, received: bytes) -> bytes:
+        if self._after_cr:
+            received = received.removeprefix(b"\n")
+        self._after_cr = received.endswith(b"\r")
+        return received.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -1,7 +1,8 @@
 import pytest
 
 from gateway.errors import ClientError
-from gateway.wire.request import decode_object, merge_fields, parse_request
+from gateway.wire.defaults import merge_fields
+from gateway.wire.request import decode_object, parse_request
 
 
 def chat(**fields):
