@@ -1,6 +1,5 @@
-"""Reads an engine's error, in any of their shapes, as one of ours."""
+"""Decides whose fault an engine's error is, and turns it into one of ours that is safe to show to a client."""
 
-import contextlib
 import email.utils
 import math
 import re
@@ -17,21 +16,23 @@ from gateway.errors import (
     Overloaded,
     Unfit,
 )
-from gateway.wire.chunks import read_error
+from gateway.wire.chunks import ErrorDocument, read_error
 
-CREDENTIALS_REFUSED = "The backend refused the gateway's credentials ({}): check its `api_key`."
-_MAX_MESSAGE = 2000
+_MAX_MESSAGE_CHARS = 2000
+_MIN_SECRET_CHARS = 4  # masking a shorter one would garble ordinary words
 _TRACEBACK = re.compile(r'\s*(Traceback \(most recent call last\)|File "[^"\n]+", line \d+).*', re.DOTALL)
 _FOLDERS = re.compile(
-    r"(?:file://|(?<![\w:/.~<-]))/(?!v\d/|engines/)(?:[\w.@+~-]+/)+"  # but not a URL, or a route of the API
-    r"|\b[A-Za-z]:\\+(?:[\w.@+~ -]+[/\\]+)+"
+    r"(?:file://|(?<![\w:/.~<-]))/(?!v\d/|engines/)(?:[\w.@+~-]+/)+"  # on Unix, but not in a URL or an API route
+    r"|\b[A-Za-z]:\\+(?:[\w.@+~ -]+[/\\]+)+"  # on Windows
 )
+
+# The words in which engines report each kind of failure.
 _TOO_LONG = re.compile(
     r"maximum context length|context[ _](size|window|length)|max_model_len|maximum allowed length|"
     r"tokens is too large|exceeds model max length|max length reached|prompt is too long",
     re.IGNORECASE,
 )
-_OVER_BATCH = "too large to process"  # llama-server, of an input to embed
+_TOO_LONG_TO_EMBED = "too large to process"  # llama-server's words, under a 500
 _NO_MEDIA = re.compile(
     r"not a multimodal model|at most 0 (image|video|audio)|"
     r"only supports text|supports only text|input is not supported",
@@ -41,58 +42,95 @@ _BAD_INPUT = re.compile(
     r"\[json\.exception\.|jinja exception|failed to parse (messages|tools)|failed to load image|invalid tool_choice",
     re.IGNORECASE,
 )
-_NOT_THE_CLIENTS = (402, 407, 408, 412, 421)  # Docker Model Runner's 412 says that its engine is not installed
-_CANNOT_HERE = re.compile(r"request too large|does not support|is not supported|requires --enable", re.IGNORECASE)
+_UNSUPPORTED = re.compile(r"request too large|does not support|is not supported|requires --enable", re.IGNORECASE)
+
+# These statuses under 500 are not the client's fault. Docker Model Runner's 412 says that its engine is not installed.
+_BACKEND_4XX = (402, 407, 408, 412, 421)
+
+
+def credentials_refused(status: int) -> BackendError:
+    return BackendError(f"The backend refused the gateway's credentials ({status}): check its `api_key`.")
 
 
 def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Iterable[str]) -> GatewayError:
+    """`raw` is the body of a failed response, or an error document that came under a 200."""
     document = read_error(raw)
-    code = document.code
     if status == 200:
-        status = code if isinstance(code, int) and 400 <= code < 600 else 500
-    error = classify(status, scrub(document.message, secrets) or f"The backend answered {status}.", retry_after)
-    if isinstance(error, ClientError):
-        error.param = document.param
-        for unfit in (Unfit, MediaUnsupported, ContextExceeded):
-            if code == unfit.code:  # from another Paceline
-                return unfit(error.message, param=error.param)
+        status = _status_within(document)
+    message = scrub(document.message, secrets) or f"The backend answered {status}."
+    error = classify(status, message, retry_after)
+    if not isinstance(error, ClientError):
+        return error
+    for unfit in (Unfit, MediaUnsupported, ContextExceeded):
+        if document.code == unfit.code:  # another Paceline has classified it already
+            return unfit(error.message, param=document.param)
+    error.param = document.param
     return error
 
 
 def classify(status: int, message: str, retry_after: str | None = None) -> GatewayError:
     """llama-server calls some of the client's mistakes a 500, so the message is read along with the status."""
     if status in (401, 403):
-        return BackendError(CREDENTIALS_REFUSED.format(status))
+        return credentials_refused(status)
     if status in (429, 503):
-        return Overloaded(message, status=status, retry_after_s=_seconds(retry_after))
+        return Overloaded(message, status=status, retry_after_s=_retry_after_s(retry_after))
     if status in (400, 422, 500) and _NO_MEDIA.search(message):
         return MediaUnsupported(message)
-    if (status in (400, 413, 422) and _TOO_LONG.search(message)) or (status == 500 and _OVER_BATCH in message):
+    if _is_too_long(status, message):
         return ContextExceeded(message)
     if status == 404 and "model" in message.lower():
         return BackendError(f"The backend does not have the model: {message}")
-    if status in (404, 405, 413, 501) or (status == 400 and _CANNOT_HERE.search(message)):
+    if _is_unsupported(status, message):
         return Unfit(f"The backend cannot take this request: {message}", status=413 if status == 413 else 400)
-    if 400 <= status < 500 and status not in _NOT_THE_CLIENTS:
+    if 400 <= status < 500 and status not in _BACKEND_4XX:
         return ClientError(message, status=400 if status == 422 else status)
     if status == 500:
         return ClientError(message) if _BAD_INPUT.search(message) else EngineError(message)
     return BackendError(f"The backend answered {status}: {message}", status=504 if status in (408, 504) else 502)
 
 
-def scrub(message: str, secrets: Iterable[str]) -> str:
+def scrub(message: str, secrets: Iterable[str] = ()) -> str:
     """Takes out what a client must not learn of the engine's host: keys, tracebacks and folders."""
     for secret in secrets:
-        for part in secret.split()[-1:]:  # without a scheme such as `Bearer`
-            message = message.replace(part, "***") if len(part) >= 4 else message
-    return _FOLDERS.sub("", _TRACEBACK.sub("", message[:_MAX_MESSAGE])).strip()
+        words = secret.split()  # the last is the key itself, without a scheme such as `Bearer`
+        if words and len(words[-1]) >= _MIN_SECRET_CHARS:
+            message = message.replace(words[-1], "***")
+    message = _TRACEBACK.sub("", message[:_MAX_MESSAGE_CHARS])
+    return _FOLDERS.sub("", message).strip()
 
 
-def _seconds(retry_after: str | None) -> float | None:
-    if retry_after is None:
+def _status_within(document: ErrorDocument) -> int:
+    """An error inside a stream may carry, as its code, the status that it would have had."""
+    if isinstance(document.code, int) and 400 <= document.code < 600:
+        return document.code
+    return 500
+
+
+def _is_too_long(status: int, message: str) -> bool:
+    if status == 500:
+        return _TOO_LONG_TO_EMBED in message
+    return status in (400, 413, 422) and bool(_TOO_LONG.search(message))
+
+
+def _is_unsupported(status: int, message: str) -> bool:
+    if status == 400:
+        return bool(_UNSUPPORTED.search(message))
+    return status in (404, 405, 413, 501)
+
+
+def _retry_after_s(header: str | None) -> float | None:
+    """The header holds a number of seconds or a date."""
+    if header is None:
         return None
-    with contextlib.suppress(ValueError):
-        return max(0.0, float(retry_after)) if math.isfinite(float(retry_after)) else None
-    with contextlib.suppress(ValueError):
-        return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
-    return None
+    try:
+        seconds = float(header)
+    except ValueError:
+        return _seconds_until(header)
+    return max(0.0, seconds) if math.isfinite(seconds) else None
+
+
+def _seconds_until(date: str) -> float | None:
+    try:
+        return max(0.0, email.utils.parsedate_to_datetime(date).timestamp() - time.time())
+    except ValueError:
+        return None

@@ -8,7 +8,7 @@ from gateway.backends.http.dialects.openai import Dialect
 from gateway.backends.http.dialects.sglang import Sglang
 from gateway.backends.http.dialects.vllm import Vllm
 from gateway.backends.http.relay import Relay
-from gateway.backends.litellm import LiteLlm
+from gateway.backends.litellm.backend import LiteLlm
 from gateway.config.remote import HttpKind
 from gateway.config.schema import Config
 
@@ -23,9 +23,11 @@ DIALECTS: dict[HttpKind, type[Dialect]] = {
 
 
 def create_backend(config: Config, name: str) -> Backend:
-    settings, checkpoints = config.backends[name], config.checkpoints_on(name)
+    settings = config.backends[name]
+    checkpoints = config.checkpoints_on(name)
     if settings.kind == "openvino":
-        from gateway.backends.openvino.backend import OpenVinoBackend  # a gateway without it is spared the import
+        # This engine is heavy to import, so a gateway that does not use it never does.
+        from gateway.backends.openvino.backend import OpenVinoBackend
 
         return OpenVinoBackend(name, settings, checkpoints)
     if settings.kind == "litellm":

@@ -41,7 +41,7 @@ async def server(*pieces, close=False):
     transport = Transport(HttpBackendConfig(kind="openai", url=url))
     with contextlib.closing(listener):
         yield transport, URL(url) / "x", connections
-        await transport.close()
+        transport.close()
 
 
 @settings(max_examples=60)

@@ -1,27 +1,42 @@
-"""HTTP to one engine: its pool of connections, its credentials and its TLS."""
+"""HTTP to one engine, over a pool of connections."""
 
 import asyncio
-import contextlib
 import errno
 import os
 import socket
 import ssl
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from yarl import URL
 
-from gateway.backends.http.connection import Connection, NoResponse, Response
+from gateway.backends.http.connection import EngineConnection, IdleConnections
+from gateway.backends.http.response import NoResponse, Response
 from gateway.config.remote import HttpBackendConfig, Tls
 from gateway.errors import BackendError, ConfigError, HostSilent, Unreachable
 from gateway.wire.json_text import MALFORMED
 
-_IDLE_S = 3  # engines close idle connections after 5 s
-_STALE_S = 1  # a kept connection that ends this soon after a request had been closed already: send it on a new one
+_STALE_S = 1  # a kept connection that ends this soon after a request had been closed before it
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
-_MAX_PAGE_BYTES = 16 * 2**20  # of a probe's answer
+_MAX_PAGE_BYTES = 16 * 2**20
 _Shape = TypeVar("_Shape")
+
+
+class ProbeAnswer(NamedTuple):
+    """The whole response to a GET."""
+
+    status: int
+    body: bytes
+
+    def decode(self, shape: type[_Shape]) -> _Shape | None:
+        """None unless it is a 200 with JSON of that shape."""
+        if self.status != 200:
+            return None
+        try:
+            return msgspec.json.decode(self.body, type=shape, strict=False)
+        except MALFORMED:
+            return None
 
 
 class Transport:
@@ -31,93 +46,107 @@ class Transport:
         self._origin = URL(config.url or "")
         self._tls = _tls_context(config.tls) if self._origin.scheme == "https" else None
         self._connect_s = config.timeouts.connect_s
-        self._idle: dict[Connection, float] = {}  # oldest first
-        headers = {
-            "host": self._origin.host_port_subcomponent or "",
-            "content-type": "application/json",
-            "accept-encoding": "identity",
-            "user-agent": "paceline",
-        }
-        if config.api_key:
-            headers["authorization"] = f"Bearer {config.api_key.get_secret_value()}"
-        self._headers = _lines(headers | {name: value.get_secret_value() for name, value in config.headers.items()})
+        self._idle = IdleConnections()
+        self._common_headers = _header_lines(_common_headers(config, self._origin))
 
     async def request(self, url: URL, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> Response:
-        """A POST if there is a body. `headers` must be printable ASCII. The caller releases the response."""
-        method, length = ("GET", "") if body is None else ("POST", f"content-length: {len(body)}\r\n")
-        head = f"{method} {url.raw_path_qs} HTTP/1.1\r\n{self._headers}{_lines(headers or {})}{length}\r\n".encode()
+        """A POST if there is a body. `headers` must be printable ASCII. The caller releases the response.
+
+        This is the only place below dispatch that sends a request twice. A server may close an idle connection just as
+        we reuse it, and then it has not read the request. So if a kept connection ends at once, without a response, the
+        request is sent once more on a new one. Dispatch does not see that, and counts one attempt.
+        """
+        head = self._head(url, body, headers or {})
+        loop = asyncio.get_running_loop()
+        sent_at = loop.time()
         try:
-            if kept := self._take_idle():
-                sent_at = kept.loop.time()
+            if kept := self._idle.take(sent_at):
                 try:
                     return await kept.request(head, body or b"")
                 except NoResponse:
-                    if kept.loop.time() - sent_at > _STALE_S:
+                    if loop.time() - sent_at > _STALE_S:
                         raise
-            return await (await self._connect()).request(head, body or b"")
+            connection = await self._connect()
+            return await connection.request(head, body or b"")
         except (OSError, UnicodeError, NoResponse) as error:
-            silent = isinstance(error, TimeoutError) or getattr(error, "errno", None) in _NO_ROUTE
-            raise (HostSilent if silent else Unreachable)(f"No answer from {url}: {_cause(error)}.") from None
+            raise _unreachable(url, error) from None
 
-    async def get(self, url: URL) -> tuple[int, bytes]:
+    async def get(self, url: URL) -> ProbeAnswer:
         response = await self.request(url)
-        return response.status, await response.receive_all(_MAX_PAGE_BYTES)
+        return ProbeAnswer(response.status, await response.receive_all(_MAX_PAGE_BYTES))
 
-    async def get_optional(self, url: URL) -> tuple[int, bytes]:
+    async def get_optional(self, url: URL) -> ProbeAnswer:
         """For a route that an engine can do without: any failure reads as its absence."""
         try:
             return await self.get(url)
         except BackendError:
-            return 404, b""
+            return ProbeAnswer(404, b"")
 
     async def get_json(self, url: URL, shape: type[_Shape]) -> _Shape | None:
         """None if the engine has no such route, or answers in another shape."""
-        return decode_as(shape, *await self.get_optional(url))
+        answer = await self.get_optional(url)
+        return answer.decode(shape)
 
-    async def close(self) -> None:
-        for connection in list(self._idle):
-            connection.transport.abort()
+    def close(self) -> None:
+        self._idle.abort_all()
 
-    def _take_idle(self) -> Connection | None:
-        idle = self._idle
-        while idle:
-            oldest = next(iter(idle))
-            if oldest.loop.time() - idle[oldest] < _IDLE_S:
-                return idle.popitem()[0]
-            del idle[oldest]
-            oldest.transport.close()
-        return None
+    def _head(self, url: URL, body: bytes | None, headers: Mapping[str, str]) -> bytes:
+        method = "GET" if body is None else "POST"
+        length = "" if body is None else f"content-length: {len(body)}\r\n"
+        request_line = f"{method} {url.raw_path_qs} HTTP/1.1\r\n"
+        return f"{request_line}{self._common_headers}{_header_lines(headers)}{length}\r\n".encode()
 
-    async def _connect(self) -> Connection:
-        host, port = self._origin.raw_host, self._origin.port
+    async def _connect(self) -> EngineConnection:
+        host = self._origin.raw_host
+        port = self._origin.port
         assert host and port is not None
+        loop = asyncio.get_running_loop()
         async with asyncio.timeout(self._connect_s):
-            connecting = asyncio.get_running_loop().create_connection
-            _, connection = await connecting(lambda: Connection(self._idle), host, port, ssl=self._tls)
+            _, connection = await loop.create_connection(
+                lambda: EngineConnection(self._idle), host, port, ssl=self._tls
+            )
         return connection
 
 
-def _lines(headers: Mapping[str, str]) -> str:
+def _common_headers(config: HttpBackendConfig, origin: URL) -> dict[str, str]:
+    headers = {
+        "host": origin.host_port_subcomponent or "",
+        "content-type": "application/json",
+        "accept-encoding": "identity",
+        "user-agent": "paceline",
+    }
+    if config.api_key:
+        headers["authorization"] = f"Bearer {config.api_key.get_secret_value()}"
+    for name, value in config.headers.items():
+        headers[name] = value.get_secret_value()
+    return headers
+
+
+def _header_lines(headers: Mapping[str, str]) -> str:
     return "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-
-
-def decode_as(shape: type[_Shape], status: int, body: bytes) -> _Shape | None:
-    with contextlib.suppress(*MALFORMED):
-        return msgspec.json.decode(body, type=shape, strict=False) if status == 200 else None
-    return None
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=tls.ca_file)
         if tls.cert_file:
-            context.load_cert_chain(tls.cert_file, tls.key_file, password="")  # or OpenSSL asks on the terminal
+            # Without a password, OpenSSL would ask on the terminal for that of an encrypted key.
+            context.load_cert_chain(tls.cert_file, tls.key_file, password="")
     except OSError as error:
         files = ", ".join(str(file) for file in (tls.ca_file, tls.cert_file, tls.key_file) if file)
         raise ConfigError(f"tls: expected PEM certificates and their unencrypted key in {files}: {error}") from None
     if not tls.verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
     return context
+
+
+def _unreachable(url: URL, error: Exception) -> Unreachable:
+    message = f"No answer from {url}: {_cause(error)}."
+    has_no_route = isinstance(error, OSError) and error.errno in _NO_ROUTE
+    if has_no_route or isinstance(error, TimeoutError):
+        return HostSilent(message)
+    return Unreachable(message)
 
 
 def _cause(error: Exception) -> str:

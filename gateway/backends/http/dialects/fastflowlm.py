@@ -7,14 +7,15 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.backends.base import Call, Probe, ServedModel
-from gateway.backends.http.dialects.openai import OPENVINO_IR, Card, Dialect, with_cold
+from gateway.backends.http.dialects.openai import Card, Dialect, with_cold
+from gateway.backends.http.dialects.weights import OPENVINO_IR
 from gateway.errors import Unfit
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import Load
 from gateway.wire.request import Request
 
 # Settings stay in force for later requests, so each request sets them all. The first three are Qwen's for no thinking.
-_SAMPLING = {
+_SAMPLING_DEFAULTS = {
     "temperature": 0.7,
     "top_p": 0.8,
     "top_k": 20,
@@ -27,11 +28,11 @@ _EMBEDDER = "embed-gemma"  # loaded beside the chat model by `--embed 1`, and le
 _INLINE_IMAGES = ("data:image/png;base64,", "data:image/jpeg;base64,", "data:image/jpg;base64,")
 
 
-class _Loaded(Struct):
+class _LoadedModels(Struct):
     models: list[Card]
 
 
-class _Npu(Struct):
+class _NpuStatus(Struct):
     active_requests: int
 
 
@@ -44,45 +45,69 @@ class FastFlowLm(Dialect):
     def objection(self, request: Request) -> str | None:
         if request.endpoint == "completions":
             return "has no safe /v1/completions"
-        if request.endpoint == "chat/completions":
-            for message in request.body["messages"]:
-                if isinstance(message.get("content"), list) and not all(map(_is_read, message["content"])):
-                    return "takes only text, and images as PNG or JPEG data URLs: no video, audio or links"
+        if request.is_chat and not all(map(_can_read_message, request.body["messages"])):
+            return "takes only text, and images as PNG or JPEG data URLs: no video, audio or links"
         return super().objection(request)
 
     async def prepare(self, call: Call) -> None:
         await super().prepare(call)
-        body, embeds = call.body, not ENDPOINTS[call.endpoint].generates
-        if body["model"].startswith(_EMBEDDER) != embeds:
+        body = call.body
+        generates = ENDPOINTS[call.endpoint].generates
+        can_generate = not body["model"].startswith(_EMBEDDER)
+        if generates != can_generate:
             raise Unfit(f"The backend serves embeddings, and nothing else, from `{_EMBEDDER}:300m`.")
-        for name in [name for name, value in body.items() if value is None]:  # its parser throws on null
-            del body[name]
-        if embeds:
-            return
-        think = body.pop("chat_template_kwargs", {}).get("enable_thinking", body.get("think"))
-        if not think or body.get("reasoning_effort") == "none":  # it would overrule `think`
-            body.pop("reasoning_effort", None)
-        body.update(_SAMPLING | body, think=bool(think))
+        _drop_nulls(body)
+        if generates:
+            _restate_thinking_switch(body)
+            for name, default in _SAMPLING_DEFAULTS.items():
+                body.setdefault(name, default)
 
     async def describe(self) -> Probe:
         return replace(await super().describe(), slots=1)
 
+    async def observe(self, description: Probe) -> Probe:
+        loaded = await self.transport.get_json(self.root / "api/ps", _LoadedModels)
+        if loaded is not None:
+            loaded_names = [str(model.get("name")) for model in loaded.models]
+            warm_prefixes = (_EMBEDDER, *loaded_names)
+            cold_names = [name for name in self.served_names if not name.startswith(warm_prefixes)]
+            description = with_cold(description, cold_names)
+        npu = await self.transport.get_json(self.root / "api/npu/status", _NpuStatus)
+        if npu is None:
+            return description
+        return replace(description, load=Load(running=npu.active_requests))
+
     def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
-        """An unknown tag makes it drop the loaded model and download another. Without a list, a hub id still shows."""
-        if name.startswith(_EMBEDDER) or (not cards and "/" not in name):
+        """An unknown tag makes it drop the loaded model and download another, so none may be sent."""
+        may_be_a_tag = not cards and "/" not in name  # even without a list, a hub id is plainly no tag
+        if may_be_a_tag or name.startswith(_EMBEDDER):
             return ServedModel()
         return ServedModel(problem=f"`{name}` is not a FastFlowLM tag: set `served_name` to one from `flm list`.")
 
-    async def observe(self, description: Probe) -> Probe:
-        if loaded := await self.transport.get_json(self.root / "api/ps", _Loaded):
-            warm = (_EMBEDDER, *(str(model.get("name")) for model in loaded.models))
-            description = with_cold(description, {name for name in self.served_names if not name.startswith(warm)})
-        npu = await self.transport.get_json(self.root / "api/npu/status", _Npu)
-        return replace(description, load=Load(npu.active_requests) if npu else None)
+
+def _can_read_message(message: dict[str, Any]) -> bool:
+    content = message.get("content")
+    return not isinstance(content, list) or all(map(_can_read_part, content))
 
 
-def _is_read(part: dict[str, Any]) -> bool:
+def _can_read_part(part: dict[str, Any]) -> bool:
     match part:
         case {"type": "image_url", "image_url": {"url": str(url)}}:
             return url.startswith(_INLINE_IMAGES)
     return part.get("type") == "text"
+
+
+def _drop_nulls(body: dict[str, Any]) -> None:
+    """Its parser throws on a null."""
+    for name, value in list(body.items()):
+        if value is None:
+            del body[name]
+
+
+def _restate_thinking_switch(body: dict[str, Any]) -> None:
+    """Its switch is `think`. A `reasoning_effort` overrules that, so one is kept only if both say on."""
+    arguments = body.pop("chat_template_kwargs", {})
+    think = bool(arguments.get("enable_thinking", body.get("think")))
+    body["think"] = think
+    if not think or body.get("reasoning_effort") == "none":
+        body.pop("reasoning_effort", None)

@@ -1,70 +1,66 @@
 """Any OpenAI-compatible server, OpenVINO Model Server and another Paceline included."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, get_args
+from typing import Any, ClassVar
 
 from msgspec import Struct
 from yarl import URL
 
 from gateway.backends.base import Call, Probe, ServedModel
-from gateway.backends.failures import CREDENTIALS_REFUSED, scrub
-from gateway.backends.http.transport import Transport, decode_as
+from gateway.backends.failures import credentials_refused, scrub
+from gateway.backends.http.dialects.weights import WeightFormat, unloadable_warnings
+from gateway.backends.http.transport import ProbeAnswer, Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, Unfit
-from gateway.wire.endpoints import Endpoint
+from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import GaugeReader, Load
 from gateway.wire.request import Input, Request
-from gateway.wire.urls import base_urls
+from gateway.wire.urls import BaseUrls, base_urls
 
-Card = dict[str, Any]  # an entry of /v1/models
-_NAMES_SHOWN = 5
-_ASKS_FOR_NOTHING: dict[str, Any] = {"n": 1, "best_of": 1, "response_format": {"type": "text"}, "tool_choice": "auto"}
+Card = dict[str, Any]  # an entry of /v1/models, to which each engine adds fields of its own
 
-
-class Build(NamedTuple):
-    """A format of weights that only one kind of backend loads, and how such checkpoints are named."""
-
-    names: re.Pattern[str]
-    description: str
-    kind: str
-
-
-OPENVINO_IR = Build(re.compile(r"(?i)(^|\.co/)openvino/|-ov(:|/?$)"), "OpenVINO IR", "openvino")
-NPU2 = Build(re.compile(r"(?i)(^|\.co/)fastflowlm/|-npu2(:|/?$)"), "an NPU2 build", "fastflowlm")
+_MAX_NAMES_SHOWN = 5
+# An engine that passes over one of these fields still honours these values of it.
+_HARMLESS_VALUES: dict[str, list[Any]] = {
+    "n": [1],
+    "best_of": [1],
+    "response_format": [{"type": "text"}],
+    "tool_choice": ["auto", "none"],  # for `none`, `prepare` leaves the tools out
+}
 
 
-class _Listing(Struct):
+class _ModelList(Struct):
     data: list[Card]
 
 
 class Dialect:
-    streams_only = False
+    """How to talk to one kind of engine. A subclass sets the attributes, and overrides the methods, that differ."""
+
+    streams_only: ClassVar[bool] = False
     health_path: ClassVar[str | None] = None  # without one, the model list serves as the probe
-    answers_any_name = False  # it serves one model, whatever a request calls it
-    cannot_load: ClassVar[tuple[Build, ...]] = ()
-    unsupported_fields: tuple[str, ...] = ()
+    gauges: ClassVar[GaugeReader | None] = None  # for its /metrics page
+    answers_any_name: ClassVar[bool] = False  # it serves one model, whatever a request calls it
+    cannot_load: ClassVar[tuple[WeightFormat, ...]] = ()
+    unsupported_fields: ClassVar[tuple[str, ...]] = ()  # of a request, which it would pass over in silence
 
     def __init__(self, transport: Transport, config: HttpBackendConfig, checkpoints: Mapping[str, str]) -> None:
+        """`checkpoints` maps each served name to its checkpoint."""
+        urls = self.base_urls(config.url or "")
         self.transport = transport
-        self.unsupported_fields += tuple(config.unsupported_fields)
+        self.root = URL(urls.root)
+        self.api = URL(urls.api)
+        self.endpoint_urls = {endpoint: self.api / endpoint for endpoint in ENDPOINTS}
         self.served_names = list(checkpoints)
-        self.root, self.api = self.split((config.url or "").removesuffix("/chat/completions"))
-        self.endpoints = {endpoint: self.api / endpoint for endpoint in get_args(Endpoint)}
-        self.lists_models = False
-        self.warnings = [
-            f"{checkpoint} looks like {build.description}, which this engine cannot load, whatever its model page "
-            f"says: serve it from a backend of kind `{build.kind}`."
-            for checkpoint in dict.fromkeys(checkpoints.values())
-            for build in self.cannot_load
-            if build.names.search(checkpoint)
-        ]
+        self.lists_models = False  # as of the last `describe`
+        self.warnings = unloadable_warnings(checkpoints.values(), self.cannot_load)
+        self._unsupported_fields = (*self.unsupported_fields, *config.unsupported_fields)
 
-    def split(self, url: str) -> tuple[URL, URL]:
-        """The server's root and its OpenAI base, from a URL that may be either."""
-        urls = base_urls(url)
-        return URL(urls.root), URL(urls.api)
+    def base_urls(self, url: str) -> BaseUrls:
+        return base_urls(url)
+
+    def close(self) -> None:
+        """Cancels whatever the dialect has started."""
 
     # Requests
 
@@ -73,18 +69,17 @@ class Dialect:
 
     async def prepare(self, call: Call) -> None:
         """Puts the request in the engine's terms."""
-        if reason := self._objection_to_fields(call.body):  # routing has not seen the config's defaults
+        body = call.body
+        if reason := self._objection_to_fields(body):  # routing has not seen the config's defaults
             raise Unfit(f"The backend {reason}.")
-        if call.body.get("tool_choice") == "none" and "tool_choice" in self.unsupported_fields:
-            call.body.pop("tools", None)
-        if (limit := call.body.get("max_completion_tokens")) is not None:
-            call.body["max_tokens"] = limit  # the name that every engine knows, on every route
+        if body.get("tool_choice") == "none" and "tool_choice" in self._unsupported_fields:
+            body.pop("tools", None)
+        if body.get("max_completion_tokens") is not None:
+            body["max_tokens"] = body["max_completion_tokens"]  # every engine knows this name, on every route
 
     def _objection_to_fields(self, body: Mapping[str, Any]) -> str | None:
-        for name in self.unsupported_fields:
-            value = body.get(name)
-            empty = value is None or value is False or value in ("", [], {})
-            if not empty and value != _ASKS_FOR_NOTHING.get(name) and (name, value) != ("tool_choice", "none"):
+        for name in self._unsupported_fields:
+            if _asks_for_something(name, body.get(name)):
                 return f"does not support `{name}`"
         return None
 
@@ -94,90 +89,113 @@ class Dialect:
         """Raises if the engine is down. A route that it lacks still shows that it answers."""
         if self.health_path:
             url = self.root / self.health_path
-            status, _ = await self._get(url)
-            if status == 500:
+            answer = await self._get_if_up(url)
+            if answer.status == 500:
                 raise BackendError(f"{url} answers 500: the engine has failed.")
-            if status == 200:
+            if answer.status == 200:
                 return
-        await self._get(self.api / "models")
+        await self._get_if_up(self.api / "models")
 
     async def describe(self) -> Probe:
-        """What seldom changes: models, their limits, the slot count."""
+        """Asks for what seldom changes: the models, their limits, and the number of slots."""
         url = self.api / "models"
-        listing = decode_as(_Listing, *await self._get(url))
+        answer = await self._get_if_up(url)
+        listing = answer.decode(_ModelList)
         self.lists_models = listing is not None
-        if listing is None:
-            warning = f"{url} gives no model list, so names and limits go unchecked. Is `url` right?"
-            return Probe({name: self.describe_unlisted(name, None) for name in self.served_names}, warnings=[warning])
-        cards = {self.listed_as(str(card.get("id"))): card for card in listing.data}
-        models, warnings = {}, []
-        for name in self.served_names:
-            if card := cards.get(self.listed_as(name)) or await self._look_up(name):
-                models[name] = self.describe_model(card)
-            else:
-                models[name] = self.describe_unlisted(name, cards)
-                if cards and not models[name].problem:
-                    warnings.append(self.not_listed(name, cards))
-        return Probe(models, warnings=warnings)
+        if listing is not None:
+            return await self._describe_from(listing)
+        models = {name: self.describe_unlisted(name, None) for name in self.served_names}
+        warning = f"{url} gives no model list, so names and limits go unchecked. Is `url` right?"
+        return Probe(models, warnings=[warning])
 
     async def observe(self, description: Probe) -> Probe:
         """Adds what changes by the second."""
-        return description
+        return replace(description, load=await self._scrape_load())
 
-    async def scrape_load(self, gauges: GaugeReader) -> Load | None:
-        status, page = await self.transport.get_optional(self.root / "metrics")
-        return gauges.read(page) if status == 200 else None
-
-    def listed_as(self, name: str) -> str:
-        return name
-
-    def describe_model(self, card: Card) -> ServedModel:
-        context = positive(card.get("max_model_len"))
-        if card.get("owned_by") != "paceline":
-            return ServedModel(context)
-        problem = None if card.get("up", True) else "The gateway behind this backend cannot serve it now."
-        return ServedModel(context, frozenset(card.get("inputs") or ()) or None, problem=problem)
-
-    def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
-        """Servers answer to more names than they list, so the name is still tried. `cards` is None without a list."""
-        if self.answers_any_name and cards and len(cards) == 1:
-            return self.describe_model(*cards.values())
-        return ServedModel()
-
-    def not_listed(self, name: str, cards: Mapping[str, Card]) -> str:
-        names = ", ".join(f"`{scrub(other, ())}`" for other in list(cards)[:_NAMES_SHOWN])
-        return f"The engine lists {names}{' and more' if len(cards) > _NAMES_SHOWN else ''}. {self.missing(name)}"
-
-    def missing(self, name: str) -> str:
-        """What to do when the engine does not have a model."""
-        return f"If it calls `{scrub(name, ())}` something else, set `served_name`."
-
-    async def close(self) -> None:
-        pass
+    async def _describe_from(self, listing: _ModelList) -> Probe:
+        cards = {self.listed_as(str(card.get("id"))): card for card in listing.data}
+        models = {}
+        warnings = []
+        for name in self.served_names:
+            card = cards.get(self.listed_as(name))
+            if not card:
+                card = await self._look_up(name)
+            if card:
+                models[name] = self.describe_model(card)
+                continue
+            models[name] = self.describe_unlisted(name, cards)
+            if cards and not models[name].problem:
+                warnings.append(self.advice_for_unlisted(name, cards))
+        return Probe(models, warnings=warnings)
 
     async def _look_up(self, name: str) -> Card | None:
         """Docker Model Runner lists only a model's first tag, and Paceline no checkpoints, but both find the rest."""
         card = await self.transport.get_json(self.api.with_path(f"{self.api.path}/models/{name}"), Card)
         return card if card and "id" in card else None
 
-    async def _get(self, url: URL) -> tuple[int, bytes]:
-        status, body = await self.transport.get(url)
-        if status in (401, 403):
-            raise BackendError(CREDENTIALS_REFUSED.format(status))
-        if status in (502, 503, 504):
-            raise BackendError(f"{url} answers {status}: the engine is loading, or has failed.")
-        return status, body
+    async def _scrape_load(self) -> Load | None:
+        if self.gauges is None:
+            return None
+        answer = await self.transport.get_optional(self.root / "metrics")
+        return self.gauges.read(answer.body) if answer.status == 200 else None
+
+    async def _get_if_up(self, url: URL) -> ProbeAnswer:
+        """Raises on a status that shows that no request could be served."""
+        answer = await self.transport.get(url)
+        if answer.status in (401, 403):
+            raise credentials_refused(answer.status)
+        if answer.status in (502, 503, 504):
+            raise BackendError(f"{url} answers {answer.status}: the engine is loading, or has failed.")
+        return answer
+
+    # Models
+
+    def listed_as(self, name: str) -> str:
+        """The form in which two spellings of one model's name are equal."""
+        return name
+
+    def describe_model(self, card: Card) -> ServedModel:
+        context = positive(card.get("max_model_len"))
+        if card.get("owned_by") != "paceline":
+            return ServedModel(context)
+        inputs = frozenset(card["inputs"]) if card.get("inputs") else None
+        problem = None if card.get("up", True) else "The gateway behind this backend cannot serve it now."
+        return ServedModel(context, inputs, problem=problem)
+
+    def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
+        """Servers answer to more names than they list, so the name is still tried. `cards` is None without a list."""
+        if self.answers_any_name and cards and len(cards) == 1:
+            [only_card] = cards.values()
+            return self.describe_model(only_card)
+        return ServedModel()
+
+    def advice_for_unlisted(self, name: str, cards: Mapping[str, Card]) -> str:
+        shown = ", ".join(f"`{scrub(listed)}`" for listed in list(cards)[:_MAX_NAMES_SHOWN])
+        if len(cards) > _MAX_NAMES_SHOWN:
+            shown += " and more"
+        return f"The engine lists {shown}. {self.remedy_for_missing(name)}"
+
+    def remedy_for_missing(self, name: str) -> str:
+        return f"If it calls `{scrub(name)}` something else, set `served_name`."
 
 
 def positive(value: Any) -> int | None:
+    """Reads a count from an engine, which may send 0 or anything else for one that it does not know."""
     return value if isinstance(value, int) and value > 0 else None
 
 
-def with_inputs(description: Probe, inputs: set[Input]) -> Probe:
-    models = {name: replace(model, inputs=frozenset(inputs)) for name, model in description.models.items()}
+def with_inputs(description: Probe, inputs: Iterable[Input]) -> Probe:
+    accepted = frozenset(inputs)
+    models = {name: replace(model, inputs=accepted) for name, model in description.models.items()}
     return replace(description, models=models)
 
 
-def with_cold(description: Probe, cold: set[str]) -> Probe:
-    models = {name: replace(model, cold=name in cold) for name, model in description.models.items()}
+def with_cold(description: Probe, cold_names: Collection[str]) -> Probe:
+    models = {name: replace(model, cold=name in cold_names) for name, model in description.models.items()}
     return replace(description, models=models)
+
+
+def _asks_for_something(name: str, value: Any) -> bool:
+    """Zero is not empty: `seed: 0` asks for a seed."""
+    is_empty = value is None or value is False or value in ("", [], {})
+    return not is_empty and value not in _HARMLESS_VALUES.get(name, ())

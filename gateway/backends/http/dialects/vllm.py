@@ -1,21 +1,20 @@
 """vLLM. No route tells its slot count or whether a model takes media: both are learned from traffic."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
-from gateway.backends.base import Probe, ServedModel
-from gateway.backends.http.dialects.openai import NPU2, OPENVINO_IR, Card, Dialect
+from gateway.backends.base import ServedModel
+from gateway.backends.http.dialects.openai import Card, Dialect
+from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.wire.gauges import VLLM, GaugeReader
-
-_GAUGES = GaugeReader(VLLM)
 
 
 class Vllm(Dialect):
     health_path = "health"
+    gauges = GaugeReader(VLLM)
     cannot_load = (OPENVINO_IR, NPU2)
 
     def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
-        return ServedModel(problem=self.not_listed(name, cards) if cards else None)
-
-    async def observe(self, description: Probe) -> Probe:
-        return replace(description, load=await self.scrape_load(_GAUGES))
+        """vLLM refuses a name that it does not list."""
+        if not cards:
+            return ServedModel()
+        return ServedModel(problem=self.advice_for_unlisted(name, cards))

@@ -1,0 +1,136 @@
+"""An HTTP response while it arrives: the buffer between a connection and the task that reads it."""
+
+import asyncio
+
+from gateway.errors import Unreachable
+from gateway.wire.assemble import MAX_REPLY_BYTES, check_reply_size
+
+_MAX_UNREAD_BYTES = 256 * 2**10  # then reading pauses, so that a slow client slows the engine and fills no memory
+_LAST_BYTES_S = 1.0  # how long the end of a body may follow the last event of its stream
+
+
+class NoResponse(Exception):
+    """The connection ended before a response's head."""
+
+
+class Response:
+    """The reader must `release` it, which closes the connection if the body is unfinished."""
+
+    __slots__ = (
+        "_failure",
+        "_headers",
+        "_loop",
+        "_socket",
+        "_unread",
+        "_unread_bytes",
+        "_waiter",
+        "complete",
+        "status",
+    )
+
+    def __init__(self, socket: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self.status = 0  # until the head has come
+        self.complete = False  # the whole body has come, though some of it may be unread
+        self._socket = socket
+        self._loop = loop
+        self._headers: dict[bytes, bytes] = {}
+        self._failure: str | None = None
+        self._unread: list[bytes] = []
+        self._unread_bytes = 0
+        self._waiter: asyncio.Future[None] | None = None
+
+    # The reader's side
+
+    async def wait_for_head(self) -> None:
+        while not self.status:
+            if self._failure:
+                raise NoResponse(self._failure)
+            await self._next_wake()
+
+    def header(self, name: bytes) -> str | None:
+        """`name` is in lower case."""
+        value = self._headers.get(name)
+        return None if value is None else value.decode("latin-1")
+
+    def is_json(self) -> bool:
+        return self._headers.get(b"content-type", b"").startswith(b"application/json")
+
+    async def receive(self) -> bytes:
+        """Waits for more of the body, and returns all that has arrived. It is empty at the end."""
+        while not self._unread:
+            if self.complete:
+                return b""
+            if self._failure:
+                raise Unreachable("The backend's connection broke during the reply.")
+            await self._next_wake()
+        if self._unread_bytes > _MAX_UNREAD_BYTES and self._is_arriving():
+            self._socket.resume_reading()
+        data = b"".join(self._unread)
+        self._unread = []
+        self._unread_bytes = 0
+        return data
+
+    async def receive_all(self, limit_bytes: int = MAX_REPLY_BYTES) -> bytes:
+        """Reads the body and releases the response."""
+        pieces = []
+        size_bytes = 0
+        try:
+            while piece := await self.receive():
+                pieces.append(piece)
+                size_bytes += len(piece)
+                check_reply_size(size_bytes, limit_bytes)
+        finally:
+            self.release()
+        return b"".join(pieces)
+
+    def release(self, *, nearly_complete: bool = False) -> None:
+        """After a stream's last event, the body's end gets a moment to come, so that the connection can be kept."""
+        if not self._is_arriving():
+            return
+        if nearly_complete:
+            self._loop.call_later(_LAST_BYTES_S, self.release)
+        else:
+            self._socket.abort()
+
+    def _is_arriving(self) -> bool:
+        """Once this is false the socket is no longer ours: it may be carrying another request."""
+        return not self.complete and self._failure is None
+
+    def _next_wake(self) -> asyncio.Future[None]:
+        self._waiter = self._loop.create_future()
+        return self._waiter
+
+    # The connection's side
+
+    def add_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def end_head(self, status: int) -> None:
+        """The head of an interim response, such as 103 Early Hints, is forgotten."""
+        if status >= 200:
+            self.status = status
+        else:
+            self._headers.clear()
+
+    def add_body(self, data: bytes) -> None:
+        self._unread.append(data)
+        self._unread_bytes += len(data)
+        if self._unread_bytes > _MAX_UNREAD_BYTES:
+            self._socket.pause_reading()
+
+    def ends_with_connection(self) -> bool:
+        """Whether a sound body is under way that has neither a length nor chunks to mark its end."""
+        is_framed = b"content-length" in self._headers or b"transfer-encoding" in self._headers
+        return bool(self.status) and self._failure is None and not is_framed
+
+    def finish(self) -> None:
+        self.complete = True
+
+    def fail(self, cause: str) -> None:
+        """The first cause is kept."""
+        if self._failure is None:
+            self._failure = cause
+
+    def wake_reader(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
