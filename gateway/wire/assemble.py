@@ -70,23 +70,28 @@ def _merge(merged: dict[str, Any], addition: dict[str, Any]) -> None:
             merged.setdefault(key, None)
         elif isinstance(value, dict):
             if not isinstance(known, dict):
-                known = merged[key] = {}
-            _merge(known, value)
-        elif isinstance(value, list) and key in _INDEXED_FIELDS:
-            if not known:
-                known = merged[key] = {}
-            for item in value:
-                _merge(known.setdefault(item.get("index", 0), {}), item)
+                merged[key] = {}
+            _merge(merged[key], value)
         elif isinstance(value, list):
+            _merge_list(merged, key, value)
+        elif key in _TEXT_FIELDS and isinstance(value, str):
             if not isinstance(known, list):
-                known = merged[key] = []
-            known.extend(value)
-        elif isinstance(value, str) and key in _TEXT_FIELDS:
-            if not isinstance(known, list):
-                known = merged[key] = _GrowingText()
-            known.append(value)
+                merged[key] = _GrowingText()
+            merged[key].append(value)
         else:
             merged[key] = value
+
+
+def _merge_list(merged: dict[str, Any], key: str, items: list[Any]) -> None:
+    if key in _INDEXED_FIELDS:
+        if not merged.get(key):
+            merged[key] = {}
+        for item in items:
+            _merge(merged[key].setdefault(item.get("index", 0), {}), item)
+    elif isinstance(merged.get(key), list):
+        merged[key].extend(items)
+    else:
+        merged[key] = items
 
 
 def _finish(merged: dict[str, Any]) -> dict[str, Any]:
