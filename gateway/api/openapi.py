@@ -7,8 +7,8 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from msgspec import Meta, Struct
 
-from gateway.api.formats.messages_request import MessagesRequest
-from gateway.api.formats.responses_request import ResponsesRequest
+from gateway.api.formats.messages_schema import MessagesRequest
+from gateway.api.formats.responses_schema import ResponsesRequest
 
 _Model = Annotated[str, Meta(description="`MODEL`, an alias, `MODEL:VARIANT` or a checkpoint, then maybe `@BACKEND`.")]
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]

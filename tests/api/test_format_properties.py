@@ -196,7 +196,7 @@ def test_responses_deltas_add_up_to_the_items_and_the_items_to_the_response(repl
 def test_a_conversation_keeps_its_text_in_order_and_suits_strict_templates(roles):
     conversation = Conversation()
     for number, role in enumerate(roles):
-        conversation.say(role, [text_part(str(number))])
+        conversation.add_content(role, [text_part(str(number))])
     messages = conversation.messages()
     assert " ".join(message["content"] for message in messages).split() == [str(n) for n in range(len(roles))]
     assert all(one["role"] != later["role"] != "system" for one, later in itertools.pairwise(messages))

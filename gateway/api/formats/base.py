@@ -10,20 +10,27 @@ from gateway.wire import sse
 
 
 class Format:
-    """How one request is read and its reply written. This one is OpenAI's own, in which nothing needs translating."""
+    """How one request is read and its reply written. This one is OpenAI's own, in which nothing needs translating.
 
-    keep_alive = sse.KEEP_ALIVE
+    After `request` comes either `reply` or a run of `events`. A stream closes with `end` or `break_off`.
+    """
+
+    keep_alive = sse.KEEP_ALIVE  # sent on a stream that has been quiet
 
     def request(self, body: dict[str, Any]) -> dict[str, Any]:
+        """The client's request in OpenAI's form. Raises ClientError."""
         return body
 
     def reply(self, document: bytes) -> bytes:
+        """A plain reply in the client's form. Raises BackendError."""
         return document
 
     def events(self, chunks: Sequence[bytes]) -> bytes:
+        """The events that these chunks add to the client's stream, which may be none. Raises BackendError."""
         return sse.encode_events(chunks)
 
     def end(self) -> bytes:
+        """The end of a stream that is whole."""
         return sse.DONE
 
     def break_off(self, error: GatewayError) -> bytes:
@@ -31,4 +38,5 @@ class Format:
         return sse.encode_events([self.error(error)]) + sse.DONE
 
     def error(self, error: GatewayError) -> bytes:
+        """The body of a response that failed before any output."""
         return msgspec.json.encode(error.to_openai())

@@ -2,35 +2,46 @@
 
 import re
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
 
 from gateway.errors import ClientError
 
-Part = dict[str, Any]
+Part = dict[str, Any]  # one entry in a chat message's list of content
+MAX_QUOTED_CHARS = 80  # of a client's value in an error message
+
 _Shape = TypeVar("_Shape", bound=msgspec.Struct)
+_MAX_PROBLEM_CHARS = 200
 _SET_BY_TRANSLATION = ("messages", "n", "stream_options")
+_PARAGRAPH_BREAK = "\n\n"
 
 
 def validate(body: dict[str, Any], shape: type[_Shape]) -> _Shape:
     try:
         return msgspec.convert(body, shape)
     except msgspec.ValidationError as error:
-        problem, found, path = str(error).rpartition(" - at `$.")
-        if not found:
-            raise ClientError(f"The request is not valid: {error}.") from None
-        path = path.removesuffix("`")
-        problem = re.sub(r"^Invalid (enum )?value (.*)", r"\2 is not supported", problem[:200])
-        raise ClientError(f"`{path}`: {problem}.", param=path) from None
+        raise _naming_the_field(error) from None
+
+
+def _naming_the_field(error: msgspec.ValidationError) -> ClientError:
+    """msgspec's message reads "PROBLEM - at `$.PATH`", and has no path for a problem at the top level."""
+    problem, has_path, path = str(error).rpartition(" - at `$.")
+    if not has_path:
+        return ClientError(f"The request is not valid: {error}.")
+    path = path.removesuffix("`")
+    problem = re.sub(r"^Invalid (enum )?value (.*)", r"\2 is not supported", problem[:_MAX_PROBLEM_CHARS])
+    return ClientError(f"`{path}`: {problem}.", param=path)
 
 
 def chat_body(
-    body: dict[str, Any], request: msgspec.Struct, ignored: Collection[str], fields: dict[str, Any]
+    body: dict[str, Any], request: msgspec.Struct, ignored: Collection[str], translated: dict[str, Any]
 ) -> dict[str, Any]:
-    """`fields` that are set, over whatever the client's API does not define: an engine's own options pass through."""
-    known = {*request.__struct_fields__, *ignored, *_SET_BY_TRANSLATION}
-    chat = {name: value for name, value in body.items() if name not in known} | without_nulls(**fields)
+    """Joins the translated fields to those that the client's API does not define, which are an engine's own options."""
+    defined = {*request.__struct_fields__, *ignored, *_SET_BY_TRANSLATION}
+    chat = {name: value for name, value in body.items() if name not in defined}
+    chat |= without_nulls(**translated)
     if chat.get("stream"):
         chat["stream_options"] = {"include_usage": True}
     if not chat.get("tools"):  # engines refuse a choice among no tools
@@ -48,7 +59,7 @@ def text_part(text: str) -> Part:
 
 
 def function(name: str, **definition: Any) -> dict[str, Any]:
-    """A tool, the choice of one, or a call of one."""
+    """Chat gives this one shape to a tool, to the choice of one, and to a call of one."""
     return {"type": "function", "function": without_nulls(name=name, **definition)}
 
 
@@ -56,53 +67,84 @@ def json_schema_format(name: str, schema: dict[str, Any], **options: Any) -> dic
     return {"type": "json_schema", "json_schema": without_nulls(name=name, schema=schema, **options)}
 
 
+@dataclass(slots=True)
+class _DraftMessage:
+    """A chat message that may still grow."""
+
+    role: str
+    parts: list[Part] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    tool_call_id: str | None = None
+
+    def to_chat(self) -> dict[str, Any]:
+        message: dict[str, Any] = {"role": self.role, "content": self._content()}
+        if self.reasoning:
+            message["reasoning"] = _PARAGRAPH_BREAK.join(self.reasoning)
+        if self.tool_calls:
+            message["tool_calls"] = self.tool_calls
+        if self.tool_call_id is not None:
+            message["tool_call_id"] = self.tool_call_id
+        return message
+
+    def _content(self) -> str | list[Part] | None:
+        """Text alone becomes a string, which every engine takes."""
+        if any(part["type"] != "text" for part in self.parts):
+            return self.parts
+        text = _PARAGRAPH_BREAK.join(part["text"] for part in self.parts)
+        if self.tool_calls and not text:
+            return None
+        return text
+
+
 class Conversation:
-    """Messages in the order that chat templates demand: one system message, first; no two turns of one role in a row;
-    and tool results straight after their calls, as text."""
+    """Collects messages in the order that chat templates demand.
+
+    There is at most one system message, and it is first. No two turns in a row have the same role. Tool results come
+    straight after their calls, and hold only text.
+    """
 
     def __init__(self) -> None:
-        self._messages: list[dict[str, Any]] = []
+        self._drafts: list[_DraftMessage] = []
 
-    def say(self, role: str, parts: Iterable[Part]) -> None:
+    def add_content(self, role: str, parts: Iterable[Part]) -> None:
         """A late system message stays in place as the user's. Moving it to the top would void the prefix cache."""
-        if role == "system" and self._messages and self._messages[-1]["role"] != "system":
+        if role == "system" and self._drafts and self._drafts[-1].role != "system":
             role = "user"
         for part in parts:
-            self._turn(role)["content"].append(part)
+            self._turn_of(role).parts.append(part)
 
-    def think(self, text: str) -> None:
+    def add_reasoning(self, text: str) -> None:
         if text:
-            self._turn("assistant").setdefault("reasoning", []).append(text)
+            self._turn_of("assistant").reasoning.append(text)
 
-    def call(self, call_id: str, name: str, arguments: str) -> None:
+    def add_tool_call(self, call_id: str, name: str, arguments: str) -> None:
         call = {"id": call_id, **function(name, arguments=arguments)}
-        self._turn("assistant").setdefault("tool_calls", []).append(call)
+        self._turn_of("assistant").tool_calls.append(call)
 
-    def result(self, call_id: str, parts: list[Part]) -> None:
-        """Its images follow in a user message."""
-        at = len(self._messages)
-        match self._messages[-2:]:
-            case [{"role": "tool"} | {"tool_calls": _}, {"role": "user"}]:
-                at -= 1
-        text = [part for part in parts if part["type"] == "text"]
-        self._messages.insert(at, {"role": "tool", "tool_call_id": call_id, "content": text})
-        self.say("user", (part for part in parts if part["type"] != "text"))
+    def add_tool_result(self, call_id: str, parts: list[Part]) -> None:
+        """The result's images and files follow in a user message."""
+        text_parts = [part for part in parts if part["type"] == "text"]
+        other_parts = [part for part in parts if part["type"] != "text"]
+        result = _DraftMessage("tool", text_parts, tool_call_id=call_id)
+        if self._user_has_interrupted_tools():
+            self._drafts.insert(-1, result)
+        else:
+            self._drafts.append(result)
+        self.add_content("user", other_parts)
 
     def messages(self) -> list[dict[str, Any]]:
-        return [_settled(message) for message in self._messages]
+        return [draft.to_chat() for draft in self._drafts]
 
-    def _turn(self, role: str) -> dict[str, Any]:
-        if not self._messages or self._messages[-1]["role"] != role:
-            self._messages.append({"role": role, "content": []})
-        return self._messages[-1]
+    def _turn_of(self, role: str) -> _DraftMessage:
+        """The last message if it has this role, and otherwise a new one."""
+        if not self._drafts or self._drafts[-1].role != role:
+            self._drafts.append(_DraftMessage(role))
+        return self._drafts[-1]
 
-
-def _settled(message: dict[str, Any]) -> dict[str, Any]:
-    """Text alone becomes a string, which every engine takes."""
-    settled = dict(message)
-    if all(part["type"] == "text" for part in message["content"]):
-        text = "\n\n".join(part["text"] for part in message["content"])
-        settled["content"] = text or (None if "tool_calls" in message else "")
-    if "reasoning" in message:
-        settled["reasoning"] = "\n\n".join(message["reasoning"])
-    return settled
+    def _user_has_interrupted_tools(self) -> bool:
+        """Whether the last message is the user's, and comes straight after tool calls or their results."""
+        if len(self._drafts) < 2:
+            return False
+        previous, last = self._drafts[-2:]
+        return last.role == "user" and (previous.role == "tool" or bool(previous.tool_calls))

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
+from gateway.api.formats.blocks import Block, new_id
 from gateway.api.formats.messages_request import to_chat
-from gateway.api.formats.translation import Block, Event, Translation, new_id
+from gateway.api.formats.translation import Event, Translation
 from gateway.errors import ContextExceeded, GatewayError
 
 _ERROR_TYPES = {
@@ -17,11 +18,6 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     503: "overloaded_error",
     504: "timeout_error",
-}
-_DELTAS = {
-    "reasoning": ("thinking_delta", "thinking"),
-    "text": ("text_delta", "text"),
-    "call": ("input_json_delta", "partial_json"),
 }
 _SIGNATURE = "unsigned"  # clients drop thinking that has no signature, and engines want it back
 
@@ -36,36 +32,43 @@ class Messages(Translation):
 
     def request(self, body: dict[str, Any]) -> dict[str, Any]:
         chat = to_chat(body)
-        self.model, self._stop_strings = chat["model"], body.get("stop_sequences") or []
+        self.requested_model = chat["model"]
+        self._stop_strings = body.get("stop_sequences") or []
         return chat
 
-    def whole(self) -> dict[str, Any]:
-        return self._message([_content(block) for block in self.blocks]) | self._stop()
+    def whole_reply(self) -> dict[str, Any]:
+        content = [_content_block(block) for block in self.reader.blocks]
+        return self._message(content) | self._stop_fields()
 
     def on_begin(self) -> Iterator[Event]:
         yield {"type": "message_start", "message": self._message([])}
 
     def on_open(self, block: Block) -> Iterator[Event]:
         empty = Block(block.kind, block.index, name=block.name, call_id=block.call_id)
-        yield {"type": "content_block_start", "index": block.index, "content_block": _content(empty)}
+        yield {"type": "content_block_start", "index": block.index, "content_block": _content_block(empty)}
 
     def on_text(self, block: Block, text: str) -> Iterator[Event]:
-        yield _delta(block, *_DELTAS[block.kind], text)
+        if block.kind == "text":
+            yield _delta_event(block, {"type": "text_delta", "text": text})
+        elif block.kind == "reasoning":
+            yield _delta_event(block, {"type": "thinking_delta", "thinking": text})
+        else:
+            yield _delta_event(block, {"type": "input_json_delta", "partial_json": text})
 
     def on_close(self, block: Block) -> Iterator[Event]:
         if block.kind == "reasoning":
-            yield _delta(block, "signature_delta", "signature", _SIGNATURE)
+            yield _delta_event(block, {"type": "signature_delta", "signature": _SIGNATURE})
         yield {"type": "content_block_stop", "index": block.index}
 
     def on_end(self) -> Iterator[Event]:
-        yield {"type": "message_delta", "delta": self._stop(), "usage": self._usage()}
+        yield {"type": "message_delta", "delta": self._stop_fields(), "usage": self._usage()}
         yield {"type": "message_stop"}
 
     def break_off(self, error: GatewayError) -> bytes:
-        return self.encode([_error(error)])
+        return self.encode([_error_document(error)])
 
     def error(self, error: GatewayError) -> bytes:
-        return msgspec.json.encode(_error(error))
+        return msgspec.json.encode(_error_document(error))
 
     def _message(self, content: list[dict[str, Any]]) -> dict[str, Any]:
         return {
@@ -79,29 +82,36 @@ class Messages(Translation):
             "usage": self._usage(),
         }
 
-    def _stop(self) -> dict[str, str | None]:
-        if self.finish_reason == "length":
-            reason = "max_tokens"
-        elif self.finish_reason == "content_filter":
-            reason = "refusal"
-        elif any(block.kind == "call" for block in self.blocks):
-            reason = "tool_use"
-        else:
-            reason = "stop_sequence" if self.stop_string in self._stop_strings else "end_turn"
-        return {"stop_reason": reason, "stop_sequence": self.stop_string if reason == "stop_sequence" else None}
+    def _stop_fields(self) -> dict[str, str | None]:
+        reason = self._stop_reason()
+        sequence = self.reader.stop_string if reason == "stop_sequence" else None
+        return {"stop_reason": reason, "stop_sequence": sequence}
+
+    def _stop_reason(self) -> str:
+        if self.reader.finish_reason == "length":
+            return "max_tokens"
+        if self.reader.finish_reason == "content_filter":
+            return "refusal"
+        if any(block.kind == "call" for block in self.reader.blocks):
+            return "tool_use"
+        if self.reader.stop_string in self._stop_strings:
+            return "stop_sequence"
+        return "end_turn"
 
     def _usage(self) -> dict[str, int]:
         """Here, unlike in chat, the input does not include what was cached."""
-        cached = self.usage.cached_tokens or 0
+        usage = self.reader.usage
+        prompt_tokens = usage.prompt_tokens or 0
+        cached_tokens = usage.cached_tokens or 0
         return {
-            "input_tokens": max(0, (self.usage.prompt_tokens or 0) - cached),
+            "input_tokens": max(0, prompt_tokens - cached_tokens),
             "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": cached,
-            "output_tokens": self.usage.completion_tokens or 0,
+            "cache_read_input_tokens": cached_tokens,
+            "output_tokens": usage.completion_tokens or 0,
         }
 
 
-def _content(block: Block) -> dict[str, Any]:
+def _content_block(block: Block) -> dict[str, Any]:
     if block.kind == "call":
         return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": block.arguments or {}}
     if block.kind == "reasoning":
@@ -109,12 +119,13 @@ def _content(block: Block) -> dict[str, Any]:
     return {"type": "text", "text": block.text}
 
 
-def _delta(block: Block, kind: str, field: str, text: str) -> Event:
-    return {"type": "content_block_delta", "index": block.index, "delta": {"type": kind, field: text}}
+def _delta_event(block: Block, delta: dict[str, str]) -> Event:
+    return {"type": "content_block_delta", "index": block.index, "delta": delta}
 
 
-def _error(error: GatewayError) -> Event:
-    kind = _ERROR_TYPES.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
-    # Agents know by these words that they must shorten the conversation.
-    message = f"prompt is too long: {error.message}" if isinstance(error, ContextExceeded) else error.message
-    return {"type": "error", "error": {"type": kind, "message": message}}
+def _error_document(error: GatewayError) -> Event:
+    general_type = "invalid_request_error" if error.status < 500 else "api_error"
+    message = error.message
+    if isinstance(error, ContextExceeded):
+        message = f"prompt is too long: {message}"  # agents know by these words that they must shorten the conversation
+    return {"type": "error", "error": {"type": _ERROR_TYPES.get(error.status, general_type), "message": message}}

@@ -1,11 +1,11 @@
-"""Anthropic's Messages request, and its chat equivalent."""
+"""Translates a request to Anthropic's Messages API into a chat request."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Any
 
-import msgspec
-from msgspec import Meta, Struct
-
+from gateway.api.formats import messages_schema as schema
 from gateway.api.formats.chat_request import (
+    MAX_QUOTED_CHARS,
     Conversation,
     Part,
     chat_body,
@@ -15,6 +15,7 @@ from gateway.api.formats.chat_request import (
     validate,
 )
 from gateway.errors import ClientError
+from gateway.wire.json_text import json_text
 
 # Fields that steer Anthropic's own service, and mean nothing to an engine.
 _IGNORED = (
@@ -34,195 +35,140 @@ _IGNORED = (
 _BILLING_LINE = "x-anthropic-billing-header:"
 
 
-class Base64Source(Struct, tag="base64"):
-    media_type: str
-    data: str
-
-
-class UrlSource(Struct, tag="url"):
-    url: str
-
-
-class TextSource(Struct, tag="text"):
-    data: str
-
-
-class TextBlock(Struct, tag="text"):
-    text: str
-
-
-class ImageBlock(Struct, tag="image"):
-    source: Base64Source | UrlSource
-
-
-class DocumentBlock(Struct, tag="document"):
-    source: TextSource | Base64Source
-    title: str | None = None
-
-
-class ToolReferenceBlock(Struct, tag="tool_reference"):
-    tool_name: str
-
-
-_Content = TextBlock | ImageBlock | DocumentBlock | ToolReferenceBlock
-
-
-class ThinkingBlock(Struct, tag="thinking"):
-    thinking: str
-
-
-class RedactedThinkingBlock(Struct, tag="redacted_thinking"):
-    pass
-
-
-class ToolUseBlock(Struct, tag="tool_use"):
-    id: str
-    name: str
-    input: dict[str, Any]
-
-
-class ToolResultBlock(Struct, tag="tool_result"):
-    tool_use_id: str
-    content: str | list[_Content] | None = None
-    is_error: bool | None = None
-
-
-class Turn(Struct):
-    role: Literal["user", "assistant", "system"]
-    content: str | list[_Content | ThinkingBlock | RedactedThinkingBlock | ToolUseBlock | ToolResultBlock]
-
-
-class Tool(Struct):
-    name: str = ""
-    type: str | None = None
-    description: str | None = None
-    input_schema: dict[str, Any] | None = None
-    strict: bool | None = None
-
-
-class ToolChoice(Struct):
-    type: Literal["auto", "any", "tool", "none"]
-    name: str = ""
-    disable_parallel_tool_use: bool | None = None
-
-
-class Thinking(Struct):
-    type: Annotated[str, Meta(description="`disabled` turns it off; `enabled` and `adaptive` turn it on.")]
-
-
-class OutputFormat(Struct):
-    type: Literal["json_schema"]
-    schema: dict[str, Any]
-
-
-class OutputConfig(Struct):
-    format: OutputFormat | None = None
-
-
-class MessagesRequest(Struct):
-    """Fields that the Messages API does not define go to the engine unchanged."""
-
-    model: str
-    messages: Annotated[list[Turn], Meta(min_length=1)]
-    max_tokens: int | None = None
-    system: str | list[TextBlock] | None = None
-    stream: bool | None = None
-    stop_sequences: list[str] | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    tools: list[Tool] | None = None
-    tool_choice: ToolChoice | None = None
-    thinking: Thinking | None = None
-    output_config: OutputConfig | None = None
-    output_format: OutputFormat | None = None
-    mcp_servers: Annotated[list[Any] | None, Meta(description="Not supported.")] = None
-
-
 def to_chat(body: dict[str, Any]) -> dict[str, Any]:
-    request = validate(body, MessagesRequest)
+    request = validate(body, schema.MessagesRequest)
     if request.mcp_servers:
         raise ClientError("`mcp_servers` is not supported: the gateway runs no tools.", param="mcp_servers")
-    choice = request.tool_choice
-    output = (request.output_config and request.output_config.format) or request.output_format
     messages = _messages(request)
-    fields = {
+    fields: dict[str, Any] = {
         "model": request.model,
         "messages": messages,
         "max_tokens": request.max_tokens,
         "stream": request.stream,
-        "stop": request.stop_sequences or None,
         "temperature": request.temperature,
         "top_p": request.top_p,
         "top_k": request.top_k,
         "tools": [_tool(tool) for tool in request.tools or ()],
-        "tool_choice": choice and _tool_choice(choice),
-        "parallel_tool_calls": False if choice and choice.disable_parallel_tool_use else None,
-        "response_format": output and json_schema_format("output", output.schema),
+        "response_format": _response_format(request),
     }
-    arguments = body.get("chat_template_kwargs") or {}
-    if request.thinking and isinstance(arguments, dict):
-        fields["chat_template_kwargs"] = {"enable_thinking": request.thinking.type != "disabled"} | arguments
-    if messages and messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1]:  # a prefill
-        fields |= {"continue_final_message": True, "add_generation_prompt": False}
+    if request.stop_sequences:
+        fields["stop"] = request.stop_sequences
+    if request.tool_choice:
+        fields["tool_choice"] = _tool_choice(request.tool_choice)
+        if request.tool_choice.disable_parallel_tool_use:
+            fields["parallel_tool_calls"] = False
+    template_arguments = body.get("chat_template_kwargs") or {}
+    if request.thinking and isinstance(template_arguments, dict):
+        thinking = request.thinking.type != "disabled"
+        fields["chat_template_kwargs"] = {"enable_thinking": thinking} | template_arguments
+    if _ends_with_unfinished_answer(messages):
+        fields["continue_final_message"] = True
+        fields["add_generation_prompt"] = False
     return chat_body(body, request, _IGNORED, fields)
 
 
-def _messages(request: MessagesRequest) -> list[dict[str, Any]]:
+def _ends_with_unfinished_answer(messages: list[dict[str, Any]]) -> bool:
+    """In this API, a last message from the assistant is the start of the reply."""
+    if not messages:
+        return False
+    last = messages[-1]
+    return last["role"] == "assistant" and "tool_calls" not in last
+
+
+def _messages(request: schema.MessagesRequest) -> list[dict[str, Any]]:
     conversation = Conversation()
     for part in _parts(request.system):
-        text = part["text"].partition("\n")[2] if part["text"].startswith(_BILLING_LINE) else part["text"]
-        conversation.say("system", [text_part(text)] if text else [])
+        if text := _without_billing_line(part["text"]):
+            conversation.add_content("system", [text_part(text)])
     for turn in request.messages:
-        for block in [TextBlock(turn.content)] if isinstance(turn.content, str) else turn.content:
-            match block:
-                case ThinkingBlock():
-                    conversation.think(block.thinking)
-                case RedactedThinkingBlock():
-                    pass
-                case ToolUseBlock():
-                    conversation.call(block.id, block.name, msgspec.json.encode(block.input).decode())
-                case ToolResultBlock():
-                    verdict = [text_part("The tool failed.")] if block.is_error else []
-                    conversation.result(block.tool_use_id, verdict + _parts(block.content))
-                case _:
-                    conversation.say(turn.role, [_part(block)])
+        if isinstance(turn.content, str):
+            conversation.add_content(turn.role, [text_part(turn.content)])
+        else:
+            for block in turn.content:
+                _add_block(conversation, turn.role, block)
     return conversation.messages()
 
 
-def _parts(content: str | list[_Content] | list[TextBlock] | None) -> list[Part]:
-    return [text_part(content)] if isinstance(content, str) else [_part(block) for block in content or ()]
+def _without_billing_line(text: str) -> str:
+    if not text.startswith(_BILLING_LINE):
+        return text
+    _, _, rest = text.partition("\n")
+    return rest
 
 
-def _part(block: _Content) -> Part:
+def _add_block(conversation: Conversation, role: str, block: schema.TurnBlock) -> None:
     match block:
-        case TextBlock():
+        case schema.ThinkingBlock():
+            conversation.add_reasoning(block.thinking)
+        case schema.RedactedThinkingBlock():
+            pass  # only Anthropic's service can read it
+        case schema.ToolUseBlock():
+            conversation.add_tool_call(block.id, block.name, json_text(block.input))
+        case schema.ToolResultBlock():
+            parts = _parts(block.content)
+            if block.is_error:
+                parts.insert(0, text_part("The tool failed."))
+            conversation.add_tool_result(block.tool_use_id, parts)
+        case _:
+            conversation.add_content(role, [_part(block)])
+
+
+def _parts(content: str | Sequence[schema.Content] | None) -> list[Part]:
+    if isinstance(content, str):
+        return [text_part(content)]
+    return [_part(block) for block in content or ()]
+
+
+def _part(block: schema.Content) -> Part:
+    match block:
+        case schema.TextBlock():
             return text_part(block.text)
-        case ToolReferenceBlock():
+        case schema.ToolReferenceBlock():
             return text_part(f"The tool {block.tool_name} is available.")
-        case ImageBlock():
+        case schema.ImageBlock():
             return {"type": "image_url", "image_url": {"url": _url(block.source)}}
-    if isinstance(block.source, TextSource):
-        return text_part(f"{block.title}\n\n{block.source.data}" if block.title else block.source.data)
-    return {"type": "file", "file": {"filename": block.title or "document.pdf", "file_data": _url(block.source)}}
+        case schema.DocumentBlock():
+            return _document_part(block)
 
 
-def _url(source: Base64Source | UrlSource) -> str:
-    return source.url if isinstance(source, UrlSource) else f"data:{source.media_type};base64,{source.data}"
+def _document_part(document: schema.DocumentBlock) -> Part:
+    source = document.source
+    if isinstance(source, schema.Base64Source):
+        return {"type": "file", "file": {"filename": document.title or "document.pdf", "file_data": _url(source)}}
+    if document.title:
+        return text_part(f"{document.title}\n\n{source.data}")
+    return text_part(source.data)
 
 
-def _tool(tool: Tool) -> dict[str, Any]:
-    if tool.type not in (None, "custom"):
-        message = f"The tool type `{tool.type[:80]}` is not supported: only tools with their own `input_schema` are."
+def _url(source: schema.Base64Source | schema.UrlSource) -> str:
+    if isinstance(source, schema.UrlSource):
+        return source.url
+    return f"data:{source.media_type};base64,{source.data}"
+
+
+def _tool(tool: schema.Tool) -> dict[str, Any]:
+    if tool.type is not None and tool.type != "custom":
+        kind = tool.type[:MAX_QUOTED_CHARS]
+        message = f"The tool type `{kind}` is not supported: only tools with their own `input_schema` are."
         raise ClientError(message, param="tools")
     if not tool.name or tool.input_schema is None:
         raise ClientError("Each tool needs a `name` and an `input_schema`.", param="tools")
     return function(tool.name, description=tool.description, parameters=tool.input_schema, strict=tool.strict)
 
 
-def _tool_choice(choice: ToolChoice) -> str | dict[str, Any]:
+def _tool_choice(choice: schema.ToolChoice) -> str | dict[str, Any]:
+    if choice.type == "any":
+        return "required"
     if choice.type != "tool":
-        return "required" if choice.type == "any" else choice.type
+        return choice.type
     if not choice.name:
         raise ClientError("`tool_choice` needs the tool's `name`.", param="tool_choice")
     return function(choice.name)
+
+
+def _response_format(request: schema.MessagesRequest) -> dict[str, Any] | None:
+    """The API has two places for the format, and `output_config.format` wins."""
+    output = request.output_format
+    if request.output_config and request.output_config.format:
+        output = request.output_config.format
+    return None if output is None else json_schema_format("output", output.schema)

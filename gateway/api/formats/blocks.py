@@ -1,0 +1,114 @@
+"""Reads a chat reply as a row of blocks (reasoning, text, tool calls), which is how the other APIs see one."""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from gateway.wire.chunks import DecodedMessage, ToolCallDelta, Usage, decode_chat
+from gateway.wire.json_text import MALFORMED, json_text
+
+BlockKind = Literal["reasoning", "text", "call"]
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"
+
+
+@dataclass(slots=True)
+class Block:
+    kind: BlockKind
+    index: int  # its place in the reply
+    name: str = ""  # of the tool that it calls
+    call_id: str = ""
+    pieces: list[str] = field(default_factory=list)  # of the text, or of a call's arguments
+    _closed: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def arguments(self) -> dict[str, Any] | None:
+        """None unless they are a whole JSON object."""
+        try:
+            return msgspec.json.decode(self.text, type=dict[str, Any])
+        except MALFORMED:
+            return None
+
+    def has_whole_arguments(self) -> bool:
+        """The last characters are checked first, so that long arguments are not parsed again at every chunk."""
+        last_piece = self.pieces[-1].rstrip()
+        if last_piece and not last_piece.endswith("}"):
+            return False
+        return self.arguments is not None
+
+    def extend_call(self, delta: ToolCallDelta) -> None:
+        if self._closed or delta.function is None:
+            return
+        if not self.name and delta.function.name:
+            self.name = delta.function.name
+        arguments = delta.function.arguments
+        if arguments:
+            self.pieces.append(arguments if isinstance(arguments, str) else json_text(arguments))
+
+    def close(self) -> None:
+        """The client has been told that the block is whole, so later pieces of it are passed over."""
+        self._closed = True
+
+
+class BlockReader:
+    """Reads the first choice of a reply, from its chunks or from one plain document."""
+
+    def __init__(self) -> None:
+        self.model: str | None = None
+        self.blocks: list[Block] = []
+        self.finish_reason: str | None = None
+        self.stop_string: Any = None  # the one that ended the reply, if the engine names it
+        self.usage = Usage()
+        self._calls: dict[int, Block] = {}  # by the call's index in the chat reply
+
+    def read(self, raw: bytes) -> None:
+        """Raises BackendError if the document is not a chat's."""
+        document = decode_chat(raw)
+        if document.model:
+            self.model = document.model
+        if document.usage is not None:
+            self.usage = document.usage
+        if not document.choices:
+            return
+        choice = document.choices[0]
+        if choice.finish_reason:
+            self.finish_reason = choice.finish_reason
+            self.stop_string = choice.stop_reason or choice.matched_stop
+        message = choice.delta or choice.message
+        if message is not None:
+            self._read_message(message, is_whole=choice.message is not None)
+
+    def finish(self) -> None:
+        """Gives an empty object to each call that never got arguments."""
+        for call in self._calls.values():
+            if not call.pieces:
+                call.pieces.append("{}")
+
+    def _read_message(self, message: DecodedMessage, is_whole: bool) -> None:
+        if message.reasoning:
+            self._add_text("reasoning", message.reasoning)
+        if text := message.content or message.refusal:
+            self._add_text("text", text)
+        for position, delta in enumerate(message.tool_calls or ()):
+            index = position if is_whole or delta.index is None else delta.index
+            self._add_call(index, delta)
+
+    def _add_text(self, kind: BlockKind, text: str) -> None:
+        if not self.blocks or self.blocks[-1].kind != kind:
+            self.blocks.append(Block(kind, len(self.blocks)))
+        self.blocks[-1].pieces.append(text)
+
+    def _add_call(self, index: int, delta: ToolCallDelta) -> None:
+        if index not in self._calls:
+            call = Block("call", len(self.blocks), call_id=delta.id or new_id("call"))
+            self._calls[index] = call
+            self.blocks.append(call)
+        self._calls[index].extend_call(delta)
