@@ -10,46 +10,63 @@ import logging
 import signal
 import sys
 from importlib.metadata import version
+from typing import NamedTuple
 
 from gateway.errors import ConfigError
 
+
+class Command(NamedTuple):
+    module: str
+    summary: str
+
+
 COMMANDS = {
-    "serve": ("gateway.cli.serve", "run the gateway"),
-    "check": ("gateway.cli.check", "validate a config and probe its backends"),
-    "status": ("gateway.cli.status", "show a running gateway's health, load and learned speeds"),
-    "bench": ("loadtests.cli.bench", "compare targets under load"),
-    "eval": ("loadtests.cli.eval", "score the quality of each variant"),
-    "export": ("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),
-    "report": ("loadtests.cli.report", "report on a bench folder, or compare runs made apart"),
+    "serve": Command("gateway.cli.serve", "run the gateway"),
+    "check": Command("gateway.cli.check", "validate a config and probe its backends"),
+    "status": Command("gateway.cli.status", "show a running gateway's health, load and learned speeds"),
+    "bench": Command("loadtests.cli.bench", "compare targets under load"),
+    "eval": Command("loadtests.cli.eval", "score the quality of each variant"),
+    "export": Command("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),
+    "report": Command("loadtests.cli.report", "report on a bench folder, or compare runs made apart"),
 }
+
+_BAD_CONFIG = 2
+_INTERRUPTED = 130  # A shell reports this exit code after Ctrl-C.
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="paceline", description="One gateway in front of unequal inference engines.")
-    parser.add_argument("--version", action="version", version=f"paceline {version('paceline')}")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, (module, summary) in COMMANDS.items():
-        subparser = subparsers.add_parser(name, help=summary, description=summary.capitalize() + ".")
-        if sys.argv[1:2] == [name]:
-            command = importlib.import_module(module)
-            command.configure(subparser)
-            subparser.set_defaults(run=command.run, command=name)
+    parser = _build_parser(chosen=sys.argv[1] if len(sys.argv) > 1 else None)
     args = parser.parse_args()
 
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     logging.getLogger("gateway").setLevel(logging.INFO)
-    if args.command != "serve":  # which drains on SIGTERM, and reloads on SIGHUP
+    if args.command != "serve":  # The server has its own handlers: it drains on SIGTERM, and reloads on SIGHUP.
         _stop_as_on_ctrl_c()
     try:
         sys.exit(args.run(args))
     except ConfigError as error:
-        parser.exit(2, f"{error}\n")
+        parser.exit(_BAD_CONFIG, f"{error}\n")
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
+
+
+def _build_parser(chosen: str | None) -> argparse.ArgumentParser:
+    """Every command is listed, but only the chosen one is imported and gets its flags."""
+    parser = argparse.ArgumentParser(prog="paceline", description="One gateway in front of unequal inference engines.")
+    parser.add_argument("--version", action="version", version=f"paceline {version('paceline')}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=command.summary, description=f"{command.summary.capitalize()}.")
+        if name == chosen:
+            module = importlib.import_module(command.module)
+            module.configure(subparser)
+            subparser.set_defaults(run=module.run, command=name)
+    return parser
 
 
 def _stop_as_on_ctrl_c() -> None:
-    """So that a command keeps its results and stops its children. A signal that is ignored, as by nohup, stays so."""
+    """Lets a command keep its results and stop its children. A signal that is ignored, as under nohup, stays so."""
     for name in ("SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+        number = getattr(signal, name, None)  # Windows has no SIGHUP.
+        if number is not None and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)

@@ -10,19 +10,26 @@ from gateway.errors import ConfigError
 
 
 def add_config_flags(parser: argparse.ArgumentParser) -> None:
-    what = parser.add_mutually_exclusive_group()
-    what.add_argument("--config", type=Path, metavar="FILE", help="YAML config (default: $PACELINE_CONFIG)")
-    what.add_argument("--model", metavar="CHECKPOINT", help="one OpenVINO IR repository, folder or GGUF file")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--config", type=Path, metavar="FILE", help="YAML config (default: $PACELINE_CONFIG)")
+    source.add_argument("--model", metavar="CHECKPOINT", help="one OpenVINO IR repository, folder or GGUF file")
     parser.add_argument("--device", help="OpenVINO device when there is no config (default: CPU)")
 
 
 def config_path(args: argparse.Namespace) -> Path | None:
-    path = args.config or (None if args.model else os.environ.get("PACELINE_CONFIG"))
-    return Path(path) if path else None
+    """Either flag wins over the environment."""
+    if args.config:
+        return Path(args.config)
+    if args.model:
+        return None
+    from_environment = os.environ.get("PACELINE_CONFIG")
+    return Path(from_environment) if from_environment else None
 
 
 def chosen_config(args: argparse.Namespace) -> Config:
     path = config_path(args)
-    if path and args.device:
+    if path is None:
+        return embedded_config(args.model, args.device or "CPU")
+    if args.device:
         raise ConfigError("--device does not go with a config: set `device` on the backend there")
-    return load_config(path) if path else embedded_config(args.model, args.device or "CPU")
+    return load_config(path)
