@@ -4,15 +4,24 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
 
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-Name = Annotated[str, Field(min_length=1)]
+
+def lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def short_for(key: str) -> BeforeValidator:
     """Lets a bare value stand for a mapping with that one key."""
     return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
+
+
+AnyCase = BeforeValidator(lower_case)
+OneOrMany = BeforeValidator(_as_list)
+Name = Annotated[str, Field(min_length=1)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class Section(BaseModel):
@@ -21,32 +30,36 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_is_unset(cls, data: Any) -> Any:
-        """A key with no value, or with a variable that expands to nothing, takes its default."""
+        """A key with no value, or with a variable that expands to nothing, takes its default.
+
+        An unknown key is kept even if it is empty, so that it is reported.
+        """
         if not isinstance(data, dict):
             return data
-        return {key: value for key, value in data.items() if value not in (None, "") or key not in cls.model_fields}
+        unset = {key for key in cls.model_fields if data.get(key) in (None, "")}
+        return {key: value for key, value in data.items() if key not in unset}
 
 
 class Timeouts(Section):
     connect_s: Seconds = 5
-    first_token_s: Seconds = 600  # a streamed call's wait for its first output, engine queue and model load included
-    stall_s: Seconds = 300  # silence in a stream that has begun
-    reply_s: Seconds = 3600  # a plain call, which is silent until it is done
+    first_token_s: Seconds = 600  # A stream's wait for its first output includes the engine's queue and a model load.
+    stall_s: Seconds = 300  # This limits a silence in a stream that has begun.
+    reply_s: Seconds = 3600  # This limits a plain call, which is silent until it is done.
 
 
-class Health(Section):
+class HealthChecks(Section):
     interval_s: Seconds = 1
     timeout_s: Seconds = 10
-    failures: PositiveInt = 3  # in a row, of probes or of requests, that take a backend out
-    cooldown_s: Seconds = 2  # until the breaker's first trial request; it doubles while trials fail
+    failures: PositiveInt = 3  # This many failed probes or requests in a row take a backend out.
+    cooldown_s: Seconds = 2  # The breaker waits this long before a trial request, and doubles it while trials fail.
 
 
 class BackendSection(Section):
-    """The keys of every kind of backend."""
+    """The keys that every kind of backend has."""
 
     enabled: bool = True
     optional: bool = False
     role: Annotated[Literal["primary", "overflow", "manual"], AnyCase] = "primary"
     max_concurrency: PositiveInt | None = None
     timeouts: Timeouts = Timeouts()
-    health: Health = Health()
+    health: HealthChecks = HealthChecks()

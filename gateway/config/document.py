@@ -9,26 +9,27 @@ from typing import Any
 
 import yaml
 
+from gateway.config.problem import ConfigProblem, Keys
 from gateway.errors import ConfigError
 
-Keys = tuple[str | int, ...]
-
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_FREE_FORM = {"defaults", "properties", "params"}  # no schema says what type their values have
+_VARIABLE = re.compile(r"\$(?P<escape>\$?)\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
+_FREE_FORM_KEYS = {"defaults", "properties", "params"}  # No schema says which types the values under these have.
 _PLAIN_TAGS = (":str", ":int", ":float", ":timestamp")
-_MAX_VALUES = 200_000  # anchors can multiply a small file, or make it endless
+_MERGE_KEY = "<<"
+_MAX_VALUES = 200_000  # Anchors can multiply a small file, or make it endless.
 
 
 class Document:
     def __init__(self, path: Path) -> None:
+        """Raises ConfigError."""
         self.path = path
         self._lines: dict[Keys, int] = {}
-        self._values = 0
+        self._values_read = 0
         try:
             self._loader = yaml.SafeLoader(path.read_bytes())
             root = self._loader.get_single_node()
             if not isinstance(root, yaml.MappingNode):
-                raise self.error((), "expected a mapping with `backends` and `models`")
+                raise self._error_at((), "expected a mapping with `backends` and `models`")
             self.data: dict[str, Any] = self._read(root, ())
         except OSError as error:
             raise ConfigError(f"{path}: cannot read the config: {error.strerror}") from None
@@ -41,59 +42,103 @@ class Document:
         except RecursionError:
             raise ConfigError(f"{path}: nested too deeply, or an anchor refers to itself") from None
 
-    def error(self, keys: Keys, problem: str) -> ConfigError:
-        line = next((self._lines[keys[:n]] for n in range(len(keys), 0, -1) if keys[:n] in self._lines), 1)
-        name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
-        return ConfigError(f"{self.path}:{line}: {name + ': ' if name else ''}{problem}")
+    def error(self, *problems: ConfigProblem) -> ConfigError:
+        """An error with a line for each problem, in the form `FILE:LINE: KEY: MESSAGE`."""
+        return ConfigError("\n".join(self._describe(problem) for problem in problems))
+
+    def _error_at(self, keys: Keys, message: str) -> ConfigError:
+        return self.error(ConfigProblem(keys, message))
+
+    def _describe(self, problem: ConfigProblem) -> str:
+        place = f"{self.path}:{self._line_of(problem.keys)}"
+        if not problem.keys:
+            return f"{place}: {problem.message}"
+        return f"{place}: {_dotted(problem.keys)}: {problem.message}"
+
+    def _line_of(self, keys: Keys) -> int:
+        """A key that the file lacks gets the line of the nearest section around it."""
+        while keys:
+            if keys in self._lines:
+                return self._lines[keys]
+            keys = keys[:-1]
+        return 1
 
     def _read(self, node: yaml.Node, keys: Keys) -> Any:
         self._lines.setdefault(keys, node.start_mark.line + 1)
-        self._values += 1
-        if self._values > _MAX_VALUES:
-            raise self.error((), f"its anchors expand to more than {_MAX_VALUES:,} values")
+        self._values_read += 1
+        if self._values_read > _MAX_VALUES:
+            raise self._error_at((), f"its anchors expand to more than {_MAX_VALUES:,} values")
         if isinstance(node, yaml.SequenceNode):
             return [self._read(item, (*keys, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._read_mapping(node, keys)
-        if node.tag.endswith(_PLAIN_TAGS) and not _FREE_FORM.intersection(keys):
-            return self._expand(node.value, keys)  # as written: the schema knows whether `007` is a number or a name
-        try:
-            value = node.value if node.tag.endswith(":timestamp") else self._loader.construct_object(node)
-        except (ValueError, KeyError):
-            raise self.error(keys, "not valid YAML: the value does not match its tag") from None
-        return self._expand(value, keys) if isinstance(value, str) else value
+        return self._read_scalar(node, keys)
 
     def _read_mapping(self, node: yaml.MappingNode, keys: Keys) -> dict[str, Any]:
-        """Keys are read as written, so a model may be called `3.10` or `on`."""
+        """Keys are read as they are written, so a model may be called `3.10` or `on`."""
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
-        for key, value in node.value:
-            name = str(key.value)
-            if name == "<<":
-                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                    if not isinstance(source, yaml.MappingNode):
-                        raise self.error(keys, "`<<` merges mappings only")
-                    merged = self._read(source, keys) | merged
-            elif keys or not name.startswith("x-"):  # top-level `x-` keys only hold anchors
-                self._lines[(*keys, name)] = key.start_mark.line + 1
-                if name in own:
-                    raise self.error((*keys, name), "this key appears twice; rename or remove one")
-                own[name] = self._read(value, (*keys, name))
+        for key_node, value_node in node.value:
+            name = str(key_node.value)
+            if name == _MERGE_KEY:
+                merged = self._read_merge(value_node, keys) | merged
+                continue
+            if not keys and name.startswith("x-"):
+                continue  # Such a top-level key only holds anchors.
+            value_keys = (*keys, name)
+            self._lines[value_keys] = key_node.start_mark.line + 1
+            if name in own:
+                raise self._error_at(value_keys, "this key appears twice; rename or remove one")
+            own[name] = self._read(value_node, value_keys)
         return merged | own
 
-    def _expand(self, text: str, keys: Keys) -> Any:
-        def substitute(match: re.Match[str]) -> str:
-            escaped, name, default = match.groups()
-            if escaped:
-                return match[0][1:]
-            if default is not None:
-                return os.environ.get(name) or default
-            if name not in os.environ:
-                raise self.error(keys, f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
-            return os.environ[name]
+    def _read_merge(self, node: yaml.Node, keys: Keys) -> dict[str, Any]:
+        """Of several merged mappings, the first that has a key wins."""
+        sources = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        merged: dict[str, Any] = {}
+        for source in sources:
+            if not isinstance(source, yaml.MappingNode):
+                raise self._error_at(keys, "`<<` merges mappings only")
+            merged = self._read(source, keys) | merged
+        return merged
 
-        expanded = _VARIABLE.sub(substitute, text)
-        if _VARIABLE.fullmatch(text) and _FREE_FORM.intersection(keys):
+    def _read_scalar(self, node: yaml.Node, keys: Keys) -> Any:
+        # Where there is a schema the text stays as it is written, since only the schema knows whether `007` is a
+        # number or a name. A date always does, since JSON has no such type.
+        is_typed_by_schema = node.tag.endswith(_PLAIN_TAGS) and not _is_free_form(keys)
+        if is_typed_by_schema or node.tag.endswith(":timestamp"):
+            return self._expand(node.value, keys)
+        try:
+            value = self._loader.construct_object(node)
+        except (ValueError, KeyError):
+            raise self._error_at(keys, "not valid YAML: the value does not match its tag") from None
+        return self._expand(value, keys) if isinstance(value, str) else value
+
+    def _expand(self, text: str, keys: Keys) -> Any:
+        """A free-form value that is a single variable takes the JSON type of that variable's text."""
+        expanded = _VARIABLE.sub(lambda variable: self._value_of(variable, keys), text)
+        if _is_free_form(keys) and _VARIABLE.fullmatch(text):
             with contextlib.suppress(ValueError):
                 return json.loads(expanded)
         return expanded
+
+    def _value_of(self, variable: re.Match[str], keys: Keys) -> str:
+        if variable["escape"]:
+            return variable.group().removeprefix("$")
+        name = variable["name"]
+        value = os.environ.get(name)
+        if not value and variable["default"] is not None:
+            return variable["default"]
+        if value is None:
+            raise self._error_at(keys, f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
+        return value
+
+
+def _is_free_form(keys: Keys) -> bool:
+    return not _FREE_FORM_KEYS.isdisjoint(keys)
+
+
+def _dotted(keys: Keys) -> str:
+    """For example, `server.api_keys[0].key`."""
+    parts = [f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys]
+    return "".join(parts).removeprefix(".")

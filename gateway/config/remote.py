@@ -1,12 +1,13 @@
 """Settings of the backends that are reached over the network."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, FilePath, SecretStr, field_validator, model_validator
-from yarl import URL
+from pydantic import AfterValidator, SecretStr, field_validator, model_validator
 
 from gateway.config.base import BackendSection, Section
+from gateway.wire.urls import UrlWithSecrets, normalize_url
 
 HttpKind = Literal["vllm", "sglang", "llamacpp", "docker-model-runner", "fastflowlm", "openai"]
 
@@ -23,9 +24,9 @@ HeaderValue = Annotated[SecretStr, AfterValidator(_header_value)]
 
 class Tls(Section):
     verify: bool = True
-    ca_file: FilePath | None = None
-    cert_file: FilePath | None = None
-    key_file: FilePath | None = None
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
 
     @model_validator(mode="after")
     def _key_has_certificate(self) -> Self:
@@ -42,13 +43,10 @@ class RemoteBackendConfig(BackendSection):
     @field_validator("url")
     @classmethod
     def _http_url(cls, text: str) -> str:
-        text = text.strip()
-        url = URL(text if "://" in text else f"http://{text}").with_fragment(None)
-        if url.scheme not in ("http", "https") or not url.host or re.search(r"\s", text):
-            raise ValueError("expected an address such as http://gpu:8000")
-        if url.user or url.password or url.query_string:
-            raise ValueError("leave credentials and query strings out of the URL; use `api_key` or `headers`")
-        return str(url).rstrip("/")
+        try:
+            return normalize_url(text)
+        except UrlWithSecrets as error:
+            raise ValueError(f"{error}; use `api_key` or `headers`") from None
 
     @field_validator("headers")
     @classmethod
@@ -60,14 +58,17 @@ class RemoteBackendConfig(BackendSection):
 
     @property
     def secrets(self) -> list[str]:
-        values = [*self.headers.values(), *([self.api_key] if self.api_key else [])]
+        """The values that must never appear in a log or an error."""
+        values = list(self.headers.values())
+        if self.api_key:
+            values.append(self.api_key)
         return [value.get_secret_value() for value in values]
 
 
 class HttpBackendConfig(RemoteBackendConfig):
     kind: HttpKind
     tls: Tls = Tls()
-    unsupported_fields: list[str] = []  # of a request, which this server would pass over in silence
+    unsupported_fields: list[str] = []  # The server would ignore these request fields without saying so.
 
     @model_validator(mode="after")
     def _has_url(self) -> Self:
@@ -78,4 +79,4 @@ class HttpBackendConfig(RemoteBackendConfig):
 
 class LiteLlmBackendConfig(RemoteBackendConfig):
     kind: Literal["litellm"]
-    params: dict[str, Any] = {}  # further arguments of LiteLLM's call, such as `api_version`
+    params: dict[str, Any] = {}  # These are further arguments of LiteLLM's call, such as `api_version`.

@@ -11,11 +11,12 @@ from gateway.config.remote import HeaderValue
 
 
 def _origin(text: str) -> str:
-    """As a browser writes it."""
+    """Returns the origin as a browser writes it: in lower case, and without its scheme's default port."""
     origin = text.strip().lower().removesuffix("/")
     if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/?#*\s]+", origin):
         raise ValueError('expected an origin with no path, such as https://chat.example.com, or "*"')
-    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+    default_port = ":443" if origin.startswith("https:") else ":80"
+    return origin.removesuffix(default_port)
 
 
 class ApiKey(Section):
@@ -32,10 +33,10 @@ class ApiKey(Section):
 
 
 class Limits(Section):
-    max_body_bytes: PositiveInt = 128 * 2**20  # a 96 MiB video, in base64
-    max_buffered_bytes: PositiveInt = 512 * 2**20  # the bodies of all open requests
-    receive_timeout_s: Seconds = 60  # for a request's head, and again for its body
-    send_timeout_s: Seconds = 300  # for a client that takes nothing of its reply
+    max_body_bytes: PositiveInt = 128 * 2**20  # This holds a video of 96 MiB in base64.
+    max_buffered_bytes: PositiveInt = 512 * 2**20  # This is for the bodies of all open requests together.
+    receive_timeout_s: Seconds = 60  # A client has this long for a request's head, and again for its body.
+    send_timeout_s: Seconds = 300  # A client may take nothing of its reply for this long.
 
 
 class Server(Section):
@@ -44,11 +45,14 @@ class Server(Section):
     cors_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], OneOrMany] = []
     limits: Limits = Limits()
     request_log: Literal["stdout", False] | Path = "stdout"
-    grace_period_s: Seconds = 25  # under the 30 s after which Kubernetes kills
+    grace_period_s: Seconds = 25  # Kubernetes kills a process 30 s after asking it to stop.
 
     @field_validator("request_log", mode="before")
     @classmethod
-    def _off(cls, value: Any) -> Any:
-        if isinstance(value, str) and Path(value).name == "stderr" and value != "/dev/stderr":
+    def _log_destination(cls, value: Any) -> Any:
+        if value in ("off", "false"):
+            return False
+        is_file_named_stderr = isinstance(value, str) and Path(value).name == "stderr" and value != "/dev/stderr"
+        if is_file_named_stderr:
             raise ValueError("for standard error, write /dev/stderr")
-        return False if value in ("off", "false") else value
+        return value

@@ -1,40 +1,29 @@
-"""`paceline eval`"""
+"""`paceline eval`."""
 
 import argparse
 import asyncio
-import contextlib
 import logging
 from pathlib import Path
-from typing import Any, get_args
 
-import msgspec
-
+from gateway.stored.eee.writer import path_name
 from loadtests.cli.common import add_gateway_flags, between
 from loadtests.client.connect import find_gateway
-from loadtests.errors import Failure, UsageError
-from loadtests.quality import variants
+from loadtests.errors import Failure
 from loadtests.quality.asking import Asker
-from loadtests.quality.export import path_name
-from loadtests.quality.folder import Evaluation, Folder
-from loadtests.quality.imported import show_records
-from loadtests.quality.matching import Match
+from loadtests.quality.display import show_summary
+from loadtests.quality.folder import EvalFolder, Evaluation
+from loadtests.quality.generated import generated_task
+from loadtests.quality.imported import import_scores, show_imported, unscored
+from loadtests.quality.matching import MATCH_RULES
 from loadtests.quality.publish import publish
-from loadtests.quality.task import Task, generated_task, read_task
+from loadtests.quality.settings import request_settings
+from loadtests.quality.task_file import read_task
+from loadtests.quality.variants import choose_lineup, find_variants
 
 log = logging.getLogger(__name__)
 
-# Each is always sent, because engines and variants have different defaults. The values are Qwen's for no thinking.
-SAMPLING = {
-    "temperature": 0.7,
-    "top_p": 0.8,
-    "top_k": 20,
-    "min_p": 0,
-    "presence_penalty": 0,
-    "frequency_penalty": 0,
-    "repetition_penalty": 1,
-}
-THINKING_TOKENS = 16_384
-_NOT_SETTINGS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens", "enable_thinking")
+_INTERRUPTED = 130  # A shell reports this exit code after Ctrl-C.
+_FOLDER_ID_LENGTH = 8
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,10 +31,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--target", action="append", default=[], metavar="NAME", help="a model or a pin; repeatable (default: all)")
     add("--reference", metavar="VARIANT", help="what to compare with (default: the config's, or the model's first)")
-    what = parser.add_mutually_exclusive_group().add_argument
-    what("--task", type=Path, metavar="FILE", help="questions and answers, JSONL or CSV (default: a generated task)")
-    what("--import", dest="records", type=Path, nargs="+", metavar="RECORD", help="show EEE records, and ask nothing")
-    add("--match", choices=get_args(Match), help="for questions that name none (default: by the answer's form)")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--task", type=Path, metavar="FILE", help="questions and answers, JSONL or CSV (default: a generated task)"
+    )
+    source.add_argument(
+        "--import", dest="records", type=Path, nargs="+", metavar="RECORD", help="show EEE records, and ask nothing"
+    )
+    add("--match", choices=MATCH_RULES, help="for questions that name none (default: by the answer's form)")
     add("--seeds", type=between(1, 1000), default=3, metavar="N", help="how often each question is asked (default: 3)")
     add("--thinking", action="store_true", help="let the model think first")
     add(
@@ -68,45 +61,44 @@ def run(args: argparse.Namespace) -> int:
 
 def _import(args: argparse.Namespace) -> int:
     """A gateway is asked only if a flag points to one. A variant named by --target must be what a record scores."""
-    served = []
+    variants = []
     if args.url or args.config or args.target:
         with find_gateway(args.url, args.config, or_default=False) as gateway:
-            served = variants.named(gateway, args.target)
-    return int(not show_records(args.records, served, as_json=args.json) and bool(args.target))
+            variants = find_variants(gateway, args.target)
+    rows = import_scores(args.records, variants)
+    show_imported(rows, variants, as_json=args.json)
+    if args.target and unscored(variants, rows):
+        return 1
+    return 0
 
 
 def _evaluate(args: argparse.Namespace) -> int:
     task = read_task(args.task, args.match) if args.task else generated_task()
-    evaluation = Evaluation.of(task, _settings(args, task))
-    folder = Folder(args.out or Path("results", f"eval-{path_name(task.name)}-{evaluation.digest[:8]}"), evaluation)
-    seeds, interrupted = range(1, args.seeds + 1), True
+    settings = request_settings(task, max_tokens=args.max_tokens, thinking=args.thinking, overrides=args.set)
+    evaluation = Evaluation.of(task, settings)
+    folder = EvalFolder(args.out or _default_folder(evaluation), evaluation)
+    seeds = range(1, args.seeds + 1)
+    interrupted = False
+
     with find_gateway(args.url, args.config, or_default=True) as gateway:
-        chosen = variants.choose(gateway, args.target, args.reference)
-        asker = Asker(gateway.url, task, folder, args.concurrency, args.keep_replies)
+        lineup = choose_lineup(gateway, args.target, args.reference)
+        asker = Asker(gateway.url, task, folder, concurrency=args.concurrency, keep_replies=args.keep_replies)
         with folder.opened():
             log.warning(
                 "Task %s: %d questions, %d seeds, into %s.", task.name, len(task.questions), len(seeds), folder.path
             )
-            with contextlib.suppress(KeyboardInterrupt):
-                asyncio.run(asker.ask_all([one for one in chosen if not one.problem], seeds))
-                interrupted = False
-            complete = publish(folder, chosen, seeds, as_json=args.json)
-    return 130 if interrupted else int(not complete)
+            try:
+                asyncio.run(asker.ask_all(lineup.reachable, seeds))
+            except KeyboardInterrupt:
+                interrupted = True  # The answers so far are still scored.
+            summary = publish(folder, lineup, seeds)
+            show_summary(summary, folder.path, as_json=args.json)
+
+    if interrupted:
+        return _INTERRUPTED
+    return 0 if summary.complete else 1
 
 
-def _settings(args: argparse.Namespace, task: Task) -> dict[str, Any]:
-    max_tokens = args.max_tokens or (THINKING_TOKENS if args.thinking else task.max_tokens)
-    settings: dict[str, Any] = SAMPLING | {"max_tokens": max_tokens, "enable_thinking": args.thinking}
-    for setting in args.set:
-        name, _, text = setting.partition("=")
-        if name in _NOT_SETTINGS:
-            raise UsageError(f"--set cannot change `{name}`; see --target, --seeds, --max-tokens and --thinking.")
-        try:
-            settings[name] = msgspec.json.decode(text, type=float | None if name in SAMPLING else Any)
-        except ValueError:
-            raise UsageError(
-                f"--set {setting}: expected FIELD=JSON, as in top_k=40, or seed=null to leave one out."
-            ) from None
-        if isinstance(settings[name], float) and settings[name].is_integer():  # engines refuse a top_k of 40.0
-            settings[name] = int(settings[name])
-    return settings
+def _default_folder(evaluation: Evaluation) -> Path:
+    """The same questions and settings lead to the same folder, so that a repeated command resumes."""
+    return Path("results", f"eval-{path_name(evaluation.task)}-{evaluation.digest[:_FOLDER_ID_LENGTH]}")

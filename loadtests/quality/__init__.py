@@ -1,1 +1,10 @@
-"""`paceline eval`: how well each variant answers, and the Every Eval Ever records that say so."""
+"""`paceline eval`: how well each variant answers, and the Every Eval Ever records that say so.
+
+task, task_file, generated   the questions
+settings, variants           how they are asked, and of whom
+asking, matching             the calls, and whether a reply is right
+folder                       the answers so far, on disk
+scores, summary              the figures
+publish, display             the files that hold them, and what the terminal shows
+imported                     `--import`, which shows records and asks nothing
+"""

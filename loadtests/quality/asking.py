@@ -1,144 +1,158 @@
 """Puts a task's questions to each variant, through the gateway."""
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from http import HTTPStatus
 
-import aiohttp
+import httpx
 import msgspec
-from msgspec import Meta, Struct
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from gateway.errors import BackendError
+from gateway.wire.caller import authorization, direct_connection
+from gateway.wire.chunks import BROKEN_OFF, DecodedMessage, decode_chat
 from loadtests.client.bad_replies import BadReply, ErrorReply
-from loadtests.client.http import authorization
-from loadtests.quality.folder import Answer, Folder
+from loadtests.quality.display import AskingProgress
+from loadtests.quality.folder import Answer, EvalFolder
 from loadtests.quality.matching import is_correct, without_reasoning
 from loadtests.quality.task import MAX_QUESTIONS, Task
 from loadtests.quality.variants import Variant
 
-_HEADERS = {"content-type": "application/json", "x-paceline-source": "eval", "x-paceline-priority": "low"}
-_TIMEOUT = aiohttp.ClientTimeout(sock_connect=30)  # for the reply, the gateway's own limits apply
-PAUSES_S = (1, 2, 4, 8, 16, 32)  # the least before each retry: in all, time for an engine to restart
+MIN_PAUSES_S = (1, 2, 4, 8, 16, 32)  # There is one before each retry. Together they give an engine time to restart.
 MAX_PAUSE_S = 60
 
-
-class _Message(Struct):
-    content: str | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
-
-
-class _Choice(Struct):
-    message: _Message
-    finish_reason: str | None = None
+_HEADERS = {"content-type": "application/json", "x-paceline-source": "eval", "x-paceline-priority": "low"}
+_TIMEOUT = httpx.Timeout(None, connect=30)  # The gateway's own limits apply to the reply.
+_BUSY_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
+_NOT_A_COMPLETION = "the reply was not a chat completion"
 
 
-class _Reply(Struct):
-    choices: Annotated[list[_Choice], Meta(min_length=1)]
+@dataclass(frozen=True)
+class _Completion:
+    message: DecodedMessage
+    truncated: bool
 
 
-@dataclass
 class Asker:
-    url: str
-    task: Task
-    folder: Folder
-    concurrency: int
-    keep_replies: bool
-    _given_up: set[str] = field(default_factory=set, init=False)  # pins that are not waited for until they answer
+    def __init__(
+        self,
+        url: str,
+        task: Task,
+        folder: EvalFolder,
+        *,
+        concurrency: int,
+        keep_replies: bool,
+        sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
+    ) -> None:
+        self._url = f"{url}/v1/chat/completions"
+        self._task = task
+        self._folder = folder
+        self._concurrency = concurrency
+        self._keep_replies = keep_replies
+        self._sleep = sleep
+        self._given_up: set[str] = set()  # These pins are not waited for again until they answer.
 
     async def ask_all(self, variants: list[Variant], seeds: range) -> None:
         """Asks what has no answer yet. The variants take turns by seed, so that an interrupted run has pairs."""
-        rounds = [(variant, seed, self._open(variant, seed)) for seed in seeds for variant in variants]
-        total, left = len(rounds) * len(self.task.questions), sum(len(numbers) for *_, numbers in rounds)
-        console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        if left < total:
-            console.print(f"Resuming: {total - left} of {total} answers are already in {self.folder.path}.")
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeRemainingColumn(),
-        )
+        rounds = [(variant, seed) for seed in seeds for variant in variants]
+        total = len(rounds) * len(self._task.questions)
+        left = sum(len(self._folder.open_questions(variant, seed)) for variant, seed in rounds)
+        with AskingProgress(self._folder.path, total=total, answered=total - left) as progress:
+            for variant, seed in rounds:
+                numbers = self._folder.open_questions(variant, seed)
+                if not numbers:
+                    continue
+                progress.start_round(f"{variant.pin}, seed {seed} of {len(seeds)}")
+                queue = iter(numbers)
+                callers = min(self._concurrency, len(numbers))
+                await asyncio.gather(*(self._ask_from(queue, variant, seed, progress) for _ in range(callers)))
+                failed = len(self._folder.open_questions(variant, seed))
+                progress.end_round(answered=len(numbers) - failed, failed=failed)
 
-        async def work(variant: Variant, seed: int, numbers: Iterator[int]) -> None:
-            for number in numbers:
-                self.folder.add(await self._ask(session, variant, seed, number))
-                progress.advance(bar)
+    async def _ask_from(self, queue: Iterator[int], variant: Variant, seed: int, progress: AskingProgress) -> None:
+        """Each caller has a client of its own, because a shared httpx pool slows down with many connections."""
+        headers = _HEADERS | authorization()
+        async with httpx.AsyncClient(headers=headers, timeout=_TIMEOUT, **direct_connection()) as client:
+            for number in queue:
+                self._folder.add(await self._ask(client, variant, seed, number))
+                progress.advance()
 
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), headers=_HEADERS | authorization(), timeout=_TIMEOUT
-        ) as session:
-            with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-                bar = progress.add_task("", total=total, completed=total - left)
-                for variant, seed, numbers in (one for one in rounds if one[2]):
-                    step, shared = f"{variant.pin}, seed {seed} of {len(seeds)}", iter(numbers)
-                    progress.update(bar, description=step)
-                    await asyncio.gather(*(work(variant, seed, shared) for _ in range(self.concurrency)))
-                    failed = len(self._open(variant, seed))
-                    console.print(f"{step}: {len(numbers) - failed} answered" + f", {failed} failed" * bool(failed))
-
-    def _open(self, variant: Variant, seed: int) -> list[int]:
-        numbers = range(1, len(self.task.questions) + 1)
-        answers = ((number, self.folder.answer(variant.pin, variant.checkpoint, seed, number)) for number in numbers)
-        return [number for number, answer in answers if answer is None or answer.error]
-
-    async def _ask(self, session: aiohttp.ClientSession, variant: Variant, seed: int, number: int) -> Answer:
+    async def _ask(self, client: httpx.AsyncClient, variant: Variant, seed: int, number: int) -> Answer:
         answer = Answer(pin=variant.pin, checkpoint=variant.checkpoint, seed=seed, question=number, correct=None)
-        question, settings = self.task.questions[number - 1], self.folder.evaluation.settings
-        # With one seed for all questions, every reply would draw the same random numbers.
-        fields = {
-            "seed": seed * MAX_QUESTIONS + number,
-            **settings,
-            "model": variant.pin,
-            "messages": question.messages,
-        }
-        body = msgspec.json.encode({name: value for name, value in fields.items() if value is not None})
         try:
-            choice = _read(*await self._post(session, variant.pin, body))
+            response = await self._post(client, variant.pin, self._request_body(variant, seed, number))
+            completion = _read_completion(response)
         except BadReply as error:
-            answer.error = error.describe(private=self.task.private)
-        except (aiohttp.ClientError, TimeoutError) as error:
+            answer.error = error.describe(private=self._task.private)
+            return answer
+        except httpx.RequestError as error:
             answer.error = f"connection failed: {type(error).__name__}"
-        else:
-            answer.truncated = choice.finish_reason == "length"
-            text = _answer_text(choice.message, may_be_thought=answer.truncated and settings["enable_thinking"])
-            answer.correct = is_correct(text, question.match, question.expected, question.choices)
-            answer.reply = text if self.keep_replies else None
+            return answer
+
+        question = self._task.questions[number - 1]
+        text = _answer_text(completion, thinking=self._folder.evaluation.settings["enable_thinking"])
+        answer.correct = is_correct(text, question.match, question.expected, question.choices)
+        answer.truncated = completion.truncated
+        if self._keep_replies:
+            answer.reply = text
         return answer
 
-    async def _post(self, session: aiohttp.ClientSession, pin: str, body: bytes) -> tuple[int, bytes]:
+    def _request_body(self, variant: Variant, seed: int, number: int) -> bytes:
+        fields = {
+            # With one seed for all questions, every reply would draw the same random numbers.
+            "seed": seed * MAX_QUESTIONS + number,
+            **self._folder.evaluation.settings,
+            "model": variant.pin,
+            "messages": self._task.questions[number - 1].messages,
+        }
+        return msgspec.json.encode({name: value for name, value in fields.items() if value is not None})
+
+    async def _post(self, client: httpx.AsyncClient, pin: str, body: bytes) -> httpx.Response:
         """Tries again while it is asked to come back later."""
-        pauses_s = iter(PAUSES_S)
-        while True:
-            async with session.post(f"{self.url}/v1/chat/completions", data=body) as response:
-                reply = response.status, await response.read()
-            retry_after = response.headers.get("retry-after")
-            if response.status not in (429, 503) or retry_after is None:
-                self._given_up.discard(pin)
-                return reply
-            if pin in self._given_up or (pause_s := next(pauses_s, None)) is None:
-                self._given_up.add(pin)
-                return reply
-            asked_s = float(retry_after) if retry_after.isdecimal() else 0
-            await asyncio.sleep(min(max(pause_s, asked_s), MAX_PAUSE_S))
+        response = await client.post(self._url, content=body)
+        for min_pause_s in MIN_PAUSES_S:
+            if not _asks_for_a_pause(response) or pin in self._given_up:
+                break
+            await self._sleep(_pause_s(response, min_pause_s))
+            response = await client.post(self._url, content=body)
+        if _asks_for_a_pause(response):
+            self._given_up.add(pin)
+        else:
+            self._given_up.discard(pin)
+        return response
 
 
-def _read(status: int, body: bytes) -> _Choice:
-    if status != 200:
-        raise ErrorReply(f"HTTP {status}", body)
+def _asks_for_a_pause(response: httpx.Response) -> bool:
+    return response.status_code in _BUSY_STATUSES and "retry-after" in response.headers
+
+
+def _pause_s(response: httpx.Response, min_pause_s: float) -> float:
+    retry_after = response.headers["retry-after"]
+    asked_s = float(retry_after) if retry_after.isdecimal() else 0
+    return min(max(min_pause_s, asked_s), MAX_PAUSE_S)
+
+
+def _read_completion(response: httpx.Response) -> _Completion:
+    if response.status_code != HTTPStatus.OK:
+        raise ErrorReply(f"HTTP {response.status_code}", response.content)
     try:
-        choice = msgspec.json.decode(body, type=_Reply).choices[0]
-    except ValueError:
-        raise BadReply("the reply was not a chat completion") from None
-    if choice.finish_reason in ("abort", "error"):
+        choices = decode_chat(response.content).choices
+    except BackendError:
+        raise BadReply(_NOT_A_COMPLETION) from None
+    if not choices:
+        raise BadReply(_NOT_A_COMPLETION)
+    choice = choices[0]
+    if choice.message is None:
+        raise BadReply(_NOT_A_COMPLETION)
+    if choice.finish_reason in BROKEN_OFF:
         raise BadReply(f"the engine finished with `{choice.finish_reason}`")
-    return choice
+    return _Completion(choice.message, truncated=choice.finish_reason == "length")
 
 
-def _answer_text(message: _Message, may_be_thought: bool) -> str:
-    """A reply that was cut short, with thinking on and no sign of its end, is all reasoning."""
-    text = message.content or ""
-    ended = message.reasoning or message.reasoning_content or "</think>" in text
-    return "" if may_be_thought and not ended else without_reasoning(text)
+def _answer_text(completion: _Completion, *, thinking: bool) -> str:
+    """A reply that was cut short, with thinking on and no sign of the thinking's end, is all reasoning."""
+    text = completion.message.content or ""
+    thinking_ended = bool(completion.message.reasoning_text) or "</think>" in text
+    if thinking and completion.truncated and not thinking_ended:
+        return ""
+    return without_reasoning(text)

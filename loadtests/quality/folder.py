@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import filelock
 import msgspec
@@ -13,38 +13,56 @@ from msgspec import Struct
 from gateway.stored.json_file import write_json
 from loadtests.errors import UsageError
 from loadtests.quality.task import Task
+from loadtests.quality.variants import Variant
 
-EVAL_FILE, ANSWERS_FILE = "eval.json", "answers.jsonl"
+EVAL_FILE = "eval.json"
+ANSWERS_FILE = "answers.jsonl"
+SUMMARY_FILE = "summary.json"
+
+_DIGEST_LENGTH = 12
 
 
 class Evaluation(Struct, kw_only=True):
     version: Literal[1] = 1
     task: str
     questions: int
-    settings: dict[str, Any]  # request fields, the same for every variant
-    digest: str  # of the questions and the settings
+    settings: dict[str, Any]  # These request fields are the same for every variant.
+    digest: str  # It covers the questions and the settings.
 
     @classmethod
-    def of(cls, task: Task, settings: dict[str, Any]) -> "Evaluation":
+    def of(cls, task: Task, settings: dict[str, Any]) -> Self:
         digest = hashlib.sha256(msgspec.json.encode([task.questions, settings], order="sorted")).hexdigest()
-        return cls(task=task.name, questions=len(task.questions), settings=settings, digest=digest[:12])
+        return cls(task=task.name, questions=len(task.questions), settings=settings, digest=digest[:_DIGEST_LENGTH])
+
+    @property
+    def question_numbers(self) -> range:
+        return range(1, self.questions + 1)
 
 
 class Answer(Struct, kw_only=True, omit_defaults=True):
     pin: str
     checkpoint: str
     seed: int
-    question: int  # counted from 1
-    correct: bool | None  # None if the call failed
+    question: int  # Questions are counted from 1.
+    correct: bool | None  # This is None if the call failed.
     error: str | None = None
     truncated: bool = False
-    reply: str | None = None  # only when asked for
+    reply: str | None = None  # The text is kept only with `--keep-replies`.
 
 
-class Folder:
+class _Round(NamedTuple):
+    """One pass over the questions. A variant whose checkpoint has changed starts afresh."""
+
+    pin: str
+    checkpoint: str
+    seed: int
+
+
+class EvalFolder:
     def __init__(self, path: Path, evaluation: Evaluation) -> None:
-        self.path, self.evaluation = path, evaluation
-        self._answers: dict[tuple[str, str, int, int], Answer] = {}
+        self.path = path
+        self.evaluation = evaluation
+        self._latest: dict[_Round, dict[int, Answer]] = {}
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -53,7 +71,8 @@ class Folder:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
-                self._resume()
+                self._claim()
+                self._read_answers()
             except filelock.Timeout:
                 raise UsageError(f"Another `paceline eval` is writing to {self.path}.") from None
             except OSError as error:
@@ -62,30 +81,45 @@ class Folder:
                 raise UsageError(f"{self.path} is damaged, or was written by a newer Paceline: {error}") from None
             yield
 
-    def answer(self, pin: str, checkpoint: str, seed: int, question: int) -> Answer | None:
-        """The latest."""
-        return self._answers.get((pin, checkpoint, seed, question))
-
     def add(self, answer: Answer) -> None:
         with (self.path / ANSWERS_FILE).open("ab") as file:
             file.write(msgspec.json.encode(answer) + b"\n")
-        self._note(answer)
+        self._remember(answer)
 
-    def _note(self, answer: Answer) -> None:
-        self._answers[answer.pin, answer.checkpoint, answer.seed, answer.question] = answer
+    def answers(self, variant: Variant, seed: int) -> list[Answer]:
+        """The latest answer to each question that was asked, in the task's order."""
+        latest = self._latest.get(_Round(variant.pin, variant.checkpoint, seed), {})
+        return [latest[number] for number in self.evaluation.question_numbers if number in latest]
 
-    def _resume(self) -> None:
-        described = self.path / EVAL_FILE
-        if not described.exists():
-            if (self.path / "summary.json").exists() or (self.path / ANSWERS_FILE).exists():
-                raise UsageError(f"{self.path} holds results of another kind; give --out another folder.")
-            write_json(described, self.evaluation)
-        elif msgspec.json.decode(described.read_bytes(), type=Evaluation).digest != self.evaluation.digest:
-            raise UsageError(f"{self.path} holds a run with other questions or settings; give --out another folder.")
+    def open_questions(self, variant: Variant, seed: int) -> list[int]:
+        """The numbers of the questions that were never asked, or whose call failed."""
+        answered = {answer.question for answer in self.answers(variant, seed) if not answer.error}
+        return [number for number in self.evaluation.question_numbers if number not in answered]
+
+    def _remember(self, answer: Answer) -> None:
+        latest = self._latest.setdefault(_Round(answer.pin, answer.checkpoint, answer.seed), {})
+        latest[answer.question] = answer
+
+    def _claim(self) -> None:
+        """Marks a new folder as this evaluation's, and refuses one that holds anything else."""
+        description = self.path / EVAL_FILE
+        if description.exists():
+            earlier = msgspec.json.decode(description.read_bytes(), type=Evaluation)
+            if earlier.digest != self.evaluation.digest:
+                raise UsageError(
+                    f"{self.path} holds a run with other questions or settings; give --out another folder."
+                )
+        elif (self.path / SUMMARY_FILE).exists() or (self.path / ANSWERS_FILE).exists():
+            raise UsageError(f"{self.path} holds results of another kind; give --out another folder.")
+        else:
+            write_json(description, self.evaluation)
+
+    def _read_answers(self) -> None:
+        """A kill may have cut the last line short. It is removed, so that the next answer starts a line."""
         with (self.path / ANSWERS_FILE).open("a+b") as file:
             file.seek(0)
             data = file.read()
-            whole = data[: data.rfind(b"\n") + 1]  # a kill may have cut the last line short
-            for answer in msgspec.json.Decoder(Answer).decode_lines(whole):
-                self._note(answer)
-            file.truncate(len(whole))
+            whole_lines = data[: data.rfind(b"\n") + 1]
+            for answer in msgspec.json.Decoder(Answer).decode_lines(whole_lines):
+                self._remember(answer)
+            file.truncate(len(whole_lines))

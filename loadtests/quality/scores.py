@@ -3,99 +3,133 @@
 Answers to one question are not independent samples, so each question's mean over the seeds is one observation.
 """
 
+import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from gateway.stored.eee import mean_and_error
 from loadtests.analysis.verdict import MAX_ERROR_RATE, t_975
 from loadtests.quality.folder import Answer
 
-Interval = tuple[float, float]  # 95%
+_TAIL = 0.025  # A 95% interval leaves this much on each side.
+_MIN_OBSERVATIONS = 3  # Fewer give no interval.
 
 
-class Result(Struct, kw_only=True):
+class Interval(NamedTuple):
+    """A 95% confidence interval."""
+
+    low: float
+    high: float
+
+
+class VariantScore(Struct, kw_only=True):
     answered: int
     failed: int
     unasked: int
     truncated: int
-    errors: dict[str, int]
+    errors: dict[str, int]  # The most frequent comes first.
     score: float | None = None
-    standard_error: float | None = None  # across questions
+    standard_error: float | None = None  # This one is across questions.
     seed_scores: dict[int, float] = {}
     seed_standard_error: float | None = None
 
     @property
+    def missing(self) -> int:
+        return self.failed + self.unasked
+
+    @property
     def reliable(self) -> bool:
-        """With more missing, the score describes only the questions that happened to get through."""
-        return self.failed + self.unasked <= MAX_ERROR_RATE * (self.answered + self.failed + self.unasked)
+        """With more answers missing, the score describes only the questions that happened to get through."""
+        return self.missing <= MAX_ERROR_RATE * (self.answered + self.missing)
 
 
-@dataclass
-class Comparison:
+class PairedComparison(Struct, kw_only=True):
+    """A variant against its reference, on the questions and seeds that both answered."""
+
     difference: float | None = None
     difference_interval: Interval | None = None
     recovery: float | None = None
     recovery_interval: Interval | None = None
 
 
-def score(answers: Sequence[Answer], wanted: int) -> Result:
-    marks = _marks(answers)
-    result = Result(
-        answered=len(marks),
-        failed=len(answers) - len(marks),
+def standard_error(values: Sequence[float]) -> float | None:
+    """The standard error of the mean, which needs two values."""
+    if len(values) < 2:
+        return None
+    return statistics.stdev(values) / math.sqrt(len(values))
+
+
+def score(answers: Sequence[Answer], wanted: int) -> VariantScore:
+    marked = _marked(answers)
+    question_scores = _question_scores(marked)
+    seed_scores = _share_correct(marked, by=lambda answer: answer.seed)
+    errors = Counter(answer.error for answer in answers if answer.error)
+    return VariantScore(
+        answered=len(marked),
+        failed=len(answers) - len(marked),
         unasked=wanted - len(answers),
         truncated=sum(answer.truncated for answer in answers),
-        errors=dict(Counter(answer.error for answer in answers if answer.error).most_common()),
+        errors=dict(errors.most_common()),
+        score=statistics.fmean(question_scores) if marked else None,
+        standard_error=standard_error(question_scores),
+        seed_scores=seed_scores,
+        seed_standard_error=standard_error(list(seed_scores.values())),
     )
-    if marks:
-        result.score, result.standard_error = mean_and_error(_by_question(marks, marks))
-        result.seed_scores = _means((seed, mark) for (seed, _), mark in marks.items())
-        result.seed_standard_error = mean_and_error(list(result.seed_scores.values()))[1]
-    return result
 
 
-def compare(answers: Sequence[Answer], reference: Sequence[Answer]) -> Comparison:
-    """On the questions and seeds that both answered."""
-    our_marks, their_marks = _marks(answers), _marks(reference)
-    shared = sorted(our_marks.keys() & their_marks.keys())
-    if not shared:
-        return Comparison()
-    ours, theirs = _by_question(our_marks, shared), _by_question(their_marks, shared)
+def compare(answers: Sequence[Answer], reference: Sequence[Answer], *, with_itself: bool = False) -> PairedComparison:
+    ours = _question_scores(_also_marked_in(reference, answers))
+    theirs = _question_scores(_also_marked_in(answers, reference))
+    if not ours:
+        return PairedComparison()
     pairs = list(zip(ours, theirs, strict=True))
-    difference = statistics.fmean(ours) - (base := statistics.fmean(theirs))
-    # However well they agree, they may differ on a share of questions that a sample of this size can miss altogether.
-    unseen = 0 if answers is reference else 1 - 0.025 ** (1 / len(pairs))
-    comparison = Comparison(difference, _around(difference, [our - their for our, their in pairs], unseen))
-    if base:
-        ratio = comparison.recovery = statistics.fmean(ours) / base
-        residuals = [(our - ratio * their) / base for our, their in pairs]  # delta method
-        comparison.recovery_interval = _around(ratio, residuals, unseen / base)
+    our_score = statistics.fmean(ours)
+    their_score = statistics.fmean(theirs)
+    # However well two variants agree, they may differ on a share of questions that a sample of this size can miss.
+    unseen_share = 0 if with_itself else 1 - _TAIL ** (1 / len(pairs))
+
+    difference = our_score - their_score
+    differences = [our - their for our, their in pairs]
+    comparison = PairedComparison(
+        difference=difference, difference_interval=_interval(difference, differences, unseen_share)
+    )
+    if their_score > 0:
+        recovery = our_score / their_score
+        # By the delta method, the ratio varies as the mean of these residuals does.
+        residuals = [(our - recovery * their) / their_score for our, their in pairs]
+        comparison.recovery = recovery
+        comparison.recovery_interval = _interval(recovery, residuals, unseen_share / their_score)
     return comparison
 
 
-def _marks(answers: Sequence[Answer]) -> dict[tuple[int, int], bool]:
-    """By seed and question. A failed call has none."""
-    return {(answer.seed, answer.question): answer.correct for answer in answers if answer.correct is not None}
+def _marked(answers: Iterable[Answer]) -> list[Answer]:
+    """The answers that are right or wrong. That of a failed call is neither."""
+    return [answer for answer in answers if answer.correct is not None]
 
 
-def _by_question(marks: dict[tuple[int, int], bool], keys: Iterable[tuple[int, int]]) -> list[float]:
-    return list(_means((question, marks[seed, question]) for seed, question in keys).values())
+def _also_marked_in(others: Iterable[Answer], answers: Iterable[Answer]) -> list[Answer]:
+    shared = {(other.seed, other.question) for other in _marked(others)}
+    return [answer for answer in _marked(answers) if (answer.seed, answer.question) in shared]
 
 
-def _means(pairs: Iterable[tuple[int, bool]]) -> dict[int, float]:
+def _question_scores(marked: Iterable[Answer]) -> list[float]:
+    return list(_share_correct(marked, by=lambda answer: answer.question).values())
+
+
+def _share_correct(marked: Iterable[Answer], by: Callable[[Answer], int]) -> dict[int, float]:
+    """The share of right answers in each group, in the order of the groups' keys."""
     groups = defaultdict(list)
-    for key, mark in pairs:
-        groups[key].append(mark)
+    for answer in marked:
+        groups[by(answer)].append(bool(answer.correct))
     return {key: statistics.fmean(groups[key]) for key in sorted(groups)}
 
 
-def _around(centre: float, observations: list[float], least_reach: float) -> Interval | None:
-    error, freedom = mean_and_error(observations)[1], len(observations) - 1
-    if error is None or freedom < 2:
+def _interval(centre: float, observations: list[float], min_half_width: float) -> Interval | None:
+    error = standard_error(observations)
+    if error is None or len(observations) < _MIN_OBSERVATIONS:
         return None
-    reach = max(t_975(freedom) * error, least_reach)
-    return centre - reach, centre + reach
+    half_width = max(t_975(len(observations) - 1) * error, min_half_width)
+    return Interval(centre - half_width, centre + half_width)

@@ -1,75 +1,133 @@
 """Turns `--target` and `--reference` into the variants to score."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
+from gateway.stored.status import TargetStatus
 from loadtests.client.gateway import GatewayClient, ServedTarget
 from loadtests.errors import Failure, UsageError
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Variant:
-    pin: str  # MODEL:VARIANT, and @BACKEND if one was asked for
+    pin: str  # This is MODEL:VARIANT, with @BACKEND if one was asked for.
     model: str
     variant: str
     checkpoint: str
-    engines: list[str]
-    problem: str | None  # why none of its targets is up
-    reference: str | None  # the config's, and once chosen the pin of a variant in the run
+    backend_kinds: list[str]
+    problem: str | None = None  # This says why none of its targets is up.
+    configured_reference: str | None = None
 
     @property
     def name(self) -> str:
         return f"{self.model}:{self.variant}"
 
 
-def named(gateway: GatewayClient, specs: list[str]) -> list[Variant]:
-    """No specs means every variant."""
+@dataclass(frozen=True)
+class Lineup:
+    """The variants of one run, and which of them each is compared with."""
+
+    variants: list[Variant]
+    common_reference: Variant | None = None
+
+    @property
+    def reachable(self) -> list[Variant]:
+        return [variant for variant in self.variants if not variant.problem]
+
+    def reference_of(self, variant: Variant) -> Variant:
+        """The one from `--reference`, or the config's if that is in the run, or else the first of the same model."""
+        if self.common_reference:
+            return self.common_reference
+        for other in self.variants:
+            if other.name == variant.configured_reference:
+                return other
+        return next(other for other in self.variants if other.model == variant.model)
+
+
+def choose_lineup(gateway: GatewayClient, names: list[str], reference_name: str | None) -> Lineup:
+    variants = find_variants(gateway, names)
+    if reference_name:
+        reference = _find_reference(gateway, reference_name, variants)
+        others = [variant for variant in variants if variant.pin != reference.pin]
+        lineup = Lineup([reference, *others], reference)
+    else:
+        lineup = Lineup(variants)
+    if not lineup.reachable:
+        reasons = [f"{variant.pin} is down: {variant.problem}" for variant in lineup.variants]
+        raise Failure("\n".join([*reasons, "Nothing to score."]))
+    return lineup
+
+
+def find_variants(gateway: GatewayClient, names: list[str]) -> list[Variant]:
+    """The variants that the names stand for. With no names, it is every variant."""
     served = gateway.targets()
-    groups: dict[str, dict[str, ServedTarget]] = {}
-    for spec in specs or dict.fromkeys(one.target.model for one in served):
-        found = _meant(spec, served)
+    if not names:
+        names = list(dict.fromkeys(one.target.model for one in served))
+    targets_by_pin: dict[str, list[ServedTarget]] = defaultdict(list)
+    for name in names:
+        found = _targets_named(name, served)
         if not found:
             known = ", ".join(one.target.name for one in served)
-            raise UsageError(f"The gateway has no model, variant or checkpoint `{spec}`. Its targets are {known}.")
-        card = gateway.card(spec)
-        order = {name: at for at, name in enumerate(card.variants if card else [])}  # the config's
-        for pin, one in sorted(found, key=lambda pair: order.get(pair[1].target.variant, len(order))):
-            groups.setdefault(pin, {})[one.target.name] = one
-    return [_variant(pin, list(targets.values())) for pin, targets in groups.items()]
+            raise UsageError(f"The gateway has no model, variant or checkpoint `{name}`. Its targets are {known}.")
+        card = gateway.card(name)
+        for one in _in_order(found, card.variants if card else []):
+            targets_by_pin[_pin(name, one)].append(one)
+    return [_variant(pin, targets) for pin, targets in targets_by_pin.items()]
 
 
-def choose(gateway: GatewayClient, specs: list[str], reference: str | None) -> list[Variant]:
-    """Each is compared with `reference`, or the config's if that is in the run, or else its model's first."""
-    variants = named(gateway, specs)
-    if reference:
-        meant = [one for one in variants if reference in (one.pin, one.name, one.variant)]
-        meant = meant or named(gateway, [reference])
-        if len(meant) > 1:
-            raise UsageError(f"--reference {reference} could be {' or '.join(one.pin for one in meant)}; name one.")
-        reference = meant[0].pin
-        variants = list({one.pin: one for one in [*meant, *variants]}.values())
-    up = [one for one in variants if not one.problem]
-    if not up:
-        raise Failure("\n".join([*(f"{one.pin} is down: {one.problem}" for one in variants), "Nothing to score."]))
-    for one in variants:
-        candidates = [other for other in variants if other.name == one.reference]
-        candidates += [other for other in variants if other.model == one.model]
-        one.reference = reference or candidates[0].pin
-    return variants
+def _find_reference(gateway: GatewayClient, name: str, in_run: list[Variant]) -> Variant:
+    matches = [variant for variant in in_run if name in (variant.pin, variant.name, variant.variant)]
+    if not matches:
+        matches = find_variants(gateway, [name])
+    if len(matches) > 1:
+        raise UsageError(f"--reference {name} could be {' or '.join(match.pin for match in matches)}; name one.")
+    return matches[0]
 
 
-def _meant(spec: str, served: list[ServedTarget]) -> list[tuple[str, ServedTarget]]:
-    """Each target that a name means, with its pin. As in a request, a model wins over a checkpoint."""
-    for form in ("{0.model}", "{0.model}:{0.variant}", "{0.checkpoint}"):
-        names = [(form.format(one.target), one) for one in served]
-        found = [(f"{one.target.model}:{one.target.variant}", one) for name, one in names if spec == name]
-        found += [(one.target.name, one) for name, one in names if spec == f"{name}@{one.backend.name}"]
+def _model_name(target: TargetStatus) -> str:
+    return target.model
+
+
+def _variant_name(target: TargetStatus) -> str:
+    return f"{target.model}:{target.variant}"
+
+
+def _checkpoint_name(target: TargetStatus) -> str:
+    return target.checkpoint
+
+
+_NAME_FORMS = (_model_name, _variant_name, _checkpoint_name)  # As in a request, a model wins over a checkpoint.
+
+
+def _targets_named(name: str, served: list[ServedTarget]) -> list[ServedTarget]:
+    for form in _NAME_FORMS:
+        found = [one for one in served if name in (form(one.target), f"{form(one.target)}@{one.backend.name}")]
         if found:
             return found
     return []
 
 
+def _pin(name: str, served: ServedTarget) -> str:
+    """A target's pin has its backend only if the name that found it has."""
+    names_no_backend = any(name == form(served.target) for form in _NAME_FORMS)
+    return _variant_name(served.target) if names_no_backend else served.target.name
+
+
+def _in_order(targets: list[ServedTarget], variant_names: list[str]) -> list[ServedTarget]:
+    """The status lists targets by backend. This puts them in the order in which the config lists their variants."""
+    positions = {name: position for position, name in enumerate(variant_names)}
+    return sorted(targets, key=lambda one: positions.get(one.target.variant, len(positions)))
+
+
 def _variant(pin: str, targets: list[ServedTarget]) -> Variant:
     first = targets[0].target
-    engines = sorted({one.backend.kind for one in targets})
-    problem = None if any(one.target.up for one in targets) else first.problem
-    return Variant(pin, first.model, first.variant, first.checkpoint, engines, problem, first.reference)
+    is_up = any(one.target.up for one in targets)
+    return Variant(
+        pin=pin,
+        model=first.model,
+        variant=first.variant,
+        checkpoint=first.checkpoint,
+        backend_kinds=sorted({one.backend.kind for one in targets}),
+        problem=None if is_up else first.problem,
+        configured_reference=first.reference,
+    )

@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from gateway.config.load import embedded_config, load_config
+from gateway.config.schema import Config
 from gateway.errors import ConfigError
 from testbed.servers import PACELINE
 
@@ -80,6 +81,7 @@ def test_a_version_1_file_with_every_first_release_key_loads(load, monkeypatch):
         ("http://gpu", "http://me:pw@gpu", "leave credentials"),
         ("vllm,", "vllm, max_concurrency: 0,", "backends.gpu.max_concurrency: should be greater than 0"),
         ("vllm,", "vllm, timeouts: {stall: 3},", "backends.gpu.timeouts.stall: unknown key; did you mean `stall_s`?"),
+        ("vllm,", "vllm, tls: {ca_file: none.pem},", ":2: backends.gpu.tls.ca_file: does not point to a file"),
         ("vllm,", "vllm, role: overfow,", "unknown value `overfow`; did you mean `overflow`?"),
         ("[gpu]", "[gup]", ":8: models.qwen.variants.nvfp4.backends: no backend is called `gup`; did you mean `gpu`?"),
         ("[gpu]", "[gpu, gpu]", "`gpu` is listed twice"),
@@ -123,6 +125,65 @@ def test_an_alias_cannot_name_two_models(load):
     other = "  big:\n    aliases: [qwen]\n    variants: {a: {checkpoint: a, backends: gpu}}\n"
     with pytest.raises(ConfigError, match="`qwen` already names the model `qwen`"):
         load(VALID + other)
+
+
+def two_variants(backend, first, second):
+    return f"""\
+backends:
+  desk: {backend}
+models:
+  qwen:
+    variants:
+      int8: {first}
+      int4: {second}
+"""
+
+
+INT8 = "{checkpoint: org/int8, served_name: qwen, backends: desk}"
+INT4 = "{checkpoint: org/int4, served_name: qwen, backends: desk}"
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        INT4,
+        "{checkpoint: org/int4, backends: {backend: desk, served_name: qwen}}",
+        "{checkpoint: qwen, backends: desk}",
+    ],
+    ids=["on the variant", "on the target", "by default"],
+)
+def test_one_served_name_cannot_hide_a_checkpoint_on_the_embedded_engine(load, second):
+    message = r":7: models.qwen.variants.int4.backends: .*`qwen` already stands for org/int8.*`served_name`"
+    with pytest.raises(ConfigError, match=message):
+        load(two_variants("{kind: openvino}", INT8, second))
+
+
+def test_a_served_name_cannot_hide_the_checkpoint_of_another_model(load):
+    text = two_variants("{kind: openvino}", INT8, INT4).replace("      int4:", "  other:\n    variants:\n      int4:")
+    with pytest.raises(ConfigError, match=r"models.other.variants.int4.backends: .*already stands for org/int8"):
+        load(text)
+
+
+@pytest.mark.parametrize("backend", ["{kind: vllm, url: gpu}", "{kind: litellm}", "{kind: openvino, enabled: false}"])
+def test_checkpoints_may_share_a_served_name_where_the_gateway_loads_no_weights(load, backend):
+    assert list(load(two_variants(backend, INT8, INT4)).checkpoints_on("desk")) == ["qwen"]
+
+
+def test_variants_of_one_checkpoint_may_share_a_served_name_however_its_path_is_written(load, tmp_path):
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "latest").symlink_to("weights")
+    first = INT8.replace("org/int8", "weights")
+    for spelling in ("weights", "./weights/", "latest"):
+        config = load(two_variants("{kind: openvino}", first, INT4.replace("org/int4", spelling)))
+        assert list(config.checkpoints_on("desk")) == ["qwen"]
+
+
+def test_validating_a_config_needs_none_of_the_files_that_it_names():
+    backend = {"kind": "vllm", "url": "gpu", "tls": {"ca_file": "missing.pem"}}
+    variant = {"checkpoint": "c", "backends": "gpu", "quality": "missing.json"}
+    model = {"reference": "missing-too.json", "variants": {"v": variant}}
+    config = Config.model_validate({"backends": {"gpu": backend}, "models": {"m": model}})
+    assert config.quality_of("m", "v").recovery is None
 
 
 def test_anchors_that_multiply_are_refused(load):

@@ -1,50 +1,39 @@
 """An engine whose answers a test decides, and EEE records as a publisher would write them."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.fakes.server import Fake, as_json
 
 
-class Oracle(ThreadingHTTPServer):
-    """`answer(body)` gives the reply's text, its whole choice, or an HTTP status."""
-
-    request_queue_size = 128
+class Oracle(Fake):
+    """`decide(body)` gives the reply's text, its whole choice, or an HTTP status. None drops the connection."""
 
     def __init__(self, models):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.models, self.bodies, self.answer = models, [], lambda body: ""
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        super().__init__()
+        self.models = models
+        self.decide = lambda body: ""
 
-    def handle_error(self, request, client_address):
-        """Clients may leave."""
+    @property
+    def bodies(self):
+        return [request.body for request in self.posts]
+
+    def answer(self, request):
+        if request.method == "GET":
+            return as_json({"data": [{"id": model} for model in self.models]})
+        match self.decide(request.body):
+            case int(status):
+                error = {"message": f"injected fault in {request.body['messages']}"}
+                headers = {"retry_after": "3"} if status in (429, 503) else {}
+                return as_json({"error": error}, status, **headers)
+            case str(text):
+                return completion({"message": {"role": "assistant", "content": text}})
+            case dict(choice):
+                return completion(choice)
+        return None
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self._send(200, {"data": [{"id": model} for model in self.server.models]})
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self.server.bodies.append(body)
-        answer = self.server.answer(body)
-        if isinstance(answer, int):
-            return self._send(answer, {"error": {"message": f"injected fault in {body['messages']}"}})
-        choice = {"message": {"role": "assistant", "content": answer}} if isinstance(answer, str) else answer
-        return self._send(200, {"choices": [{"index": 0, "finish_reason": "stop"} | choice]})
-
-    def _send(self, status, value):
-        content = json.dumps(value).encode()
-        self.send_response(status)
-        if status in (429, 503):
-            self.send_header("retry-after", "3")
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(content)))
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
+def completion(choice):
+    return as_json({"choices": [{"index": 0, "finish_reason": "stop"} | choice]})
 
 
 def result(score, task="maths", metric="pass@1", seeds=None, **config):

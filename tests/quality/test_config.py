@@ -9,6 +9,7 @@ import yaml
 
 from gateway.config.load import load_config
 from gateway.config.quality import Quality
+from gateway.config.schema import Config
 from gateway.errors import ConfigError
 from tests.quality.support import result, write_record
 
@@ -53,6 +54,7 @@ def load(tmp_path):
         ({"small": "small.json", "reference": "full.json"}, Quality(0.95, "published", "Org/Full")),
         ({"small": "small.json", "reference": "big:bf16"}, Quality(0.95, "published", "big:bf16")),
         ({"small": ["small.json", "run"], "reference": "full"}, Quality(0.8, "measured", "m:full")),
+        ({"small": 0.9, "reference": "full.json"}, Quality(0.9, "config", "Org/Full")),
         ({"small": "run", "reference": "full.json"}, Quality(0.5, "mixed", "Org/Full")),
     ],
 )
@@ -82,10 +84,28 @@ def test_errors_name_the_file_the_key_and_the_fix(load, settings, message):
         load(**settings)
 
 
-def test_the_example_loads_and_a_config_without_records_imports_no_reader():
-    script = f"""
+def test_the_example_loads():
+    assert load_config(EXAMPLE).quality_of("smollm2", "int8").recovery == 1
+
+
+def test_a_config_that_was_only_validated_knows_the_qualities_that_need_no_record():
+    qualities = {"full": None, "small": "0.9", "new": None}
+    variants = {name: {"checkpoint": name, "backends": "e", "quality": given} for name, given in qualities.items()}
+    models = {"m": {"reference": "full", "variants": variants}}
+    config = Config.model_validate({"backends": {"e": {"kind": "vllm", "url": "gpu"}}, "models": models})
+    assert [config.quality_of("m", name) for name in variants] == [
+        Quality(1, "reference", "m:full"),
+        Quality(0.9, "config", "m:full"),
+        Quality(None, None, "m:full"),
+    ]
+
+
+def test_reading_records_imports_nothing_of_the_load_tests(load, tmp_path):
+    load(small="run", reference="full")
+    script = """
 import pathlib, sys
 from gateway.config.load import load_config
-print(load_config(pathlib.Path({str(EXAMPLE)!r})).quality_of("smollm2", "int8").recovery, "loadtests" in sys.modules)
+print(load_config(pathlib.Path(sys.argv[1])).quality_of("m", "small").recovery, "loadtests" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["1.0", "False"]
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "c.yaml"], text=True)
+    assert printed.split() == ["0.8", "False"]

@@ -1,7 +1,9 @@
 """Routing by quality, through real sockets."""
 
 import json
+import os
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +11,7 @@ import yaml
 
 from testbed.servers import PACELINE, eventually, http
 from tests.quality.support import result, write_record
+from tests.support.fakes.server import Fake, as_events, chat_reply, chunk
 
 QUALITIES = {"best": 1.0, "good": 0.96, "poor": 0.8, "new": None, "spare": 0.95, "weak": 0.5}
 MODELS = {"m": ["best", "good", "poor", "new"], "weak": ["weak"], "spare": ["spare"]}
@@ -16,7 +19,20 @@ MODELS = {"m": ["best", "good", "poor", "new"], "weak": ["weak"], "spare": ["spa
 
 @pytest.fixture(scope="module")
 def engine(module_rig):
-    return module_rig.engine(step=0.002)
+    """It answers a plain request at once, and keeps a stream open until the tests are over."""
+    tests_over = threading.Event()
+
+    def open_stream():
+        yield chunk({"role": "assistant", "content": "Hello"})
+        tests_over.wait()
+
+    def chat(request):
+        return as_events(open_stream()) if request.body.get("stream") else chat_reply(request)
+
+    engine = module_rig.enter_context(Fake())
+    engine.routes["/v1/chat/completions"] = chat
+    module_rig.callback(tests_over.set)
+    return engine
 
 
 def configured(engine, floor=0.95):
@@ -42,10 +58,12 @@ def gateway(module_rig, engine):
 
 
 def ask(gateway, model="m", floor=None):
-    return gateway.chat(model=model, headers=KEY | ({} if floor is None else {"x-paceline-min-quality": str(floor)}))
+    headers = KEY if floor is None else KEY | {"x-paceline-min-quality": str(floor)}
+    return gateway.chat(model=model, headers=headers)
 
 
 def served(gateway, *request):
+    """The variants that serve a request when it is sent several times."""
     return {ask(gateway, *request).headers.get("x-paceline-variant") for _ in range(8)}
 
 
@@ -71,7 +89,7 @@ def test_the_header_raises_the_floor_and_holds_for_a_pin(gateway):
 
 
 def test_overload_spills_down_to_the_floor_and_then_queues(gateway):
-    body = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 29_000, "stream": True}
+    body = {"model": "m", "messages": [{"role": "user", "content": "hi"}], "stream": True}
     with (
         ThreadPoolExecutor(1) as pool,
         gateway.connect("/v1/chat/completions", body, KEY),
@@ -82,12 +100,9 @@ def test_overload_spills_down_to_the_floor_and_then_queues(gateway):
         eventually(lambda: gateway.metric("paceline_queued_requests") == 1)
         assert [gateway.metric("paceline_inflight_requests", backend=name) for name in QUALITIES] == [1, 1, 0, 0, 0, 0]
         assert ask(gateway, "m:poor").status_code == 200
-        draining = (
-            gateway.post("/admin/backends/best/drain", headers=KEY),
-            gateway.post("/admin/backends/good/drain", headers=KEY),
-        )
-        assert [reply.status_code for reply in draining] == [200, 200]
-        assert waiting.result().headers["x-paceline-variant"] == "spare"  # the first fallback is below the floor
+        for name in ("best", "good"):
+            assert gateway.post(f"/admin/backends/{name}/drain", headers=KEY).status_code == 200
+        assert waiting.result().headers["x-paceline-variant"] == "spare"  # The first fallback is below the floor.
 
     try:
         reply = ask(gateway, "m", 0.96)
@@ -96,24 +111,24 @@ def test_overload_spills_down_to_the_floor_and_then_queues(gateway):
     finally:
         for name in ("best", "good"):
             http.delete(f"{gateway.url}/admin/backends/{name}/drain", headers=KEY).raise_for_status()
+        eventually(lambda: gateway.metric("paceline_inflight_requests") == 0)
 
 
 def test_models_status_and_the_explanation_show_quality(gateway):
     cards = {card["id"]: card for card in gateway.get("/v1/models", headers=KEY).json()["data"]}
     assert [cards[name]["quality"] for name in ("m", "m:poor", "m:new")] == [0.96, 0.8, None]
-    assert (cards["m"]["min_quality"], cards["m:poor"]["min_quality"], cards["m:poor"]["quality_source"]) == (
-        0.95,
-        None,
-        "config",
-    )
+    assert [cards[name]["min_quality"] for name in ("m", "m:poor")] == [0.95, None]
+    assert cards["m:poor"]["quality_source"] == "config"
 
-    explained = gateway.get(f"/admin/requests/{ask(gateway).headers['x-request-id']}", headers=KEY).json()
+    path = f"/admin/requests/{ask(gateway).headers['x-request-id']}"
+    eventually(lambda: gateway.get(path, headers=KEY).is_success)
+    explained = gateway.get(path, headers=KEY).json()
     assert sorted(one["quality"] for one in explained["candidates"]) == [0.96, 1.0]
     reason = "has a quality of 0.8, below the floor of 0.95"
     assert {"target": "m:poor@poor", "quality": 0.8, "reason": reason} in explained["excluded"]
 
     table = subprocess.check_output(
-        [*PACELINE, "status", "--url", gateway.url], env={"PACELINE_API_KEY": "k"}, text=True
+        [*PACELINE, "status", "--url", gateway.url], env=os.environ | {"PACELINE_API_KEY": "k"}, text=True
     )
     assert "0.8 (config), excluded by the floor of 0.95" in table
 

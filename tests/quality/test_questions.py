@@ -8,8 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadtests.errors import UsageError
+from loadtests.quality.folder import Evaluation
+from loadtests.quality.generated import generated_task
 from loadtests.quality.matching import is_correct, without_reasoning
-from loadtests.quality.task import generated_task, read_task
+from loadtests.quality.settings import request_settings
+from loadtests.quality.task_file import read_task
 
 COLOURS = ["Red", "Green", "Blue", "A mix"]
 
@@ -176,7 +179,8 @@ def test_fields_a_and_b_are_choices_only_when_the_answer_picks_one(tmp_path, row
 def test_the_generated_task_is_fixed_and_its_answers_are_true():
     task = generated_task()
     asked = {one.messages[-1]["content"]: int(one.expected[0]) for one in task.questions}
-    assert task == generated_task()
+    settings = request_settings(task, max_tokens=None, thinking=False, overrides=[])
+    assert Evaluation.of(task, settings).digest == "f3bd689aaa76"  # With another, no older eval folder would resume.
     assert len(asked) == len(task.questions)
     for text, answer in asked.items():
         numbers = [int(digits) for digits in re.findall(r"\d+", text)]

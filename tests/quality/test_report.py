@@ -1,13 +1,31 @@
 """Quality against speed in the bench report."""
 
 import json
+import shutil
 import subprocess
 
+import pytest
+
 from testbed.servers import PACELINE
+from tests.released.support import RELEASE
 
 
+def test_the_report_keeps_a_slower_target_that_answers_better(tmp_path):
+    folder = shutil.copytree(RELEASE / "bench", tmp_path / "bench")
+    run = json.loads((folder / "run.json").read_text())
+    fast, slow = run["targets"]
+    fast["quality"] = 0.9
+    slow["quality"] = 1.0
+    (folder / "run.json").write_text(json.dumps(run))
+    summary = json.loads(subprocess.check_output([*PACELINE, "report", folder, "--json"]))
+    assert sorted(summary["unbeaten"]) == ["m:big@fast", "m:small@slow"]
+    assert "Quality against speed" in (folder / "report.html").read_text()
+
+
+@pytest.mark.slow
 def test_the_report_marks_what_nothing_beats_on_both(rig, tmp_path):
-    fast, slow = rig.engine(step=0.002), rig.engine(step=0.1)
+    fast = rig.engine(step=0.002)
+    slow = rig.engine(step=0.1)
     variants = {"full": (slow, 1.0), "<small>": (fast, 0.9), "worst": (rig.engine(step=0.05), 0.8), "new": (fast, None)}
     backends = {f"e{n}": {"kind": "vllm", "url": engine.url} for n, (engine, _) in enumerate(variants.values())}
     model = {
