@@ -4,10 +4,23 @@ from contextlib import aclosing
 import pytest
 
 from gateway.backends.base import Call
+from gateway.backends.http import connection, prober, response, transport
 from gateway.backends.registry import create_backend
 from gateway.config.schema import Config
 from gateway.wire.request import parse_request
 from tests.support.fakes.server import Fake
+
+LONG_S = 600  # longer than any test may take
+
+
+@pytest.fixture(autouse=True)
+def no_hurry(monkeypatch):
+    """No time limit of the HTTP backend expires on a busy machine. A test of one of them shortens it again."""
+    monkeypatch.setattr(connection, "_MAX_IDLE_S", LONG_S)
+    monkeypatch.setattr(prober, "_DESCRIPTION_TTL_S", LONG_S)
+    monkeypatch.setattr(prober, "_MAX_LOAD_WAIT_S", LONG_S)
+    monkeypatch.setattr(response, "_LAST_BYTES_S", LONG_S)
+    monkeypatch.setattr(transport, "_STALE_S", LONG_S)
 
 
 class Connected:
@@ -15,8 +28,10 @@ class Connected:
 
     def __init__(self, kind, url, name, settings):
         models = {"m": {"variants": {"only": {"checkpoint": name, "backends": ["b"]}}}}
-        config = Config.model_validate({"backends": {"b": {"kind": kind, "url": url, **settings}}, "models": models})
-        self.backend, self.name = create_backend(config, "b"), name
+        backend = {"kind": kind, "url": url, "health": {"timeout_s": LONG_S}, "timeouts": {"connect_s": LONG_S}}
+        config = Config.model_validate({"backends": {"b": backend | settings}, "models": models})
+        self.backend = create_backend(config, "b")
+        self.name = name
 
     def request(self, endpoint="chat/completions", **fields):
         prompt = {"messages": [{"role": "user", "content": "Hi"}]} if endpoint == "chat/completions" else {}

@@ -73,7 +73,9 @@ async def test_one_preload_serves_all_and_outlives_a_client_that_leaves(connect,
     await asyncio.to_thread(eventually, lambda: runner.runners)
     leaving.cancel()
     staying = [asyncio.create_task(engine.send(**QUESTION)) for _ in range(2)]
-    await asyncio.sleep(0.3)  # time for the runner to notice a closed connection
+    await asyncio.wait([leaving])
+    await asyncio.sleep(0)  # a connection that the leaving had aborted would close now
+    assert not runner.posts[0].abandoned
     runner.load_may_finish.set()
     assert all(await asyncio.gather(*staying))
     assert runner.killed_loads == 0

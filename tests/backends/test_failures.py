@@ -66,12 +66,14 @@ def test_messages_lose_folders_tracebacks_and_keys(message, scrubbed):
     assert scrub(message, ["sk-secret", "Bearer t0ken", ""]) == scrubbed
 
 
-def test_retry_after_in_each_form():
+def test_retry_after_in_each_form(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1_000_000)
+
     def seconds(header):
         return read_failure(429, b"", header, ()).retry_after_s
 
     assert [seconds(header) for header in ("7", "-1", "nan", "soon", "", None)] == [7, 0, None, None, None, None]
-    assert 30 < seconds(email.utils.formatdate(time.time() + 90, usegmt=True)) <= 90
+    assert seconds(email.utils.formatdate(1_000_090, usegmt=True)) == 90
 
 
 values = st.recursive(

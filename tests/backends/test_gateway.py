@@ -13,12 +13,13 @@ from tests.support.fakes.server import Fake, as_json, chat_reply
 
 HI = [{"role": "user", "content": "Hi"}]
 CHAT = "/v1/chat/completions"
+PATIENT = {"health": {"timeout_s": 120}, "timeouts": {"connect_s": 120}}  # importing LiteLLM holds the gateway up
+HOSTED = pytest.param("hosted", marks=pytest.mark.slow)
 
 
-@pytest.fixture(scope="module")
-def fleet(module_rig):
+def start_fleet(rig, with_litellm):
     fakes = {"npu": FastFlowLm(), "mac": DockerModelRunner(["ai/smollm2:latest"]), "box": Fake()}
-    fleet = SimpleNamespace(**{name: module_rig.enter_context(fake) for name, fake in fakes.items()})
+    fleet = SimpleNamespace(**{name: rig.enter_context(fake) for name, fake in fakes.items()})
     nowhere = f"127.0.0.1:{free_port()}"
 
     def model(checkpoint, *backends, **settings):
@@ -27,18 +28,19 @@ def fleet(module_rig):
     spare = {"backend": "spare", "served_name": "m"}
     layered = model("org/weights", {"backend": "box", "served_name": "m"}, defaults={"top_k": 1, "seed": 1, "top_p": 1})
     layered["variants"]["only"]["defaults"] = {"top_k": 2, "seed": 2, "enable_thinking": False}
-    fleet.gateway = module_rig.gateway(
+    backends = {
+        "npu": {"kind": "fastflowlm", "url": fleet.npu.url},
+        "mac": {"kind": "docker-model-runner", "url": fleet.mac.url},
+        "box": {"kind": "openai", "url": fleet.box.url, "api_key": "sk-engine"},
+        "spare": {"kind": "vllm", "url": fleet.box.url, "role": "overflow"},
+        "byhand": {"kind": "sglang", "url": fleet.box.url, "role": "manual"},
+        "hosted": {"kind": "litellm", "url": f"{fleet.box.url}/v1", "api_key": "sk-engine", "enabled": with_litellm},
+        "asleep": {"kind": "vllm", "url": nowhere, "optional": True},
+        "off": {"kind": "vllm", "enabled": False},
+    }
+    fleet.gateway = rig.gateway(
         {
-            "backends": {
-                "npu": {"kind": "fastflowlm", "url": fleet.npu.url},
-                "mac": {"kind": "docker-model-runner", "url": fleet.mac.url},
-                "box": {"kind": "openai", "url": fleet.box.url, "api_key": "sk-engine"},
-                "spare": {"kind": "vllm", "url": fleet.box.url, "role": "overflow"},
-                "byhand": {"kind": "sglang", "url": fleet.box.url, "role": "manual"},
-                "hosted": {"kind": "litellm", "url": f"{fleet.box.url}/v1", "api_key": "sk-engine"},
-                "asleep": {"kind": "vllm", "url": nowhere, "optional": True},
-                "off": {"kind": "vllm", "enabled": False},
-            },
+            "backends": {name: backend | PATIENT for name, backend in backends.items()},
             "models": {
                 "m": model("m", "box", "byhand", "off"),
                 "layered": layered,
@@ -56,11 +58,26 @@ def fleet(module_rig):
     return fleet
 
 
-@pytest.fixture(autouse=True)
-def forget(fleet):
+@pytest.fixture(scope="module")
+def http_fleet(module_rig):
+    return start_fleet(module_rig, with_litellm=False)
+
+
+@pytest.fixture(scope="module")
+def litellm_fleet(module_rig):
+    """Its gateway takes seconds longer to start, so only slow tests use it."""
+    return start_fleet(module_rig, with_litellm=True)
+
+
+@pytest.fixture
+def fleet(request):
+    """A fleet whose fakes have forgotten the tests before."""
+    is_slow = request.node.get_closest_marker("slow")
+    fleet = request.getfixturevalue("litellm_fleet" if is_slow else "http_fleet")
     for fake in (fleet.npu, fleet.mac, fleet.box):
         fake.routes.clear()
         fake.received.clear()
+    return fleet
 
 
 def served_by(reply):
@@ -95,7 +112,7 @@ def test_the_engine_gets_its_own_key_and_the_client_none_of_its_headers(fleet):
     assert not {"access-control-allow-origin", "set-cookie"} & set(reply.headers)
 
 
-@pytest.mark.parametrize("model", ["m", "hosted"])
+@pytest.mark.parametrize("model", ["m", HOSTED])
 def test_an_error_has_no_key_and_no_folder(fleet, model):
     message = "Bad value for sk-engine in /srv/models/m/config.json"
     fleet.box.routes[CHAT] = lambda _: as_json({"object": "error", "message": message, "code": 400}, 400)
@@ -103,7 +120,7 @@ def test_an_error_has_no_key_and_no_folder(fleet, model):
         fleet.client.chat.completions.create(model=model, messages=HI, stream=True)
 
 
-@pytest.mark.parametrize("model", ["m", "hosted"])
+@pytest.mark.parametrize("model", ["m", HOSTED])
 def test_embeddings(fleet, model):
     data = [{"object": "embedding", "index": index, "embedding": [0.5, index]} for index in range(2)]
     usage = {"prompt_tokens": 4, "total_tokens": 4}
@@ -117,7 +134,7 @@ def test_embeddings(fleet, model):
     assert fleet.gateway.metric("paceline_tokens_total", model=model, type="prompt") == counted + 4
 
 
-@pytest.mark.parametrize("model", ["npu@npu", "m", "hosted"])
+@pytest.mark.parametrize("model", ["npu@npu", "m", HOSTED])
 @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 def test_reasoning_comes_under_both_names(fleet, model, stream):
     fleet.box.routes[CHAT] = lambda request: chat_reply(request, reasoning="Let me see.", content="Hi")

@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import itertools
 import socket
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
+from gateway.backends.http.connection import IdleConnections
 from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import HostSilent, Unreachable
@@ -18,6 +21,10 @@ CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3;x=
 UNTIL_CLOSE = b"HTTP/1.0 200 OK\r\n\r\nhello"
 CLOSING = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 5\r\n\r\nhello"
 AFTER_INTERIM = b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n" + SIZED
+
+
+def transport_to(url, connect_s=600):
+    return Transport(HttpBackendConfig(kind="openai", url=str(url), timeouts={"connect_s": connect_s}))
 
 
 @contextlib.asynccontextmanager
@@ -38,7 +45,7 @@ async def server(*pieces, close=False):
 
     listener = await asyncio.start_server(answer, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-    transport = Transport(HttpBackendConfig(kind="openai", url=url))
+    transport = transport_to(url)
     with contextlib.closing(listener):
         yield transport, URL(url) / "x", connections
         transport.close()
@@ -48,12 +55,10 @@ async def server(*pieces, close=False):
 @given(st.sampled_from([SIZED, CHUNKED, UNTIL_CLOSE, CLOSING, AFTER_INTERIM]), st.lists(st.integers(0, 80), max_size=4))
 def test_every_framing_reads_the_same_however_it_is_divided(response, cuts):
     async def run():
-        bounds, close = [0, *sorted(cuts), len(response)], response in (UNTIL_CLOSE, CLOSING)
-        async with server(*map(response.__getitem__, map(slice, bounds, bounds[1:])), close=close) as (
-            transport,
-            url,
-            connections,
-        ):
+        bounds = [0, *sorted(cuts), len(response)]
+        pieces = [response[start:end] for start, end in itertools.pairwise(bounds)]
+        close = response in (UNTIL_CLOSE, CLOSING)
+        async with server(*pieces, close=close) as (transport, url, connections):
             assert [await transport.get(url) for _ in range(2)] == [(200, b"hello")] * 2
             assert len(connections) == (2 if close else 1)
 
@@ -92,7 +97,8 @@ async def test_a_response_that_is_not_read_holds_the_server_back_and_then_arrive
         connections,
     ):
         response = await transport.request(url)
-        await asyncio.sleep(0.3)
+        while response._socket.is_reading():
+            await asyncio.sleep(0.001)
         assert connections[0].transport.get_write_buffer_size() > size / 2
         assert len(await response.receive_all()) == size
 
@@ -103,13 +109,24 @@ async def test_an_unfinished_response_closes_its_connection_when_released():
         await asyncio.wait_for(connections[0].wait_closed(), 30)
 
 
+def test_the_newest_idle_connection_is_taken_and_none_is_kept_for_the_5_s_that_engines_allow(monkeypatch):
+    monkeypatch.undo()  # the real limit, on a clock of the test's own
+    idle = IdleConnections()
+    oldest, older, newest = Mock(), Mock(), Mock()
+    idle.add(oldest, now=0)
+    idle.add(older, now=3)
+    idle.add(newest, now=4)
+    assert idle.take(now=4) is newest
+    assert [one.close.called for one in (oldest, older, newest)] == [True, False, False]
+    assert idle.take(now=7) is None
+
+
 async def test_a_host_that_answers_no_connection_is_told_from_one_that_refuses():
     """A listener with a full backlog is as silent as a host without power."""
     with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
         url = URL(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        transport = Transport(HttpBackendConfig(kind="openai", url=str(url), timeouts={"connect_s": 1}))
         with socket.create_connection(listener.getsockname()), pytest.raises(HostSilent):
-            await transport.get(url)
+            await transport_to(url, connect_s=0.05).get(url)
     with pytest.raises(Unreachable, match="refused") as refused:
-        await transport.get(url)
+        await transport_to(url).get(url)
     assert not isinstance(refused.value, HostSilent)

@@ -176,7 +176,7 @@ async def test_leaving_closes_the_providers_stream(provider, fake, name):
     batches = engine.backend.send(Call("chat/completions", engine.request(**STREAMED).body, stream=True))
     await anext(batches)
     await batches.aclose()
-    await asyncio.to_thread(eventually, lambda: fake.posts[0].abandoned, 10)
+    await asyncio.to_thread(eventually, lambda: fake.posts[0].abandoned)
 
 
 async def test_a_private_authority_is_trusted_through_params(connect, tmp_path):

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from gateway.backends.base import ServedModel
+from gateway.backends.http import prober
 from gateway.backends.registry import DIALECTS
 from gateway.errors import BackendError
 from gateway.wire.gauges import Load
@@ -66,14 +67,21 @@ async def test_an_engine_that_tells_nothing_still_serves(connect, fake, kind, an
     [
         lambda _: None,
         lambda _: as_text("", 500),
-        lambda request: eventually(lambda: request.abandoned) and None,
         lambda _: Reply(itertools.repeat(b"x" * 2**20, 512)),
     ],
-    ids=["dropped", "failing", "hung", "endless"],
+    ids=["dropped", "failing", "endless"],
 )
 async def test_broken_metrics_cost_only_the_load_figures(connect, metrics):
     with Recorded("llamacpp") as fake:
         fake.routes["/metrics"] = metrics
+        probe = await (await connect("llamacpp", fake.url, "smollm2")).probe()
+    assert (probe.slots, probe.models["smollm2"].context, probe.load) == (4, 2048, None)
+
+
+async def test_hung_metrics_cost_only_the_load_figures(connect, monkeypatch):
+    monkeypatch.setattr(prober, "_MAX_LOAD_WAIT_S", 0.05)
+    with Recorded("llamacpp") as fake:
+        fake.routes["/metrics"] = lambda request: eventually(lambda: request.abandoned, 600) and None
         probe = await (await connect("llamacpp", fake.url, "smollm2")).probe()
     assert (probe.slots, probe.models["smollm2"].context, probe.load) == (4, 2048, None)
 

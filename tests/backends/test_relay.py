@@ -8,6 +8,7 @@ import threading
 import pytest
 import trustme
 
+from gateway.backends.http import connection, transport
 from gateway.backends.registry import DIALECTS
 from gateway.errors import BackendError, ClientError, ConfigError, Overloaded, Unfit, Unreachable
 from testbed.servers import eventually, free_port
@@ -116,12 +117,25 @@ async def test_a_new_connection_that_breaks_is_not_tried_again(connect, fake):
     assert len(fake.posts) == 1
 
 
-async def test_a_connection_is_kept_but_retired_before_the_engine_closes_it(connect, fake):
+async def test_a_kept_connection_that_breaks_late_is_not_tried_again(connect, fake, monkeypatch):
+    """The engine may have read the request, and begun to work on it."""
+    monkeypatch.setattr(transport, "_STALE_S", -1)
+    fake.routes[CHAT] = lambda request: None if request.reused else chat_reply(request)
     engine = await connect("vllm", fake.url)
-    for pause_s in (0, 0, 4):
-        await asyncio.sleep(pause_s)
+    await engine.send()
+    with pytest.raises(Unreachable, match="closed the connection"):
         await engine.send()
+    assert [request.reused for request in fake.posts] == [False, True]
+
+
+async def test_a_connection_is_kept_but_retired_before_the_engine_closes_it(connect, fake, monkeypatch):
+    engine = await connect("vllm", fake.url)
+    await engine.send()
+    await engine.send()
+    monkeypatch.setattr(connection, "_MAX_IDLE_S", 0)
+    await engine.send()
     assert [request.reused for request in fake.posts] == [False, True, False]
+    await asyncio.to_thread(eventually, lambda: fake.posts[0].abandoned)
 
 
 async def test_150_streams_reach_the_engine_at_once(connect, fake):
