@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gateway.stored.calibration import MeasuredTarget, Sample
-from loadtests.client.http import root_url
+from loadtests.client.http import server_urls
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget, Run
 
@@ -78,7 +78,7 @@ def _shows_speed(measurement: Measurement) -> bool:
 def _served_by(measurement: Measurement, target: BenchTarget) -> _ServedBy:
     if target.gateway:
         return _ServedBy(model=measurement.model, variant=measurement.variant, backend=measurement.backend)
-    return _ServedBy(url=root_url(target.url), served_name=target.model)
+    return _ServedBy(url=server_urls(target.url).root, served_name=target.model)
 
 
 def _evenly_spaced(measurements: list[Measurement]) -> list[Measurement]:

@@ -1,13 +1,13 @@
 """Replies that count as failed requests."""
 
-import re
+from gateway.wire.chunks import read_error
 
-import msgspec
+MAX_STORED_CHARACTERS = 300
 
 
 class BadReply(Exception):
     def describe(self, *, private: bool) -> str:
-        """What may be stored about it; `private` if the prompt was a user's own."""
+        """What may be stored about it. `private` means that the prompt was a user's own."""
         return str(self)
 
 
@@ -15,27 +15,17 @@ class ErrorReply(BadReply):
     """An error in the server's own words, which may quote the prompt."""
 
     def __init__(self, what: str, body: bytes) -> None:
-        message, code = _read_error(body)
-        super().__init__(f"{what}: {message}")
-        self._without_words = f"{what}: {code}" if code else what
+        error = read_error(body)
+        super().__init__(f"{what}: {_on_one_line(error.message)}")
+        self._without_message = f"{what}: {error.identifier}" if error.identifier else what
 
     def describe(self, *, private: bool) -> str:
-        return self._without_words if private else str(self)[:300]
+        if private:
+            return self._without_message
+        return str(self)[:MAX_STORED_CHARACTERS]
 
 
-def _read_error(body: bytes) -> tuple[str, str | None]:
-    """Its message, and its code or else its type."""
-    try:
-        error = msgspec.json.decode(body, type=dict)
-    except (ValueError, RecursionError):
-        error = {}
-    if isinstance(error.get("error"), dict):
-        error = error["error"]
-    match error:
-        case {"error": str(message)} | {"message": str(message)}:
-            pass
-        case _:
-            message = body.decode(errors="replace")
-    names = error.get("code"), error.get("type")
-    code = next((name for name in names if isinstance(name, str) and re.fullmatch(r"[A-Za-z][\w.-]{0,63}", name)), None)
-    return " ".join("".join(character if character.isprintable() else " " for character in message).split()), code
+def _on_one_line(message: str) -> str:
+    """Control characters go too, since the message is printed on a terminal."""
+    printable = "".join(character if character.isprintable() else " " for character in message)
+    return " ".join(printable.split())

@@ -1,4 +1,4 @@
-"""Finds a running gateway or starts one, and asks it what it serves."""
+"""Finds the gateway that a command is to use, and starts it if need be."""
 
 import contextlib
 import logging
@@ -11,30 +11,48 @@ from loadtests.client.processes import child_process, free_port
 from loadtests.errors import Failure, UsageError
 
 DEFAULT_URL = "http://127.0.0.1:4000"
+START_POLL_S = 0.2
 
 log = logging.getLogger(__name__)
 
 
-@contextlib.contextmanager
-def find_gateway(url: str | None, config: str | None, *, or_default: bool) -> Iterator[GatewayClient]:
+def find_gateway(
+    url: str | None, config: str | None, *, or_default: bool
+) -> contextlib.AbstractContextManager[GatewayClient]:
     """The gateway at `url`, one started on `config`, or the one on the default port. Flags win over the environment.
 
     With `or_default`, finding none starts the zero-config one. A gateway that is started here stops on leaving.
     """
     if not url and not config:
-        url, config = os.environ.get("PACELINE_URL"), os.environ.get("PACELINE_CONFIG")
-    gateway = GatewayClient(url or DEFAULT_URL)
-    if url or (not config and (not or_default or gateway.readiness())):
-        gateway.await_start()
-        yield gateway
-        return
-    if not config:
+        url = os.environ.get("PACELINE_URL")
+        config = os.environ.get("PACELINE_CONFIG")
+    if url:
+        return _running_gateway(url)
+    if config:
+        return _own_gateway("--config", config)
+    if or_default and not GatewayClient(DEFAULT_URL).readiness():
         log.warning("No gateway answers at %s, so the default one is started for this run.", DEFAULT_URL)
+        return _own_gateway()
+    return _running_gateway(DEFAULT_URL)
+
+
+@contextlib.contextmanager
+def _running_gateway(url: str) -> Iterator[GatewayClient]:
+    gateway = GatewayClient(url)
+    gateway.await_start()
+    yield gateway
+
+
+@contextlib.contextmanager
+def _own_gateway(*flags: str) -> Iterator[GatewayClient]:
     port = free_port()
-    with child_process(["gateway", "serve", "--port", str(port), *(["--config", config] if config else [])]) as process:
+    with child_process(["gateway", "serve", "--port", str(port), *flags]) as process:
         gateway = GatewayClient(f"http://127.0.0.1:{port}")
         while gateway.readiness() in (None, "starting"):
-            if (code := process.poll()) is not None:
-                raise (UsageError if code == 2 else Failure)("The gateway did not start.")
-            time.sleep(0.2)
+            exit_code = process.poll()
+            if exit_code == UsageError.exit_code:
+                raise UsageError("The gateway did not start.")
+            if exit_code is not None:
+                raise Failure("The gateway did not start.")
+            time.sleep(START_POLL_S)
         yield gateway

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.stored.status import BackendStatus, FleetStatus, TargetStatus, decode_status
-from loadtests.client.http import authorization, http, root_url
+from loadtests.client.http import KEY_REFUSED, authorization, http, server_urls
 from loadtests.errors import Failure, UsageError
 
 START_POLL_S = 5
@@ -39,7 +39,7 @@ class ModelCard(Struct):
 
 class GatewayClient:
     def __init__(self, url: str) -> None:
-        self.url = root_url(url)
+        self.url = server_urls(url).root
 
     def readiness(self) -> str | None:
         """`ready`, `starting` or why else it cannot serve. None means that no gateway is there.
@@ -58,7 +58,7 @@ class GatewayClient:
 
     def status(self) -> FleetStatus:
         reply = self._get("/admin/backends", authorization())
-        if reply.status_code in (401, 403):
+        if reply.status_code in KEY_REFUSED:
             raise UsageError(f"The gateway at {self.url} wants one of its keys in PACELINE_API_KEY.")
         try:
             return decode_status(reply.content)

@@ -1,29 +1,35 @@
-"""How the load tests address a server, and the key that they show it."""
+"""How the load tests call a server outside the timed requests: its address, its key and the HTTP client."""
 
 import logging
 import os
 
 import httpx
 
+from gateway.wire.urls import BaseUrls, InvalidUrl, UrlWithSecrets, base_urls
 from loadtests.errors import UsageError
 
-logging.getLogger("httpx").setLevel(logging.WARNING)  # Locust would print every probe
+KEY_REFUSED = (401, 403)
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # Under Locust, it would print every call.
+# Proxies are ignored, so that the key goes only to the server that was named.
 http = httpx.Client(timeout=10, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 def authorization() -> dict[str, str]:
+    """The header that carries PACELINE_API_KEY, if that is set."""
     key = os.environ.get("PACELINE_API_KEY", "").strip()
-    return {"authorization": f"Bearer {key}"} if key else {}
+    if not key:
+        return {}
+    return {"authorization": f"Bearer {key}"}
 
 
-def root_url(url: str) -> str:
-    """With a scheme, and without a closing /v1."""
+def server_urls(url: str) -> BaseUrls:
+    """Reads an address that a user gave."""
     try:
-        parsed = httpx.URL(url if "://" in url else f"http://{url}")
-    except httpx.InvalidURL as error:
-        raise UsageError(f"`{url}` is not a URL: {error}.") from None
-    if parsed.userinfo or parsed.query:
-        raise UsageError(f"The URL of {parsed.host} may hold no password or query; put a key in PACELINE_API_KEY.")
-    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
-        raise UsageError(f"`{url}` is not an http or https URL.")
-    return str(parsed).rstrip("/").removesuffix("/chat/completions").removesuffix("/v1")
+        return base_urls(url)
+    except UrlWithSecrets:
+        raise UsageError("A URL may hold no password or query; put a key in PACELINE_API_KEY.") from None
+    except InvalidUrl as error:
+        may_hold_a_secret = "@" in url or "?" in url
+        shown = "The address" if may_hold_a_secret else f"`{url}`"
+        raise UsageError(f"{shown} is not an http or https URL: {error}.") from None

@@ -10,20 +10,22 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-_PR_SET_PDEATHSIG = 1
+STOP_GRACE_S = 20
+_PR_SET_PDEATHSIG = 1  # This asks Linux to signal a process when its parent ends.
 
 
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+        _host, port = probe.getsockname()
+        return int(port)
 
 
 @contextlib.contextmanager
 def child_process(module_and_arguments: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a Python module out of Ctrl-C's reach, so that children stop in the order that we choose."""
     command = [sys.executable, "-m", *module_and_arguments]
-    if sys.platform == "linux":  # they end with us even if we are killed
+    if sys.platform == "linux":  # The child then ends even if this process is killed.
         options["preexec_fn"] = functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
     process = subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True, **options
@@ -31,9 +33,14 @@ def child_process(module_and_arguments: list[str], **options: Any) -> Iterator[s
     try:
         yield process
     finally:
-        process.terminate()
-        try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(20)
-        finally:  # at once, on a second Ctrl-C
-            process.kill()
+        _stop(process)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Kills the process once its grace is over, or at once on a second Ctrl-C."""
+    process.terminate()
+    try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(STOP_GRACE_S)
+    finally:
+        process.kill()

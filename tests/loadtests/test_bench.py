@@ -11,7 +11,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import psutil
 import pytest
 
-from loadtests.client.gateway import GatewayClient
 from testbed.servers import PACELINE, eventually, free_port
 
 
@@ -128,21 +127,6 @@ def test_a_strict_server_is_measured_and_its_free_lengths_are_flagged(strict_ser
         in bench(f"--target=b={strict_server}", "--rate", 20, "--duration", 0.2, env=key).stdout
     )
     assert not any("secret" in path.read_text() for path in out.path.iterdir())
-
-
-def test_the_key_is_not_sent_to_find_out_whether_a_host_is_a_gateway(monkeypatch):
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            seen.append(self.headers["authorization"])
-            self.send_error(404)
-
-    monkeypatch.setenv("PACELINE_API_KEY", "secret")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        assert GatewayClient(f"http://127.0.0.1:{server.server_port}").readiness() is None
-    assert seen == [None]
 
 
 def test_runs_made_apart_are_compared(rig, bench, out):

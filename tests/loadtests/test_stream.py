@@ -63,6 +63,8 @@ def test_a_tool_call_is_output_and_no_usage_means_no_token_figures():
         (b'data: {"object": "error", "message": "queue full"}\n\n', "queue full"),
         (b'{"error": "no prefix"}', "no prefix"),
         (event(finish="abort"), "abort"),
+        (event(finish="cancel"), "finished with `cancel`"),
+        (event(finish="error"), "finished with `error`"),
         (b"data: <html>\n\n", "not a chat completion chunk"),
     ],
 )
