@@ -1,29 +1,43 @@
-"""Figures and settings as people read them."""
+"""Figures as people read them."""
 
 MISSING = "-"
 
 
 def number(value: float | None) -> str:
-    """To three figures, or to the unit."""
-    return (
-        MISSING
-        if value is None
-        else f"{value:,.0f}"
-        if value >= 99.95
-        else f"{value:#.3g}"
-        if value >= 1
-        else f"{value:.2g}"
-    )
+    """From 100 up, to the unit. From 1 up, to three figures. Below that, to two."""
+    if value is None:
+        return MISSING
+    if round(value, 1) >= 100:
+        return whole_number(value)
+    if value >= 1:
+        return f"{value:#.3g}"
+    return f"{value:.2g}"
+
+
+def whole_number(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:,.0f}"
 
 
 def seconds(value: float | None) -> str:
-    return MISSING if value is None else f"{number(value)} s" if value >= 0.9995 else f"{number(value * 1000)} ms"
+    if value is None:
+        return MISSING
+    if round(value, 3) >= 1:
+        return f"{number(value)} s"
+    return f"{number(value * 1000)} ms"
 
 
 def percent(share: float | None) -> str:
-    """Never rounded up to 100%."""
-    return MISSING if share is None else f"{round(min(share, 0.999) if share < 1 else share, 3) * 100:g}%"
+    """A share below 1 is never rounded up to 100%."""
+    if share is None:
+        return MISSING
+    if share < 1:
+        share = min(share, 0.999)
+    return f"{round(share, 3) * 100:g}%"
 
 
 def times(ratio: float | None) -> str:
-    return "?" if ratio is None else f"{ratio:.2f}" if ratio < 10 else f"{ratio:.1f}"
+    if ratio is None:
+        return "?"
+    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.1f}"

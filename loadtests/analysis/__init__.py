@@ -1,1 +1,1 @@
-"""From raw records to figures, a verdict and its caveats."""
+"""From raw measurements to figures, a verdict and its caveats."""

@@ -1,17 +1,22 @@
-"""The figures of one target, from raw samples."""
+"""The figures of one target, from its measurements."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Stage
 from loadtests.workload.profile import Objective
 
 TIMES = ("ttft", "first_answer", "tpot", "gap", "e2e", "queue")
-PERCENTILES = (50, 90, 95, 99)
+MEDIAN = 50
+TAIL_PERCENTILES = (90, 95, 99)
+SIGNIFICANCE = 0.05
+
+Row = dict[str, float | None]  # These are figures by the names that summaries and thresholds use.
 
 
 class Figures(Struct):
@@ -26,79 +31,112 @@ class Figures(Struct):
     output_tokens_per_s: float | None
     mean_prompt_tokens: float | None
     mean_output_tokens: float | None
-    times: dict[str, float | None]  # such as `ttft_p95_s`
-    errors: dict[str, int]
+    times: Row  # Its names are like `ttft_p95_s`.
+    errors: dict[str, int]  # The most common comes first.
 
-    def row(self) -> dict[str, float | None]:
-        """Every number, by the name that summaries and thresholds use."""
-        return {name: getattr(self, name) for name in self.__struct_fields__[:-2]} | self.times
+    def row(self) -> Row:
+        row = asdict(self)
+        del row["times"]
+        del row["errors"]
+        return row | self.times
 
 
-def percentile(samples: Sequence[float], rank: int) -> float | None:
-    """By linear interpolation; none when the sample cannot support it.
+def figures(stages: Sequence[Stage], measurements: Sequence[Measurement], objective: Objective) -> Figures:
+    succeeded = [each for each in measurements if each.ok]
+    errors = [each.error or "unknown" for each in measurements if not each.ok]
+    good = sum(is_good(each, objective) for each in measurements)
+    prompt_tokens = [each.prompt_tokens for each in succeeded if each.prompt_tokens is not None]
+    output_tokens = [each.output_tokens for each in succeeded if each.output_tokens is not None]
+    all_have_usage = len(output_tokens) == len(succeeded)
+    seconds = elapsed_s(stages, measurements)
+    return Figures(
+        requests=len(measurements),
+        failed=len(errors),
+        error_rate=_ratio(len(errors), len(measurements)),
+        good_share=_ratio(good, len(measurements)),
+        requests_per_s=_ratio(len(succeeded), seconds),
+        goodput_per_s=_ratio(good, seconds),
+        output_tokens_per_s=_ratio(sum(output_tokens), seconds) if all_have_usage else None,
+        mean_prompt_tokens=_mean(prompt_tokens),
+        mean_output_tokens=_mean(output_tokens),
+        times=_times(succeeded),
+        errors=dict(Counter(errors).most_common()),
+    )
+
+
+def _times(measurements: Sequence[Measurement]) -> Row:
+    row: Row = {}
+    for time in TIMES:
+        values = samples(measurements, time)
+        row[f"{time}_mean_s"] = _mean(values)
+        for rank in (MEDIAN, *TAIL_PERCENTILES):
+            row[f"{time}_p{rank}_s"] = percentile(values, rank)
+    return row
+
+
+def samples(measurements: Iterable[Measurement], time: str) -> list[float]:
+    """The successful requests' values of one of `TIMES`."""
+    values = []
+    for measurement in measurements:
+        if not measurement.ok:
+            continue
+        if time == "gap":
+            values += measurement.gaps_s
+        else:
+            values.append(getattr(measurement, f"{time}_s"))
+    return [value for value in values if value is not None]
+
+
+def percentile(values: Sequence[float], rank: int) -> float | None:
+    """Interpolates linearly. None means that the sample is too small for this rank.
 
     A tail percentile needs a sample whose largest value is above the true one with 95% confidence: 29 values for p90,
     59 for p95 and 299 for p99.
     """
-    if not samples or (rank > 50 and not can_show(len(samples), rank / 100)):
+    if not values:
         return None
-    return float(np.percentile(samples, rank))
+    if rank > MEDIAN and not can_show(len(values), rank / 100):
+        return None
+    return float(np.percentile(values, rank))
 
 
 def can_show(count: int, share: float) -> bool:
     """Whether so many samples, all within a limit, show with 95% confidence that `share` of all are."""
-    return bool(share**count <= 0.05)
+    return bool(share**count <= SIGNIFICANCE)
 
 
-def samples(records: Iterable[Measurement], time: str) -> list[float]:
-    if time == "gap":
-        return [gap for record in records if record.ok for gap in record.gaps_s]
-    return [value for record in records if record.ok and (value := getattr(record, f"{time}_s")) is not None]
-
-
-def is_good(record: Measurement, objective: Objective) -> bool:
-    if objective.tpot_s and record.output_tokens is None:  # without usage it cannot be shown to be
+def is_good(measurement: Measurement, objective: Objective) -> bool:
+    if objective.tpot_s and measurement.output_tokens is None:  # Without usage, its time per token is unknown.
         return False
-    pairs = (record.ttft_s, objective.ttft_s), (record.tpot_s, objective.tpot_s), (record.e2e_s, objective.e2e_s)
-    return record.ok and all(value <= limit for value, limit in pairs if value is not None and limit)
-
-
-def objective_holds(records: Sequence[Measurement], objective: Objective) -> bool:
-    return bool(records) and sum(is_good(record, objective) for record in records) / len(records) >= objective.share
-
-
-def elapsed_s(stages: Sequence[Stage], records: Iterable[Measurement]) -> float:
-    """Each stage lasts until its arrivals are over and its last request has ended."""
-    ends = {stage.index: stage.duration_s if stage.complete else 0.0 for stage in stages}
-    for record in records:
-        ends[record.stage] = max(ends[record.stage], record.offset_s + record.e2e_s)
-    return sum(ends.values())
-
-
-def figures(stages: Sequence[Stage], records: Sequence[Measurement], objective: Objective) -> Figures:
-    succeeded = [record for record in records if record.ok]
-    good = sum(is_good(record, objective) for record in records)
-    prompts = [record.prompt_tokens for record in succeeded if record.prompt_tokens is not None]
-    outputs = [record.output_tokens for record in succeeded if record.output_tokens is not None]
-    seconds = elapsed_s(stages, records)
-    times: dict[str, float | None] = {}
-    for time in TIMES:
-        values = samples(succeeded, time)
-        times[f"{time}_mean_s"] = _ratio(sum(values), len(values))
-        times |= {f"{time}_p{rank}_s": percentile(values, rank) for rank in PERCENTILES}
-    return Figures(
-        requests=len(records),
-        failed=len(records) - len(succeeded),
-        error_rate=_ratio(len(records) - len(succeeded), len(records)),
-        good_share=_ratio(good, len(records)),
-        requests_per_s=_ratio(len(succeeded), seconds),
-        goodput_per_s=_ratio(good, seconds),
-        output_tokens_per_s=_ratio(sum(outputs), seconds) if len(outputs) == len(succeeded) else None,
-        mean_prompt_tokens=_ratio(sum(prompts), len(prompts)),
-        mean_output_tokens=_ratio(sum(outputs), len(outputs)),
-        times=times,
-        errors=dict(Counter(record.error or "unknown" for record in records if not record.ok).most_common()),
+    return (
+        measurement.ok
+        and _is_within(measurement.ttft_s, objective.ttft_s)
+        and _is_within(measurement.tpot_s, objective.tpot_s)
+        and _is_within(measurement.e2e_s, objective.e2e_s)
     )
+
+
+def _is_within(value: float | None, limit: float | None) -> bool:
+    return value is None or limit is None or value <= limit
+
+
+def objective_holds(measurements: Sequence[Measurement], objective: Objective) -> bool:
+    if not measurements:
+        return False
+    good = sum(is_good(measurement, objective) for measurement in measurements)
+    return good / len(measurements) >= objective.share
+
+
+def elapsed_s(stages: Sequence[Stage], measurements: Iterable[Measurement]) -> float:
+    """Each stage lasts until its arrivals are over and its last request has ended."""
+    ends_s = {stage.index: stage.duration_s if stage.complete else 0.0 for stage in stages}
+    for measurement in measurements:
+        ends_s[measurement.stage] = max(ends_s[measurement.stage], measurement.offset_s + measurement.e2e_s)
+    return sum(ends_s.values())
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return _ratio(sum(values), len(values))
 
 
 def _ratio(amount: float, over: float) -> float | None:

@@ -2,48 +2,74 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from loadtests.errors import UsageError
-from loadtests.records.measurement import Measurement
+from loadtests.records.folder import MeasuredRun
 from loadtests.records.run import Run
 
 # These change how a run is judged or how long it goes on, not what a repeat sends.
 FREE_KEYS = {"description", "warmup_s", "repeats", "metric", "thresholds"}
 
 
-def merge(runs: dict[Path, tuple[Run, list[Measurement]]]) -> tuple[Run, list[Measurement]]:
-    (first_folder, (first, _)), *rest = runs.items()
-    for folder, (run, _) in rest:
-        ours, theirs = _workload(first), _workload(run)
-        if differences := [f"{key} is {ours[key]} and {theirs[key]}" for key in ours if ours[key] != theirs[key]]:
+def merge(by_folder: dict[Path, MeasuredRun]) -> MeasuredRun:
+    """Targets that share a name get their run's label added to it."""
+    runs = {folder: measured.run for folder, measured in by_folder.items()}
+    _check_same_workload(runs)
+    first = next(iter(runs.values()))
+    profile = replace(first.profile, repeats=min(run.profile.repeats for run in runs.values()))
+    empty = replace(first, profile=profile, setups=[], targets=[], notices=[], faults=[], stages=[], complete=True)
+    merged = MeasuredRun(empty, [])
+
+    uses = Counter(target.name for run in runs.values() for target in run.targets)
+    shared_names = {name for name, count in uses.items() if count > 1}
+    for measured, label in zip(by_folder.values(), _labels(runs), strict=True):
+        _append(merged, measured, label, shared_names)
+    return merged
+
+
+def _append(merged: MeasuredRun, part: MeasuredRun, label: str, shared_names: set[str]) -> None:
+    def renamed(name: str) -> str:
+        return f"{name} ({label})" if name in shared_names else name
+
+    run = merged.run
+    earlier_stages = len(run.stages)
+    for setup in part.run.setups:
+        run.setups.append(replace(setup, label=setup.label or label))
+    for target in part.run.targets:
+        run.targets.append(replace(target, name=renamed(target.name)))
+    for stage in part.run.stages:
+        run.stages.append(replace(stage, index=earlier_stages + stage.index, target=renamed(stage.target)))
+    for each in part.measurements:
+        merged.measurements.append(replace(each, stage=earlier_stages + each.stage, target=renamed(each.target)))
+    run.notices += part.run.notices
+    run.faults += part.run.faults
+    run.complete &= part.run.complete
+
+
+def _check_same_workload(runs: dict[Path, Run]) -> None:
+    first_folder, *other_folders = runs
+    ours = _workload_settings(runs[first_folder])
+    for folder in other_folders:
+        theirs = _workload_settings(runs[folder])
+        differences = [f"{key} is {ours[key]} and {theirs[key]}" for key in ours if ours[key] != theirs[key]]
+        if differences:
             raise UsageError(f"The workloads of {first_folder} and {folder} don't match: {'; '.join(differences)}.")
 
-    profile = replace(first.profile, repeats=min(run.profile.repeats for run, _ in runs.values()))
-    merged = replace(first, profile=profile, setups=[], targets=[], notices=[], faults=[], stages=[], complete=True)
-    all_records = []
-    uses = Counter(target.name for run, _ in runs.values() for target in run.targets)
-    for label, (run, records) in zip(_labels(runs), runs.values(), strict=True):
-        names = {each.name: f"{each.name} ({label})" if uses[each.name] > 1 else each.name for each in run.targets}
-        shift = len(merged.stages)
-        merged.setups += [replace(setup, label=setup.label or label) for setup in run.setups]
-        merged.targets += [replace(target, name=names[target.name]) for target in run.targets]
-        merged.stages += [replace(stage, index=stage.index + shift, target=names[stage.target]) for stage in run.stages]
-        merged.notices += run.notices
-        merged.faults += run.faults
-        merged.complete &= run.complete
-        all_records += [replace(record, stage=record.stage + shift, target=names[record.target]) for record in records]
-    return merged, all_records
 
-
-def _workload(run: Run) -> dict[str, Any]:
+def _workload_settings(run: Run) -> dict[str, object]:
     settings = {key: value for key, value in asdict(run.profile).items() if key not in FREE_KEYS}
-    objective = run.profile.objective if run.profile.sweep else None  # it steers a sweep
-    return settings | {"objective": objective and repr(objective), "prompts": run.prompts, "trace": run.trace}
+    # The objective affects what is sent only in a sweep, which it steers.
+    settings["objective"] = repr(run.profile.objective) if run.profile.sweep else None
+    settings["prompts"] = run.prompts
+    settings["trace"] = run.trace
+    return settings
 
 
-def _labels(runs: dict[Path, tuple[Run, list[Measurement]]]) -> list[str]:
-    labels = [run.setups[0].label or folder.name for folder, (run, _) in runs.items()]
-    return labels if len(set(labels)) == len(labels) else [f"run {number + 1}" for number in range(len(labels))]
+def _labels(runs: dict[Path, Run]) -> list[str]:
+    """A run goes by its label, or else by its folder's name. If two would be alike, all are numbered instead."""
+    labels = [run.setups[0].label or folder.name for folder, run in runs.items()]
+    if len(set(labels)) == len(labels):
+        return labels
+    return [f"run {number}" for number in range(1, len(labels) + 1)]

@@ -1,71 +1,72 @@
 """Everything that a run has to say, worked out once for the table, the files and the page."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from loadtests.analysis import checks
-from loadtests.analysis.results import TargetResult, results
-from loadtests.analysis.thresholds import Threshold
+from loadtests.analysis.notices import notices
+from loadtests.analysis.results import TargetResult, target_results
+from loadtests.analysis.thresholds import missed_thresholds
 from loadtests.analysis.tradeoff import Standing, standings
+from loadtests.analysis.validity import faults
 from loadtests.analysis.verdict import SpeedVerdict, judge
+from loadtests.errors import Failure
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run
 
+LENGTH_TOLERANCE = 0.05
+INVALID_RUN_EXIT_CODE = 3
 
-@dataclass
+
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     run: Run
     results: list[TargetResult]
     verdict: SpeedVerdict
+    standings: list[Standing]
     faults: list[str]
     notices: list[str]
-    missed: list[str]
-
-    @property
-    def standings(self) -> list[Standing]:
-        return standings(self.results, self.verdict.metric)
+    missed_thresholds: list[str]
 
     @property
     def exit_code(self) -> int:
-        answered = any(record.ok for result in self.results for record in result.overall.records)
-        return 3 if self.faults else 1 if self.missed or not answered else 0
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "version": 1,
-            "valid": not self.faults,
-            "complete": self.run.complete,
-            "verdict": self.verdict,
-            "faults": self.faults,
-            "missed_thresholds": self.missed,
-            "notices": self.notices,
-            "unbeaten": [standing.result.name for standing in self.standings if standing.unbeaten],
-            "targets": [
-                {
-                    "target": result.name,
-                    **result.row(),
-                    "quality": result.target.quality,
-                    "errors": dict(result.errors),
-                    "generator": {"lag_p99_s": checks.lag_p99_s(result), "cpu_share": checks.cpu_share(result)},
-                    "points": [{"rate": point.rate, **point.figures.row()} for point in result.points],
-                }
-                for result in self.results
-            ],
-            "profile": self.run.profile,
-            "setups": self.run.setups,
-        }
+        if self.faults:
+            return INVALID_RUN_EXIT_CODE
+        any_succeeded = any(result.overall.succeeded for result in self.results)
+        if self.missed_thresholds or not any_succeeded:
+            return Failure.exit_code
+        return 0
 
 
-def summarise(run: Run, records: list[Measurement]) -> Summary:
-    found = results(run, records)
-    notices, metric = checks.notices(run, found), run.profile.metric
-    if metric == "e2e" and not run.profile.sweep and checks.lengths_differ(found):
+def summarise(run: Run, measurements: list[Measurement]) -> Summary:
+    results = target_results(run, measurements)
+    run_notices = notices(run, results)
+    metric = run.profile.metric
+    if metric == "e2e" and not run.profile.sweep and _lengths_differ(results):
         metric = "tpot"
-        notices.append("Replies differ in length between targets, so the verdict rests on time per output token.")
-    missed = [
-        f"{result.name}: {miss}."
-        for rule in run.profile.thresholds
-        for result in found
-        if (miss := Threshold.parse(rule).miss(result.row()))
-    ]
-    return Summary(run, found, judge(run, found, metric), checks.faults(run, found), notices, missed)
+        run_notices.append("Replies differ in length between targets, so the verdict rests on time per output token.")
+    verdict = judge(run, results, metric)
+    return Summary(
+        run=run,
+        results=results,
+        verdict=verdict,
+        standings=standings(results, verdict.metric),
+        faults=faults(run, results),
+        notices=run_notices,
+        missed_thresholds=missed_thresholds(run.profile.thresholds, results),
+    )
+
+
+def _lengths_differ(results: list[TargetResult]) -> bool:
+    """Whether some target wrote so much less, for what it was asked, that end-to-end times cannot be compared."""
+    shares_written = []
+    for result in results:
+        written = 0
+        asked = 0
+        for measurement in result.overall.succeeded:
+            if measurement.output_tokens:
+                written += measurement.output_tokens
+                asked += measurement.max_tokens
+        if asked:
+            shares_written.append(written / asked)
+    if not shares_written:
+        return False
+    return max(shares_written) > min(shares_written) * (1 + LENGTH_TOLERANCE)

@@ -5,12 +5,15 @@ import operator
 import re
 from typing import NamedTuple, Self
 
-from loadtests.analysis.figures import figures
+from loadtests.analysis.figures import Row, figures
+from loadtests.analysis.results import TargetResult
 from loadtests.errors import UsageError
 from loadtests.workload.profile import Objective
 
 RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-COLUMNS = [*figures([], [], Objective()).row(), "max_rate"]
+COLUMNS = [*figures([], [], Objective()).row(), "max_rate"]  # Even the figures of no requests have every column.
+
+_RULE = re.compile(r"(?P<column>\w+)\s*(?P<relation>[<>]=?)\s*(?P<limit>\d+\.?\d*|\.\d+)")
 
 
 class Threshold(NamedTuple):
@@ -20,18 +23,29 @@ class Threshold(NamedTuple):
 
     @classmethod
     def parse(cls, rule: str) -> Self:
-        match = re.fullmatch(r"\s*(\w+)\s*([<>]=?)\s*(\d+\.?\d*|\.\d+)\s*", rule)
-        if not match:
+        parts = _RULE.fullmatch(rule.strip())
+        if not parts:
             raise UsageError(f"`{rule}` is not a threshold: write a column of summary.csv and a limit, as ttft_p95_s<2")
-        if match[1] not in COLUMNS:
-            (close,) = difflib.get_close_matches(match[1], COLUMNS, n=1, cutoff=0)
-            raise UsageError(f"`{rule}`: summary.csv has no column `{match[1]}`. Did you mean `{close}`?")
-        return cls(match[1], match[2], float(match[3]))
+        column = parts["column"]
+        if column not in COLUMNS:
+            (closest,) = difflib.get_close_matches(column, COLUMNS, n=1, cutoff=0)
+            raise UsageError(f"`{rule}`: summary.csv has no column `{column}`. Did you mean `{closest}`?")
+        return cls(column, parts["relation"], float(parts["limit"]))
 
-    def miss(self, row: dict[str, float | None]) -> str | None:
-        """How the row misses it. A figure that could not be measured is a miss."""
+    def miss(self, row: Row) -> str | None:
+        """How the row misses this threshold, if it does. A figure that could not be measured is a miss."""
         value = row[self.column]
         if value is not None and RELATIONS[self.relation](value, self.limit):
             return None
         found = "has too few samples" if value is None else f"is {value:.4g}"
         return f"{self.column} {found}, and must be {self.relation} {self.limit:g}"
+
+
+def missed_thresholds(rules: list[str], results: list[TargetResult]) -> list[str]:
+    missed = []
+    for rule in rules:
+        threshold = Threshold.parse(rule)
+        for result in results:
+            if miss := threshold.miss(result.row()):
+                missed.append(f"{result.name}: {miss}.")
+    return missed

@@ -3,33 +3,42 @@
 from dataclasses import dataclass
 
 from loadtests.analysis.results import TargetResult
-from loadtests.analysis.verdict import MAX_ERROR_RATE
 
 
 @dataclass
 class Standing:
     result: TargetResult
     quality: float
-    figure: float  # the median time that the verdict rests on, or a sweep's highest rate
+    figure: float  # This is the median time that the verdict rests on, or a sweep's highest rate.
     unbeaten: bool = False
 
 
 def standings(results: list[TargetResult], metric: str) -> list[Standing]:
-    """Of the targets with a quality and a reliable speed. Qualities against different references are not compared."""
-    column, sign = (metric, 1) if metric == "max_rate" else (f"{metric}_p50_s", -1)
-    found = [
-        Standing(result, result.target.quality, figure)
-        for result in results
-        if result.target.quality is not None
-        and (figure := result.row()[column])
-        and (result.overall.figures.error_rate or 0) <= MAX_ERROR_RATE
-        and not (metric == "e2e" and result.lacks_usage)
-    ]
-
-    def beats(one: Standing, other: Standing) -> bool:
-        margins = one.quality - other.quality, sign * (one.figure - other.figure)
-        return one.result.target.reference == other.result.target.reference and min(margins) >= 0 and max(margins) > 0
-
+    """Those of the targets that have both a quality and a reliable speed."""
+    found = []
+    for result in results:
+        figure = _speed_figure(result, metric)
+        if figure and result.target.quality is not None:
+            found.append(Standing(result, result.target.quality, figure))
     for standing in found:
-        standing.unbeaten = not any(beats(other, standing) for other in found)
+        standing.unbeaten = not any(_beats(other, standing, metric) for other in found)
     return found
+
+
+def _speed_figure(result: TargetResult, metric: str) -> float | None:
+    if not result.is_reliable:
+        return None
+    if metric == "max_rate":
+        return result.max_rate
+    if metric == "e2e" and result.lacks_usage:  # It may be quick only because it writes less.
+        return None
+    return result.row()[f"{metric}_p50_s"]
+
+
+def _beats(one: Standing, other: Standing, metric: str) -> bool:
+    """Whether `one` is better in quality or speed, and worse in neither."""
+    if one.result.target.reference != other.result.target.reference:  # Their qualities are on different scales.
+        return False
+    quality_lead = one.quality - other.quality
+    speed_lead = one.figure - other.figure if metric == "max_rate" else other.figure - one.figure
+    return min(quality_lead, speed_lead) >= 0 and max(quality_lead, speed_lead) > 0

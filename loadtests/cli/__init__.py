@@ -1,1 +1,1 @@
-"""The `bench` and `report` commands."""
+"""The `bench`, `report` and `eval` commands."""

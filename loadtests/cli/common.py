@@ -3,6 +3,8 @@
 import argparse
 from collections.abc import Callable
 
+INTERRUPTED_EXIT_CODE = 130
+
 
 def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
@@ -11,9 +13,12 @@ def add_gateway_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def between(low: int, high: int) -> Callable[[str], int]:
+    """An argument type for whole numbers from `low` to `high`."""
+
     def number(text: str) -> int:
-        if not low <= int(text) <= high:
+        value = int(text)
+        if not low <= value <= high:
             raise argparse.ArgumentTypeError(f"must be between {low} and {high}")
-        return int(text)
+        return value
 
     return number

@@ -1,54 +1,93 @@
 """Shows a run's progress by reading its folder as it grows, which costs the load generator nothing."""
 
-import contextlib
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from loadtests.records.folder import RECORDS_FILE, decode_records, read_run
+from loadtests.analysis.figures import samples
+from loadtests.records.folder import MeasurementReader, has_run, read_run
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run, Stage
+from loadtests.report.terminal import plain_console
 from loadtests.wording import seconds
 
+REFRESH_S = 0.5
+FULLEST_BAR = 0.99  # A stage outlasts its duration while requests are open, so its bar never looks finished.
 
-def follow(folder: Path, running: Callable[[], bool]) -> None:
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-    ended: dict[int, list[Measurement]] = {}
-    shown, since, unread = 0, time.monotonic(), b""
-    with (
-        Progress(*columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal) as bar,
-        (folder / RECORDS_FILE).open("rb") as file,
-    ):
-        task = bar.add_task("Starting Locust", total=None)
-        going = True
-        while going:
-            time.sleep(0.5)
-            going = running()
-            with contextlib.suppress(FileNotFoundError):
-                run = read_run(folder)
-                unread += file.read()
-                for record in decode_records(unread):
-                    ended.setdefault(record.stage, []).append(record)
-                unread = unread.rpartition(b"\n")[2]
-                for stage in run.stages[shown : -1 if going else None]:
-                    console.print(_line(run, stage, ended.pop(stage.index, [])))
-                    shown, since = shown + 1, time.monotonic()
-                for stage in run.stages[shown:]:
-                    line = _line(run, stage, ended.get(stage.index, []))
-                    done_s = min(time.monotonic() - since, stage.duration_s * 0.99)  # the rest is open requests
-                    bar.update(task, description=line, total=stage.duration_s, completed=done_s)
+
+def follow(folder: Path, is_running: Callable[[], bool]) -> None:
+    """Returns when `is_running` turns false."""
+    console = plain_console(stderr=True)
+    columns = [TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()]
+    with Progress(
+        *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as bar:
+        display = _StageDisplay(folder, bar)
+        running = True
+        while running:
+            time.sleep(REFRESH_S)
+            running = is_running()
+            if has_run(folder):
+                display.update(running=running)
             bar.refresh()
 
 
-def _line(run: Run, stage: Stage, records: list[Measurement]) -> str:
-    step = f"{stage.rate:g} a second" if run.profile.sweep else f"repeat {stage.repeat + 1} of {run.profile.repeats}"
-    first_tokens = [record.ttft_s for record in records if record.ok and record.ttft_s is not None]
-    line = f"{stage.target}, {'warm-up' if stage.warmup else step}: {len(first_tokens)} ok"
-    if failed := sum(not record.ok and not record.cancelled for record in records):
+class _StageDisplay:
+    """Prints a line for each stage that has ended, and keeps the bar on the one that is playing."""
+
+    def __init__(self, folder: Path, bar: Progress) -> None:
+        self._folder = folder
+        self._reader = MeasurementReader(folder)
+        self._bar = bar
+        self._task = bar.add_task("Starting Locust", total=None)
+        self._by_stage: dict[int, list[Measurement]] = defaultdict(list)
+        self._stages_printed = 0
+        self._stage_started_at = time.monotonic()
+
+    def update(self, *, running: bool) -> None:
+        run = read_run(self._folder)
+        for measurement in self._reader.read_new():
+            self._by_stage[measurement.stage].append(measurement)
+        unprinted = run.stages[self._stages_printed :]
+        playing = unprinted.pop() if running and unprinted else None
+        for stage in unprinted:
+            self._print_ended(run, stage)
+        if playing:
+            self._show_playing(run, playing)
+
+    def _print_ended(self, run: Run, stage: Stage) -> None:
+        self._bar.console.print(_describe(run, stage, self._by_stage.pop(stage.index, [])), soft_wrap=True)
+        self._stages_printed += 1
+        self._stage_started_at = time.monotonic()
+
+    def _show_playing(self, run: Run, stage: Stage) -> None:
+        elapsed_s = time.monotonic() - self._stage_started_at
+        self._bar.update(
+            self._task,
+            description=_describe(run, stage, self._by_stage[stage.index]),
+            total=stage.duration_s,
+            completed=min(elapsed_s, stage.duration_s * FULLEST_BAR),
+        )
+
+
+def _describe(run: Run, stage: Stage, measurements: list[Measurement]) -> str:
+    first_tokens_s = samples(measurements, "ttft")
+    failed = sum(measurement.outcome == "error" for measurement in measurements)
+    line = f"{stage.target}, {_stage_name(run, stage)}: {len(first_tokens_s)} ok"
+    if failed:
         line += f", {failed} failed"
-    return f"{line}, first token in {seconds(statistics.median(first_tokens))}" if first_tokens else line
+    if first_tokens_s:
+        line += f", first token in {seconds(statistics.median(first_tokens_s))}"
+    return line
+
+
+def _stage_name(run: Run, stage: Stage) -> str:
+    if stage.warmup:
+        return "warm-up"
+    if run.profile.sweep:
+        return f"{stage.rate:g} a second"
+    return f"repeat {stage.repeat + 1} of {run.profile.repeats}"

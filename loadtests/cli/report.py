@@ -4,13 +4,12 @@ import argparse
 import logging
 from pathlib import Path
 
-from gateway.stored.json_file import write_json
 from loadtests.analysis.merge import merge
 from loadtests.analysis.thresholds import Threshold
 from loadtests.errors import Failure, UsageError
-from loadtests.records import folder as records
+from loadtests.records.folder import append_measurements, default_folder, prepare_folder, read_folder, write_run
 from loadtests.report.publish import publish
-from loadtests.run.setup import JUDGING_OPTIONS
+from loadtests.run.options import JUDGING_OPTIONS
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +25,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    rules = args.threshold or []
+    folders = list(dict.fromkeys(folder.resolve() for folder in args.folders))
     try:
-        for rule in args.threshold or []:
-            Threshold.parse(rule)
-        folder = _gather(list(dict.fromkeys(folder.resolve() for folder in args.folders)), args.out)
-        return publish(folder, as_json=args.json, metric=args.metric, thresholds=args.threshold or [])
+        for rule in rules:
+            Threshold.parse(rule)  # A bad rule should stop the command before it writes anything.
+        return publish(_gather(folders, args.out), as_json=args.json, metric=args.metric, thresholds=rules)
     except Failure as failure:
         log.error("%s", failure)
         return failure.exit_code
@@ -38,13 +38,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _gather(folders: list[Path], out: Path | None) -> Path:
     """One bench folder that holds all of these runs."""
-    if len(folders) == 1 and (not out or out.resolve() in folders):
+    if out is None:
+        out = folders[0] if len(folders) == 1 else default_folder("compared")
+    if folders == [out.resolve()]:
         return folders[0]
-    out = out or records.new_folder("compared")
     if out.resolve() in folders:
         raise UsageError(f"{out} is one of the runs to compare; give --out another folder.")
-    run, measured = merge({folder: records.read_folder(folder) for folder in folders})
-    records.clear(out)
-    write_json(out / records.RUN_FILE, run)
-    records.append_records(out, measured)
+    merged = merge({folder: read_folder(folder) for folder in folders})
+    prepare_folder(out)
+    write_run(out, merged.run)
+    append_measurements(out, merged.measurements)
     return out

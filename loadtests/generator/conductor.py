@@ -1,8 +1,8 @@
-"""Runs a plan from the Locust master, or from a lone Locust: hands out each stage, and stores what comes back."""
+"""Conducts a run from the Locust master, or from a lone Locust: hands out each stage, and stores what comes back."""
 
 import logging
 import secrets
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import gevent
@@ -10,29 +10,35 @@ import msgspec
 from gevent.queue import Empty, Queue
 from locust.runners import MasterRunner, Runner
 
-from gateway.stored.json_file import write_json
 from loadtests.analysis.figures import objective_holds
 from loadtests.client.gateway import GatewayClient
 from loadtests.errors import Failure
 from loadtests.generator import metrics
-from loadtests.generator.player import StageOrder, WorkerReport
-from loadtests.records import folder as records
+from loadtests.generator.messages import HALT, ORDER, StageOrder, WorkerReport
+from loadtests.records.folder import append_measurements, write_run
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget, Stage
+from loadtests.run.prepare import PreparedRun
 from loadtests.run.schedule import stages
-from loadtests.run.setup import PreparedRun
 
-ORDER, HALT, REPORT = "paceline_order", "paceline_halt", "paceline_report"  # Locust messages
+WORKER_POLL_S = 0.05
+SILENCE_S = 0.2  # After this long without a report, the conductor looks for lost workers.
 
 log = logging.getLogger(__name__)
 
 
 class Conductor:
-    def __init__(self, plan: PreparedRun, runner: Runner) -> None:
-        self.reports: Queue[WorkerReport] = Queue()
-        self._plan, self._run, self._folder, self._runner = plan, plan.run, Path(plan.folder), runner
-        self._targets = {target.name: target for target in plan.run.targets}
-        self._swept: dict[tuple[str, float | None], list[Measurement]] = {}
+    """Owns the `Run` while it is played, and is the only writer of its folder."""
+
+    def __init__(self, prepared: PreparedRun, runner: Runner) -> None:
+        self._run = prepared.run
+        self._workload = prepared.workload
+        self._folder = Path(prepared.folder)
+        self._runner = runner
+        self._targets = {target.name: target for target in prepared.run.targets}
+        self._reports: Queue[WorkerReport] = Queue()
+        # A sweep keeps each target's measurements at its present rate, until that rate has been judged.
+        self._unjudged: dict[tuple[str, float | None], list[Measurement]] = defaultdict(list)
         self._halted = False
 
     def conduct(self) -> None:
@@ -40,13 +46,16 @@ class Conductor:
             metrics.declare(name)
         try:
             for stage in stages(self._run.profile, list(self._targets), self._holds):
-                workers = self._await_workers()
+                worker_ids = self._await_workers()
                 if self._halted:
                     return
-                self._play(stage, workers)
+                self._play(stage, worker_ids)
             self._run.complete = all(stage.complete for stage in self._run.stages)
         finally:
-            self._save()
+            write_run(self._folder, self._run)
+
+    def receive(self, report: WorkerReport) -> None:
+        self._reports.put(report)
 
     def halt(self) -> None:
         """Cancels the requests that are open and ends the run, keeping what was measured."""
@@ -58,60 +67,71 @@ class Conductor:
         self.halt()
 
     def _holds(self, target: str, rate: float) -> bool:
-        return objective_holds(self._swept.pop((target, rate), []), self._run.profile.objective)
+        return objective_holds(self._unjudged.pop((target, rate), []), self._run.profile.objective)
 
-    def _workers(self) -> list[str]:
+    def _active_workers(self) -> list[str]:
         if isinstance(self._runner, MasterRunner):
             return [worker.id for worker in self._runner.clients.running + self._runner.clients.spawning]
         return ["local"]
 
     def _await_workers(self) -> list[str]:
-        """All that are connected, once they have started; one that joins later gets a share of the next stage."""
-        while isinstance(self._runner, MasterRunner) and not self._halted:
-            if self._workers() and not self._runner.clients.ready:
-                break
-            gevent.sleep(0.05)
-        return self._workers()
+        """All that are connected, once they have started. One that joins later gets a share of the next stage."""
+        while not self._halted and not self._all_workers_started():
+            gevent.sleep(WORKER_POLL_S)
+        return self._active_workers()
 
-    def _play(self, stage: Stage, workers: list[str]) -> None:
-        target, salt = self._targets[stage.target], secrets.token_hex(8)
-        stage.workers = len(workers)
+    def _all_workers_started(self) -> bool:
+        if isinstance(self._runner, MasterRunner) and self._runner.clients.ready:  # These have only connected.
+            return False
+        return bool(self._active_workers())
+
+    def _play(self, stage: Stage, worker_ids: list[str]) -> None:
+        target = self._targets[stage.target]
+        stage.workers = len(worker_ids)
         self._run.stages.append(stage)
-        self._save()
+        write_run(self._folder, self._run)
         log.info("%s: %s", stage.target, "warm-up" if stage.warmup else f"repeat {stage.repeat + 1}")
-        others_before = _other_traffic(target)
-        for number, worker in enumerate(workers):
-            order = StageOrder(self._plan.workload, target, stage, salt, number, len(workers))
-            self._runner.send_message(ORDER, msgspec.msgpack.encode(order), worker)
-        backends = self._collect(stage, workers)
-        stage.complete = not self._halted
-        others = _other_traffic(target)
-        stage.other_requests = sum((others - others_before)[name] for name in backends if name in others_before)
 
-    def _collect(self, stage: Stage, workers: list[str]) -> set[str | None]:
-        """Stores reports until each worker has sent its last. Returns the backends that served."""
-        playing = dict.fromkeys(range(len(workers)), 0)  # each one's open requests
-        backends: set[str | None] = set()
-        while playing:
+        others_before = _other_requests(target)
+        self._send_orders(stage, target, worker_ids)
+        backends = self._collect(stage, worker_ids)
+        stage.complete = not self._halted
+        others_during = _other_requests(target) - others_before
+        stage.other_requests = sum(others_during[name] for name in backends & others_before.keys())
+
+    def _send_orders(self, stage: Stage, target: BenchTarget, worker_ids: list[str]) -> None:
+        salt = secrets.token_hex(8)
+        for number, worker_id in enumerate(worker_ids):
+            order = StageOrder(
+                workload=self._workload, target=target, stage=stage, salt=salt, worker=number, workers=len(worker_ids)
+            )
+            self._runner.send_message(ORDER, msgspec.msgpack.encode(order), worker_id)
+
+    def _collect(self, stage: Stage, worker_ids: list[str]) -> set[str]:
+        """Stores reports until each worker has sent its last or is lost. Returns the backends that served."""
+        open_requests = dict.fromkeys(worker_ids, 0)  # A worker leaves this when it stops playing.
+        backends: set[str] = set()
+        while open_requests:
             try:
-                report = self.reports.get(timeout=0.2)
+                report = self._reports.get(timeout=SILENCE_S)
             except Empty:
-                if self._halted:  # again, in case it overtook the order
-                    self.halt()
-                for number in [number for number in playing if workers[number] not in self._workers()]:
-                    del playing[number]
-                    self._fail(f"Worker {workers[number]} was lost, and its share of the load with it.")
+                if self._halted:
+                    self.halt()  # The first halt may have reached a worker before its order did.
+                for worker_id in open_requests.keys() - self._active_workers():
+                    del open_requests[worker_id]
+                    self._fail(f"Worker {worker_id} was lost, and its share of the load with it.")
             else:
                 self._store(stage, report)
-                backends |= {record.backend for record in report.records}
-                playing[report.worker] = report.open_requests
+                backends.update(each.backend for each in report.measurements if each.backend)
+                worker_id = worker_ids[report.worker]
+                open_requests[worker_id] = report.open_requests
                 if report.last:
-                    del playing[report.worker]
-            metrics.OPEN.labels(stage.target).set(sum(playing.values()))
+                    del open_requests[worker_id]
+            metrics.OPEN.labels(stage.target).set(sum(open_requests.values()))
         return backends
 
     def _store(self, stage: Stage, report: WorkerReport) -> None:
-        records.append_records(self._folder, report.records)
+        append_measurements(self._folder, report.measurements)
         metrics.observe(stage.target, report)
         stage.loop_lag_ms = dict(Counter(stage.loop_lag_ms) + Counter(report.loop_lag_ms))
         if report.last:
@@ -119,16 +139,15 @@ class Conductor:
         if report.fault and not self._halted:
             self._fail(report.fault)
         if self._run.profile.sweep and not stage.warmup:
-            self._swept.setdefault((stage.target, stage.rate), []).extend(report.records)
-
-    def _save(self) -> None:
-        write_json(self._folder / records.RUN_FILE, self._run)
+            self._unjudged[stage.target, stage.rate] += report.measurements
 
 
-def _other_traffic(target: BenchTarget) -> Counter[str | None]:
+def _other_requests(target: BenchTarget) -> Counter[str]:
     """How many requests other than a benchmark's each backend has had, as far as a gateway can tell."""
+    if not target.gateway:
+        return Counter()
     try:
-        backends = GatewayClient(target.gateway).status().backends if target.gateway else []
+        backends = GatewayClient(target.gateway).status().backends
     except Failure:
-        backends = []
-    return Counter({each.name: each.requests["live"] + each.requests["eval"] for each in backends})
+        return Counter()
+    return Counter({backend.name: backend.requests["live"] + backend.requests["eval"] for backend in backends})

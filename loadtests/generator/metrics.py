@@ -2,9 +2,11 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from loadtests.generator.player import WorkerReport
+from loadtests.generator.messages import WorkerReport
+from loadtests.records.measurement import Measurement
 
 REGISTRY = CollectorRegistry()
+# There are six buckets for each power of ten, from 1 ms to 750 s.
 BUCKETS_S = [round(step * 10**power, 4) for power in range(-3, 3) for step in (1, 1.5, 2, 3, 5, 7.5)]
 
 
@@ -36,11 +38,17 @@ def observe(target: str, report: WorkerReport) -> None:
     for lag_ms, ticks in report.loop_lag_ms.items():
         for _ in range(ticks):
             lag.observe(lag_ms / 1000)
-    for record in report.records:
-        REQUESTS.labels(target, "ok" if record.ok else "cancelled" if record.cancelled else "error").inc()
-        if record.ok:
-            TOKENS.labels(target, "prompt").inc(record.prompt_tokens or 0)
-            TOKENS.labels(target, "completion").inc(record.output_tokens or 0)
-            for histogram, seconds in ((TTFT, record.ttft_s), (TPOT, record.tpot_s), (E2E, record.e2e_s)):
-                if seconds is not None:
-                    histogram.labels(target).observe(seconds)
+    for measurement in report.measurements:
+        REQUESTS.labels(target, measurement.outcome).inc()
+        if measurement.ok:
+            _observe_success(target, measurement)
+
+
+def _observe_success(target: str, measurement: Measurement) -> None:
+    TOKENS.labels(target, "prompt").inc(measurement.prompt_tokens or 0)
+    TOKENS.labels(target, "completion").inc(measurement.output_tokens or 0)
+    E2E.labels(target).observe(measurement.e2e_s)
+    if measurement.ttft_s is not None:
+        TTFT.labels(target).observe(measurement.ttft_s)
+    if measurement.tpot_s is not None:
+        TPOT.labels(target).observe(measurement.tpot_s)

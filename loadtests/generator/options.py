@@ -1,4 +1,4 @@
-"""Makes a plan from Locust's command line or its web form."""
+"""Prepares a run from Locust's command line or its web form."""
 
 import argparse
 import logging
@@ -11,50 +11,89 @@ import msgspec
 from loadtests.client import targets
 from loadtests.client.connect import DEFAULT_URL
 from loadtests.client.gateway import GatewayClient
-from loadtests.run.setup import OPTIONS, PreparedRun, make_plan, read_workload
+from loadtests.run.options import OPTIONS, read_workload
+from loadtests.run.prepare import PreparedRun, prepare_run
+from loadtests.workload.profile import Profile
 
 IN_WEB_FORM = ("--target", "--rate", "--duration", "--repeats", "--label")
+METRICS_OPTION = {"--metrics-port": {"type": int, "metavar": "PORT", "help": "serve Prometheus metrics there"}}
+WARMUP_DIVISOR = 5  # With --run-time, a warm-up takes at most a fifth of its target's time.
 
 log = logging.getLogger(__name__)
 
 
 def add_options(parser: Any, **_: Any) -> None:
-    metrics_port = {"type": int, "metavar": "PORT", "help": "serve Prometheus metrics there"}
-    for flag, settings in (OPTIONS | {"--metrics-port": metrics_port}).items():
+    for flag, settings in (OPTIONS | METRICS_OPTION).items():
         variable = "LOCUST_" + flag.removeprefix("--").replace("-", "_").upper()
         parser.add_argument(flag, env_var=variable, include_in_web_ui=flag in IN_WEB_FORM, **settings)
-    parser.add_argument("--plan", help=argparse.SUPPRESS, include_in_web_ui=False)  # from `paceline bench`
+    # With this, `paceline bench` names the file that holds its PreparedRun.
+    parser.add_argument("--plan", help=argparse.SUPPRESS, include_in_web_ui=False)
 
 
-def plan_from(locust_options: argparse.Namespace) -> PreparedRun:
+def prepare_from(locust_options: argparse.Namespace) -> PreparedRun:
     if locust_options.plan:
         return msgspec.msgpack.decode(Path(locust_options.plan).read_bytes(), type=PreparedRun)
-    # The web form sends every field, as text.
-    given = {key: None if value in ("", [""]) else value for key, value in vars(locust_options).items()}
-    options = argparse.Namespace(**given, users=None)
-    if isinstance(options.target, str):
-        options.target = options.target.replace(",", " ").split()
-
+    options = _as_bench_options(locust_options)
     workload = read_workload(options)
-    profile = workload.profile
-    if profile.users and options.num_users:  # the form always has a number of users, so an open loop ignores it
-        profile.users = options.num_users
-        if options.spawn_rate:
-            profile.ramp_s = profile.users / options.spawn_rate
+    _apply_users(options, workload.profile)
 
     url = options.host or os.environ.get("PACELINE_URL") or DEFAULT_URL
-    gateway = GatewayClient(url) if targets.needs_gateway(options.target or []) else None
-    if gateway and not gateway.readiness():  # a bare server, then
-        options.target = [spec if "=" in spec else f"{spec}={url}" for spec in options.target or [""]]
-        gateway = None
-    elif gateway:
-        gateway.await_start()
-    plan = make_plan(options, workload, gateway)
-    if options.run_time and not options.duration:  # the whole test's, so the targets share it
-        share_s = options.run_time / len(plan.run.targets)
-        profile.repeats = profile.repeats if options.repeats else 1
-        profile.warmup_s = min(profile.warmup_s, share_s / 5)
-        workload.set_duration((share_s - profile.warmup_s) / profile.repeats)
-    for notice in plan.run.notices:
+    gateway = None
+    if targets.needs_gateway(options.target):
+        gateway = _gateway_at(url)
+        if not gateway:
+            options.target = _on_bare_server(options.target, url)
+
+    prepared = prepare_run(options, workload, gateway)
+    if options.run_time and not options.duration:
+        _share_run_time(options, prepared)
+    for notice in prepared.run.notices:
         log.warning("%s", notice)
-    return plan
+    return prepared
+
+
+def _as_bench_options(locust_options: argparse.Namespace) -> argparse.Namespace:
+    """The web form sends every field, even an empty one, and it sends the targets as one text."""
+    options = argparse.Namespace(users=None)
+    for name, value in vars(locust_options).items():
+        is_empty = value in ("", [""])
+        setattr(options, name, None if is_empty else value)
+    if options.target is None:
+        options.target = []
+    elif isinstance(options.target, str):
+        options.target = options.target.replace(",", " ").split()
+    return options
+
+
+def _apply_users(options: argparse.Namespace, profile: Profile) -> None:
+    """An open loop ignores Locust's number of users, because the web form always has one."""
+    if not profile.users or not options.num_users:
+        return
+    profile.users = options.num_users
+    if options.spawn_rate:
+        profile.ramp_s = options.num_users / options.spawn_rate
+
+
+def _gateway_at(url: str) -> GatewayClient | None:
+    gateway = GatewayClient(url)
+    if not gateway.readiness():
+        return None
+    gateway.await_start()
+    return gateway
+
+
+def _on_bare_server(specs: list[str], url: str) -> list[str]:
+    """Points the specs that have no address at `url`. With none, the server's only model is measured."""
+    if not specs:
+        return [f"={url}"]
+    return [spec if targets.is_bare(spec) else f"{spec}={url}" for spec in specs]
+
+
+def _share_run_time(options: argparse.Namespace, prepared: PreparedRun) -> None:
+    """Locust's --run-time is that of the whole test, so the targets divide it among them."""
+    profile = prepared.workload.profile
+    share_s = options.run_time / len(prepared.run.targets)
+    if not options.repeats:
+        profile.repeats = 1
+    profile.warmup_s = min(profile.warmup_s, share_s / WARMUP_DIVISOR)
+    prepared.workload.set_duration((share_s - profile.warmup_s) / profile.repeats)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from loadtests.analysis.verdict import MAX_ERROR_RATE, t_975
+from loadtests.analysis.intervals import t_975
+from loadtests.analysis.results import MAX_ERROR_RATE
 from loadtests.quality.folder import Answer
 
 _TAIL = 0.025  # A 95% interval leaves this much on each side.

@@ -1,56 +1,96 @@
-"""What a run measured, as stored in a bench folder: `run.json`, and a line of `requests.jsonl` for each request."""
+"""The bench folder, which holds a run, its measurements and the results made from them."""
 
+import re
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
+from gateway.stored import calibration
+from gateway.stored.json_file import write_json
 from loadtests.errors import UsageError
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run
 
-RUN_FILE, RECORDS_FILE = "run.json", "requests.jsonl"
-FILES = (RUN_FILE, RECORDS_FILE, "summary.json", "summary.csv", "calibration.json", "report.html")
+RUN_FILE = "run.json"
+MEASUREMENTS_FILE = "requests.jsonl"
+SUMMARY_JSON_FILE = "summary.json"
+SUMMARY_CSV_FILE = "summary.csv"
+PAGE_FILE = "report.html"
+FILES = (RUN_FILE, MEASUREMENTS_FILE, SUMMARY_JSON_FILE, SUMMARY_CSV_FILE, calibration.FILE_NAME, PAGE_FILE)
+MAX_LABEL_CHARACTERS = 60  # of a label, in a folder's name
 
 
-def new_folder(label: str = "") -> Path:
-    words = "".join(character if character.isalnum() else " " for character in label[:60]).split()
+class MeasuredRun(NamedTuple):
+    run: Run
+    measurements: list[Measurement]
+
+
+def default_folder(label: str) -> Path:
+    words = re.findall(r"[^\W_]+", label[:MAX_LABEL_CHARACTERS])
     return Path("results", "-".join([time.strftime("%Y%m%d-%H%M%S"), *words]))
 
 
-def clear(folder: Path) -> None:
+def prepare_folder(folder: Path) -> None:
     """Makes room for a run. What an earlier one left moves to a subfolder."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if earlier := [folder / name for name in FILES if (folder / name).exists()]:
-            number = 1
-            while (kept := folder / f"earlier-{number}").exists():
-                number += 1
-            kept.mkdir()
-            for path in earlier:
-                path.rename(kept / path.name)
-        (folder / RECORDS_FILE).touch()
+        _set_aside_earlier_run(folder)
+        (folder / MEASUREMENTS_FILE).touch()
     except OSError as error:
         raise UsageError(f"Cannot write results to {folder}: {error.strerror}.") from None
 
 
-def append_records(folder: Path, records: list[Measurement]) -> None:
-    with (folder / RECORDS_FILE).open("ab") as file:
-        file.write(msgspec.json.Encoder().encode_lines(records))
+def _set_aside_earlier_run(folder: Path) -> None:
+    names = [name for name in FILES if (folder / name).exists()]
+    if not names:
+        return
+    number = 1
+    while (folder / f"earlier-{number}").exists():
+        number += 1
+    subfolder = folder / f"earlier-{number}"
+    subfolder.mkdir()
+    for name in names:
+        (folder / name).rename(subfolder / name)
 
 
-def decode_records(data: bytes) -> list[Measurement]:
-    """Leaves out a last line that was cut short."""
-    return msgspec.json.Decoder(Measurement).decode_lines(data[: data.rfind(b"\n") + 1])
+def has_run(folder: Path) -> bool:
+    return (folder / RUN_FILE).exists()
+
+
+def write_run(folder: Path, run: Run) -> None:
+    write_json(folder / RUN_FILE, run)
 
 
 def read_run(folder: Path) -> Run:
     return msgspec.json.decode((folder / RUN_FILE).read_bytes(), type=Run)
 
 
-def read_folder(folder: Path) -> tuple[Run, list[Measurement]]:
+def append_measurements(folder: Path, measurements: list[Measurement]) -> None:
+    with (folder / MEASUREMENTS_FILE).open("ab") as file:
+        file.write(msgspec.json.Encoder().encode_lines(measurements))
+
+
+class MeasurementReader:
+    """Reads a folder's measurements, which a running benchmark may still be adding to."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / MEASUREMENTS_FILE
+        self._position = 0
+
+    def read_new(self) -> list[Measurement]:
+        """Those added since the last call. A line is left unread until it has its end."""
+        with self._path.open("rb") as file:
+            file.seek(self._position)
+            whole_lines, line_end, _unfinished = file.read().rpartition(b"\n")
+        self._position += len(whole_lines) + len(line_end)
+        return msgspec.json.Decoder(Measurement).decode_lines(whole_lines)
+
+
+def read_folder(folder: Path) -> MeasuredRun:
     try:
-        return read_run(folder), decode_records((folder / RECORDS_FILE).read_bytes())
+        return MeasuredRun(read_run(folder), MeasurementReader(folder).read_new())
     except OSError as error:
         raise UsageError(f"{folder} is not a bench folder: {error.filename}: {error.strerror}.") from None
     except msgspec.DecodeError as error:

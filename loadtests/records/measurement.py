@@ -1,10 +1,12 @@
 """A line of `requests.jsonl`."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
 class Measurement(Struct, kw_only=True):
-    """One request. Its times count from when it was due, which is `offset_s` into its stage."""
+    """One request. Its durations count from when it was due, which is `offset_s` into its stage."""
 
     target: str
     ok: bool = False
@@ -14,12 +16,12 @@ class Measurement(Struct, kw_only=True):
     conversation: int = 0
     turn: int = 0
     worker: int = 0
-    time: float = 0
+    time: float = 0  # This is when it was due, in seconds since the epoch.
     offset_s: float = 0
-    lag_s: float = 0
+    lag_s: float = 0  # This is how late the generator sent it.
     queue_s: float | None = None
     ttft_s: float | None = None
-    first_answer_s: float | None = None
+    first_answer_s: float | None = None  # This is the time to the first output that is not reasoning.
     tpot_s: float | None = None
     e2e_s: float = 0
     prompt_tokens: int | None = None
@@ -28,9 +30,15 @@ class Measurement(Struct, kw_only=True):
     max_tokens: int = 0
     status: int | None = None
     error: str | None = None
-    cancelled: bool = False  # by us, when the run was stopped: no fault of the target's
+    cancelled: bool = False  # The run was stopped while it was open, which is no fault of the target's.
     request_id: str | None = None
     model: str | None = None
     variant: str | None = None
     backend: str | None = None
-    gaps_s: list[float] = []
+    gaps_s: list[float] = []  # These are the times between its chunks.
+
+    @property
+    def outcome(self) -> Literal["ok", "cancelled", "error"]:
+        if self.ok:
+            return "ok"
+        return "cancelled" if self.cancelled else "error"

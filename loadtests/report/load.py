@@ -6,13 +6,7 @@ from loadtests.workload.profile import Span, bounds
 
 def describe_load(run: Run) -> str:
     profile = run.profile
-    if run.trace:
-        load = f"a trace at {profile.rate:.3g} requests a second"
-    elif profile.rate:
-        load = f"{profile.arrivals} arrivals {'swept from' if profile.sweep else 'at'} {profile.rate:g} a second"
-    else:
-        load = _count(profile.users or 0, "user")
-    parts = [load]
+    parts = [_arrivals(run)]
     if run.prompts:
         parts.append(f"your prompts, {_count(profile.output_tokens, 'token')} out")
     elif not run.trace:
@@ -23,13 +17,26 @@ def describe_load(run: Run) -> str:
         parts.append(f"with one {profile.media}")
     if profile.turns != 1:
         parts.append(_count(profile.turns, "turn"))
-    each = "at each rate" if profile.sweep else "for each target"
-    return ", ".join([*parts, f"{_count(profile.repeats, 'repeat')} of {round(profile.duration_s, 1):g} s {each}"])
+    for_each = "at each rate" if profile.sweep else "for each target"
+    parts.append(f"{_count(profile.repeats, 'repeat')} of {round(profile.duration_s, 1):g} s {for_each}")
+    return ", ".join(parts)
+
+
+def _arrivals(run: Run) -> str:
+    profile = run.profile
+    if run.trace:
+        return f"a trace at {profile.rate:.3g} requests a second"
+    if profile.users:
+        return _count(profile.users, "user")
+    if profile.sweep:
+        return f"{profile.arrivals} arrivals swept from {profile.rate:g} a second"
+    return f"{profile.arrivals} arrivals at {profile.rate:g} a second"
 
 
 def _span(span: Span) -> str:
-    return " to ".join(map(str, dict.fromkeys(bounds(span))))
+    low, high = bounds(span)
+    return str(low) if low == high else f"{low} to {high}"
 
 
 def _count(span: Span, noun: str) -> str:
-    return f"{_span(span)} {noun}{'s' * (span != 1)}"
+    return f"1 {noun}" if span == 1 else f"{_span(span)} {noun}s"

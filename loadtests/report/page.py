@@ -5,11 +5,13 @@ import msgspec
 import yaml
 
 from loadtests import wording
-from loadtests.analysis import checks, verdict
+from loadtests.analysis import validity
 from loadtests.analysis.summary import Summary
+from loadtests.analysis.verdict import METRIC_NAMES
 from loadtests.report import charts
 from loadtests.report.load import describe_load
 from loadtests.report.table import side_by_side
+from loadtests.workload.profile import Profile
 
 
 def render(summary: Summary) -> str:
@@ -25,10 +27,16 @@ def render(summary: Summary) -> str:
         summary=summary,
         run=summary.run,
         load=describe_load(summary.run),
-        metric=verdict.NAMES.get(summary.verdict.metric),
+        metric=METRIC_NAMES.get(summary.verdict.metric),
         table=side_by_side(summary),
         colours=charts.colours(summary),
         charts=charts,
-        checks=checks,
-        profile_yaml=yaml.safe_dump(msgspec.json.decode(msgspec.json.encode(summary.run.profile)), sort_keys=False),
+        validity=validity,
+        profile_yaml=_as_yaml(summary.run.profile),
     )
+
+
+def _as_yaml(profile: Profile) -> str:
+    """A trip through JSON leaves only the plain types that a profile file holds."""
+    settings = msgspec.json.decode(msgspec.json.encode(profile))
+    return yaml.safe_dump(settings, sort_keys=False)

@@ -1,1 +1,1 @@
-"""One benchmark run: its set-up, its schedule of stages, the Locust processes and the records that they write."""
+"""One benchmark run: its options, its preparation, its schedule of stages and its Locust processes."""

@@ -7,17 +7,17 @@ from pathlib import Path
 import pytest
 
 from gateway.stored.calibration import read_calibration, write_calibration
-from gateway.stored.json_file import write_json
 from loadtests.analysis.calibration import measured_targets
 from loadtests.analysis.figures import percentile
+from loadtests.analysis.intervals import ratio_interval
 from loadtests.analysis.merge import merge
 from loadtests.analysis.summary import summarise
-from loadtests.analysis.verdict import interval
 from loadtests.errors import UsageError
 from loadtests.records import folder
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget, Run, RunSetup, Stage
 from loadtests.report.publish import publish
+from loadtests.report.summary_files import summary_document
 from loadtests.workload.profile import Objective, Profile
 
 
@@ -37,7 +37,7 @@ def made_up(slowness, *, noise=0.02, seed=0, count=20, **settings):
                 times = {"offset_s": number / 4, "ttft_s": e2e_s / 5, "tpot_s": e2e_s / 50, "e2e_s": e2e_s}
                 tokens = {"prompt_tokens": 9, "output_tokens": 41, "max_tokens": 41, "gaps_s": [0.1] * 40}
                 records.append(Measurement(target=name, ok=True, stage=stage.index, **times, **tokens))
-    return run, records
+    return folder.MeasuredRun(run, records)
 
 
 def fail(record, error="HTTP 500: boom"):
@@ -56,7 +56,7 @@ def test_failures_and_slow_requests_count_against_goodput_and_warm_ups_nowhere()
     fail(records[0])
     records[1].ttft_s = 3
     records[2].cancelled = True
-    (row,) = summarise(run, records).to_json()["targets"]
+    (row,) = summary_document(summarise(run, records))["targets"]
     assert (row["requests"], row["failed"], row["errors"]) == (19, 1, {"HTTP 500: boom": 1})
     assert (row["requests_per_s"], row["goodput_per_s"], row["output_tokens_per_s"]) == (1.8, 1.7, 73.8)
     assert row["good_share"] == 17 / 19
@@ -76,7 +76,7 @@ def test_the_interval_covers_the_truth_95_times_in_100_despite_drift_between_rep
         drifts = [rng.lognormvariate(0, 0.1) for _ in range(repeats)]
         return [[seconds * drift * rng.lognormvariate(0, 0.3) for _ in range(20)] for drift in drifts]
 
-    found = [interval(target(1), target(1.2)) for _ in range(1000)]
+    found = [ratio_interval(target(1), target(1.2)) for _ in range(1000)]
     assert 930 <= sum(low <= 1.2 <= high for _, low, high in found) <= 970
 
 
@@ -208,8 +208,8 @@ def test_users_text_stays_text_in_the_page_the_terminal_and_the_spreadsheet(tmp_
     name = "=1+1 <script>$x[/b]"
     run, records = made_up({name: 1, "b": 2})
     fail(records[0], "<img src=x>")
-    write_json(tmp_path / "run.json", run)
-    folder.append_records(tmp_path, records)
+    folder.write_run(tmp_path, run)
+    folder.append_measurements(tmp_path, records)
     with (tmp_path / "requests.jsonl").open("a") as file:
         file.write('{"target": "cut sho')
     assert publish(tmp_path) == 0
@@ -225,8 +225,8 @@ def test_users_text_stays_text_in_the_page_the_terminal_and_the_spreadsheet(tmp_
 def test_a_run_stopped_before_anything_was_measured_still_reports(tmp_path, capsys):
     run, _ = made_up({"a": 1, "b": 1}, sweep=True, rate=1)
     run.stages, run.complete = [], False
-    write_json(tmp_path / "run.json", run)
-    folder.append_records(tmp_path, [])
+    folder.write_run(tmp_path, run)
+    folder.append_measurements(tmp_path, [])
     assert publish(tmp_path) == 1
     assert "stopped early" in capsys.readouterr().out
 
@@ -234,5 +234,5 @@ def test_a_run_stopped_before_anything_was_measured_still_reports(tmp_path, caps
 def test_an_earlier_run_in_the_folder_is_kept(tmp_path):
     for text in "ab":
         (tmp_path / "requests.jsonl").write_text(text)
-        folder.clear(tmp_path)
+        folder.prepare_folder(tmp_path)
     assert [path.read_text() for path in sorted(tmp_path.glob("**/requests.jsonl"))] == ["a", "b", ""]

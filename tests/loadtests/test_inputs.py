@@ -9,7 +9,7 @@ import pytest
 from gateway.stored.request_log import LoggedArrival, LoggedRequest
 from loadtests.cli import bench
 from loadtests.errors import UsageError
-from loadtests.run.setup import read_workload
+from loadtests.run.options import read_workload
 from loadtests.workload import entries
 from loadtests.workload.profile_files import built_in
 from loadtests.workload.prompts import MAX_PROMPTS, read_prompts
