@@ -1,7 +1,6 @@
 """`paceline eval`."""
 
 import argparse
-import asyncio
 import logging
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from loadtests.quality.display import show_summary
 from loadtests.quality.folder import EvalFolder, Evaluation
 from loadtests.quality.generated import generated_task
 from loadtests.quality.imported import import_scores, show_imported, unscored
+from loadtests.quality.interrupt import run_until_interrupted
 from loadtests.quality.matching import MATCH_RULES
 from loadtests.quality.publish import publish
 from loadtests.quality.settings import request_settings
@@ -78,7 +78,6 @@ def _evaluate(args: argparse.Namespace) -> int:
     evaluation = Evaluation.of(task, settings)
     folder = EvalFolder(args.out or _default_folder(evaluation), evaluation)
     seeds = range(1, args.seeds + 1)
-    interrupted = False
 
     with find_gateway(args.url, args.config, or_default=True) as gateway:
         lineup = choose_lineup(gateway, args.target, args.reference)
@@ -87,10 +86,7 @@ def _evaluate(args: argparse.Namespace) -> int:
             log.warning(
                 "Task %s: %d questions, %d seeds, into %s.", task.name, len(task.questions), len(seeds), folder.path
             )
-            try:
-                asyncio.run(asker.ask_all(lineup.reachable, seeds))
-            except KeyboardInterrupt:
-                interrupted = True  # The answers so far are still scored.
+            interrupted = run_until_interrupted(asker.ask_all(lineup.reachable, seeds))
             summary = publish(folder, lineup, seeds)
             show_summary(summary, folder.path, as_json=args.json)
 

@@ -3,6 +3,7 @@
 task, task_file, generated   the questions
 settings, variants           how they are asked, and of whom
 asking, matching             the calls, and whether a reply is right
+interrupt                    stopping the calls on a signal
 folder                       the answers so far, on disk
 scores, summary              the figures
 publish, display             the files that hold them, and what the terminal shows

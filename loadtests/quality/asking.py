@@ -1,7 +1,8 @@
 """Puts a task's questions to each variant, through the gateway."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections import deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -63,18 +64,25 @@ class Asker:
                 if not numbers:
                     continue
                 progress.start_round(f"{variant.pin}, seed {seed} of {len(seeds)}")
-                queue = iter(numbers)
-                callers = min(self._concurrency, len(numbers))
-                await asyncio.gather(*(self._ask_from(queue, variant, seed, progress) for _ in range(callers)))
+                await self._ask_round(numbers, variant, seed, progress)
                 failed = len(self._folder.open_questions(variant, seed))
                 progress.end_round(answered=len(numbers) - failed, failed=failed)
 
-    async def _ask_from(self, queue: Iterator[int], variant: Variant, seed: int, progress: AskingProgress) -> None:
+    async def _ask_round(self, numbers: list[int], variant: Variant, seed: int, progress: AskingProgress) -> None:
+        queue = deque(numbers)
+        callers = min(self._concurrency, len(numbers))
+        try:
+            await asyncio.gather(*(self._ask_from(queue, variant, seed, progress) for _ in range(callers)))
+        finally:
+            queue.clear()  # After a cancellation or an error, no caller may start another question.
+
+    async def _ask_from(self, queue: deque[int], variant: Variant, seed: int, progress: AskingProgress) -> None:
         """Each caller has a client of its own, because a shared httpx pool slows down with many connections."""
         headers = _HEADERS | authorization()
         async with httpx.AsyncClient(headers=headers, timeout=_TIMEOUT, **direct_connection()) as client:
-            for number in queue:
-                self._folder.add(await self._ask(client, variant, seed, number))
+            while queue:
+                answer = await self._ask(client, variant, seed, queue.popleft())
+                self._folder.add(answer)
                 progress.advance()
 
     async def _ask(self, client: httpx.AsyncClient, variant: Variant, seed: int, number: int) -> Answer:
