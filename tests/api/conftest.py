@@ -8,7 +8,6 @@ from tests.api.scripted import ScriptedEngine
 def module_script():
     with ScriptedEngine() as engine:
         yield engine
-        engine.shutdown()
 
 
 @pytest.fixture

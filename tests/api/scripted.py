@@ -1,13 +1,9 @@
-"""An engine that replies with whatever deltas a test gives it, and keeps the requests that it got."""
-
-import contextlib
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+"""An engine that replies with whatever deltas a test gives it, and keeps the last request that it got."""
 
 import msgspec
 
 from gateway.wire.assemble import Assembler
+from tests.support.fakes.server import Fake, Reply, as_json
 
 USAGE = {
     "prompt_tokens": 30,
@@ -41,44 +37,28 @@ def assembled(chunks):
     return assembler.reply()
 
 
-class ScriptedEngine(ThreadingHTTPServer):
+class ScriptedEngine(Fake):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__()
         self.body = None
         self.say({"content": "Hi"})
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def say(self, *deltas, **end):
-        self.chunks, self.refusal = chunks_of(deltas, **end), None
+        self._chunks = chunks_of(deltas, **end)
+        self._refusal = None
 
     def refuse(self, status, message):
-        self.refusal = status, message
+        self._refusal = as_json({"error": {"message": message}}, status)
 
+    def answer(self, request):
+        if request.method == "GET":
+            return super().answer(request)
+        self.body = request.body
+        reply = self._refusal or self._scripted_reply()
+        reply.headers["access-control-allow-origin"] = "https://engine.example"  # which the gateway must not pass on
+        return reply
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.reply(200, b'{"data": [{"id": "m"}]}')
-
-    def do_POST(self):
-        engine = self.server
-        engine.body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        if engine.refusal:
-            status, message = engine.refusal
-            self.reply(status, json.dumps({"error": {"message": message}}).encode())
-        elif engine.body.get("stream"):
-            self.reply(200, b"".join(b"data: %b\n\n" % chunk for chunk in engine.chunks), "text/event-stream")
-        else:
-            self.reply(200, assembled(engine.chunks))
-
-    def reply(self, status, body, kind="application/json"):
-        self.send_response(status)
-        self.send_header("content-type", kind)
-        self.send_header("content-length", str(len(body)))
-        self.send_header("access-control-allow-origin", "https://engine.example")
-        self.end_headers()
-        with contextlib.suppress(ConnectionError):
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+    def _scripted_reply(self):
+        if self.body.get("stream"):
+            return Reply(b"".join(b"data: %b\n\n" % chunk for chunk in self._chunks), content_type="text/event-stream")
+        return Reply(assembled(self._chunks))
