@@ -1,5 +1,6 @@
 """Requests that are too large, too deep or too slow, and clients that do not read."""
 
+import contextlib
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +30,8 @@ def gateway(module_rig, engine):
 
 @pytest.fixture(scope="module")
 def impatient(module_rig, module_script):
-    limits = {"receive_timeout_s": 1, "send_timeout_s": 1}
+    """A sound request never races these limits here, because each is small enough to arrive in one read."""
+    limits = {"receive_timeout_s": 0.2, "send_timeout_s": 0.2}
     return module_rig.gateway(config_for(module_script, kind="openai") | {"server": {"limits": limits}})
 
 
@@ -82,6 +84,7 @@ def test_a_full_buffer_refuses_large_requests_until_there_is_room(gateway):
     assert [large().status_code for _ in range(3)] == [200] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_flood_of_large_requests_fits_under_a_memory_cap(gateway):
     def status(number):
@@ -102,13 +105,17 @@ def test_a_flood_of_large_requests_fits_under_a_memory_cap(gateway):
         process.rlimit(psutil.RLIMIT_AS, (soft, hard))
 
 
-@pytest.mark.parametrize("sent", [b"POST /v1/chat/completions HTTP/1.1\r\nhost:", head(100), head(100) + b'{"model"'])
-def test_a_request_that_does_not_arrive_in_time_gets_408_and_loses_its_connection(impatient, sent):
-    with Client(impatient) as client:
-        client.sendall(sent)
-        reply = client.reply()
-        assert (reply.status, "1 s" in json.load(reply)["error"]["message"]) == (408, True)
-        assert client.recv(1) == b""
+def test_a_request_that_does_not_arrive_in_time_gets_408_and_loses_its_connection(impatient):
+    beginnings = [b"POST /v1/chat/completions HTTP/1.1\r\nhost:", head(100), head(100) + b'{"model"']
+    with contextlib.ExitStack() as stack:
+        clients = {sent: stack.enter_context(Client(impatient)) for sent in beginnings}
+        for sent, client in clients.items():
+            client.sendall(sent)
+        for sent, client in clients.items():
+            reply = client.reply()
+            assert reply.status == 408, sent
+            assert "0.2 s" in json.load(reply)["error"]["message"], sent
+            assert client.recv(1) == b"", sent
 
 
 @pytest.mark.parametrize(
@@ -135,7 +142,8 @@ def test_a_client_that_pauses_holds_back_only_its_own_stream_and_then_gets_all_o
     with Client(scripted_gateway) as client:
         reply = client.chat(stream=True).reply()
         assert scripted_gateway.chat(stream=True).text.count("~") == 40 * MIB
-        assert scripted_gateway.metric("paceline_inflight_requests") == 1  # it has not been read ahead into memory
+        # The first is still open, so it has not been read ahead into memory.
+        eventually(lambda: scripted_gateway.metric("paceline_inflight_requests") == 1)
         assert reply.read().count(b"~") == 40 * MIB
 
 

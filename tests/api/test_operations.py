@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -25,7 +26,7 @@ def shared(module_rig, engines):
 
 @pytest.fixture
 def file(module_rig, shared):
-    return module_rig.folder / f"{shared.port}.yaml"
+    return module_rig.config_file(shared)
 
 
 @pytest.fixture
@@ -57,13 +58,28 @@ def test_sighup_brings_in_new_models_with_their_metrics_and_keeps_learned_speeds
 
 
 def test_no_request_is_dropped_while_backends_come_and_go(gateway, reload, engines):
+    def keep_asking():
+        """These replies end before the engine's stall would begin."""
+        while not done.is_set():
+            statuses.append(gateway.chat(max_tokens=3).status_code)
+
+    done = threading.Event()
+    statuses = []
+    engines[1].set(fault="stall")
     with Client(gateway) as client, ThreadPoolExecutor(4) as pool:
-        stream = client.chat(model="m@e1", stream=True, max_tokens=300).reply()
-        replies = [pool.submit(gateway.chat, max_tokens=10) for _ in range(60)]
-        for count in (1, 2, 1, 2, 1):
-            assert reload(config_for(*engines[:count])).status_code == 200
-        assert {reply.result().status_code for reply in replies} == {200}
-        assert b" w299" in stream.read()
+        stream = client.chat(model="m@e1", stream=True, max_tokens=10).reply()
+        askers = [pool.submit(keep_asking) for _ in range(4)]
+        try:
+            for count in (1, 2, 1, 2, 1):
+                enough = len(statuses) + 8
+                assert reload(config_for(*engines[:count])).status_code == 200
+                eventually(lambda enough=enough: len(statuses) >= enough)
+        finally:
+            done.set()
+            engines[1].set(fault="none")
+        assert b" w9" in stream.read()
+    assert [asker.exception() for asker in askers] == [None] * 4
+    assert set(statuses) == {200}
 
 
 def test_keys_limits_and_origins_are_read_again(gateway, reload, engines):

@@ -8,6 +8,8 @@ import pytest
 from tests.conformance.conftest import REAL, VISION, real_engine
 from tests.conformance.test_conformance import TOOL_BIAS
 
+pytestmark = pytest.mark.slow
+
 SCHEMA = {
     "type": "object",
     "properties": {"city": {"type": "string", "enum": ["Paris", "Rome"]}},

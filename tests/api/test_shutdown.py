@@ -36,7 +36,28 @@ def port_is_closed(gateway):
     return False
 
 
+def is_ready(gateway):
+    try:
+        return gateway.get("/health/ready").is_success
+    except httpx.TransportError:
+        return False
+
+
+def test_an_open_stream_outlasts_the_readiness_and_finishes(rig, engine):
+    gateway = rig.gateway(config_for(engine) | {"server": {"grace_period_s": 600}})
+    engine.set(fault="stall")
+    with Client(gateway) as client:
+        stream = client.chat(stream=True, max_tokens=10).reply()
+        gateway.process.terminate()
+        eventually(lambda: not is_ready(gateway))
+        engine.set(fault="none")
+        assert b" w9" in stream.read()
+    assert gateway.process.wait(30) == 0
+
+
+@pytest.mark.slow
 def test_open_streams_finish_and_latecomers_are_served_and_told_to_leave(rig, engine):
+    """The gateway takes new connections for 5 s of real time, and then keeps an idle one for 1 s."""
     gateway = rig.gateway(config_for(engine) | {"server": {"grace_period_s": 120}})
     with Client(gateway) as streaming, Client(gateway) as pooled:
         pooled.chat().reply().read()
@@ -56,6 +77,7 @@ def test_open_streams_finish_and_latecomers_are_served_and_told_to_leave(rig, en
     assert gateway.process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_under_steady_traffic_the_drain_ends_and_only_new_connections_are_refused(rig, engine):
     gateway = rig.gateway(config_for(engine) | {"server": {"grace_period_s": 120}})
     body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 20, "stream": True}
@@ -76,7 +98,9 @@ def test_under_steady_traffic_the_drain_ends_and_only_new_connections_are_refuse
         assert all(client.result() for client in clients)
 
 
-@pytest.mark.parametrize(("grace_period_s", "signals"), [(1, [signal.SIGTERM]), (600, [signal.SIGTERM, signal.SIGINT])])
+@pytest.mark.parametrize(
+    ("grace_period_s", "signals"), [(0.2, [signal.SIGTERM]), (600, [signal.SIGTERM, signal.SIGINT])]
+)
 def test_the_end_of_the_grace_period_or_a_second_signal_ends_streams_in_an_error(rig, engine, grace_period_s, signals):
     gateway = rig.gateway(config_for(engine) | {"server": {"grace_period_s": grace_period_s}})
     with Client(gateway) as client:
@@ -88,6 +112,7 @@ def test_the_end_of_the_grace_period_or_a_second_signal_ends_streams_in_an_error
     assert "Traceback" not in gateway.log.read_text()
 
 
+@pytest.mark.slow
 def test_idle_connections_do_not_hold_it_up(rig, engine):
     gateway = rig.gateway(config_for(engine) | {"server": {"grace_period_s": 600}})
     with Client(gateway) as used, Client(gateway), Client(gateway) as unfinished:

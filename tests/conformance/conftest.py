@@ -20,8 +20,21 @@ from tests.support.fakes.recorded import Recorded, Recorder
 SCRIPT = Path(__file__).parents[1] / "engines" / "engines.sh"
 VISION = "vllm-vision"
 REAL = {name: url for name, _, url in (word.partition("=") for word in os.environ.get("REAL_ENGINES", "").split())}
-STAND_INS = ["vllm", "sglang", "llamacpp", "docker-model-runner", "fastflowlm", "openai", "litellm"]
-NAMES = list(REAL) or [*STAND_INS, "openvino", "paceline", VISION]
+# The fixture with the gateway for each name. Those that load a model or a large library are slow.
+GATEWAYS = {
+    "vllm": "fakes_gateway",
+    "sglang": "fakes_gateway",
+    "llamacpp": "fakes_gateway",
+    "docker-model-runner": "fakes_gateway",
+    "fastflowlm": "fakes_gateway",
+    "openai": "fakes_gateway",
+    VISION: "fakes_gateway",
+    "litellm": "litellm_gateway",
+    "openvino": "embedded_gateway",
+    "paceline": "outer_gateway",
+}
+LIVE = {"openvino", "paceline"}
+SLOW = {"litellm", *LIVE}
 
 
 @dataclass
@@ -53,22 +66,35 @@ def start_gateway(rig, backends):
 
 
 @pytest.fixture(scope="module")
-def stand_ins(module_rig):
-    """The gateway for each name. One fronts the fakes and a second Paceline, which embeds OpenVINO."""
+def fakes_gateway(module_rig):
+    def backend(kind, fake, checkpoint="smollm2"):
+        return {"kind": kind, "url": module_rig.enter_context(fake).url}, checkpoint
 
-    def backend(kind, fake, checkpoint="smollm2", path=""):
-        return {"kind": kind, "url": module_rig.enter_context(fake).url + path}, checkpoint
-
-    inner = start_gateway(module_rig, {"openvino": ({"kind": "openvino"}, "builtin/smollm2-int8")})
     backends = {kind: backend(kind, Recorded(kind)) for kind in ("vllm", "sglang", "llamacpp")} | {
         VISION: backend("vllm", Recorded(VISION), "smolvlm"),
         "docker-model-runner": backend("docker-model-runner", DockerModelRunner(["ai/smollm2:latest"])),
         "fastflowlm": backend("fastflowlm", fastflowlm.FastFlowLm(), fastflowlm.TAG),
         "openai": backend("openai", Recorded("vllm")),
-        "litellm": backend("litellm", Recorded("vllm"), "hosted_vllm/smollm2", "/v1"),
-        "paceline": ({"kind": "openai", "url": inner.url}, "builtin/smollm2-int8"),
     }
-    return dict.fromkeys(backends, start_gateway(module_rig, backends)) | {"openvino": inner}
+    return start_gateway(module_rig, backends)
+
+
+@pytest.fixture(scope="module")
+def litellm_gateway(module_rig):
+    url = module_rig.enter_context(Recorded("vllm")).url + "/v1"
+    return start_gateway(module_rig, {"litellm": ({"kind": "litellm", "url": url}, "hosted_vllm/smollm2")})
+
+
+@pytest.fixture(scope="module")
+def embedded_gateway(module_rig):
+    return start_gateway(module_rig, {"openvino": ({"kind": "openvino"}, "builtin/smollm2-int8")})
+
+
+@pytest.fixture(scope="module")
+def outer_gateway(module_rig, embedded_gateway):
+    """One Paceline in front of another."""
+    settings = {"kind": "openai", "url": embedded_gateway.url}
+    return start_gateway(module_rig, {"paceline": (settings, "builtin/smollm2-int8")})
 
 
 @contextlib.contextmanager
@@ -93,10 +119,12 @@ def engine(request):
         with real_engine(request.param) as engine:
             yield engine
     else:
-        gateway = request.getfixturevalue("stand_ins")[request.param]
-        yield Engine(request.param, gateway, live=request.param in ("openvino", "paceline"))
+        gateway = request.getfixturevalue(GATEWAYS[request.param])
+        yield Engine(request.param, gateway, live=request.param in LIVE)
 
 
 def pytest_generate_tests(metafunc):
-    vision = "vision" in metafunc.function.__name__
-    metafunc.parametrize("engine", [name for name in NAMES if (name == VISION) == vision], indirect=True)
+    wants_vision = "vision" in metafunc.function.__name__
+    names = [name for name in REAL or GATEWAYS if (name == VISION) == wants_vision]
+    engines = [pytest.param(name, marks=pytest.mark.slow) if name in SLOW else name for name in names]
+    metafunc.parametrize("engine", engines, indirect=True)

@@ -11,13 +11,15 @@ def body(content="hi", **fields):
     return {"model": "m", "messages": [{"role": "user", "content": content}], **fields}
 
 
+def open_requests(gateway):
+    return gateway.metric("paceline_inflight_requests") + gateway.metric("paceline_queued_requests")
+
+
 def occupy(gateway, **fields):
     """A request that holds its place until its connection is closed."""
-    before = gateway.metric("paceline_inflight_requests") + gateway.metric("paceline_queued_requests")
+    before = open_requests(gateway)
     connection = gateway.connect("/v1/chat/completions", body(max_tokens=20_000, stream=True, **fields))
-    eventually(
-        lambda: gateway.metric("paceline_inflight_requests") + gateway.metric("paceline_queued_requests") > before
-    )
+    eventually(lambda: open_requests(gateway) > before)
     return connection
 
 
@@ -25,7 +27,7 @@ def test_no_hidden_limit_holds_streams_back(rig):
     engine = rig.engine(step=0.5)
     gateway = rig.gateway(config_for(engine))
     connections = [gateway.connect("/v1/chat/completions", body(max_tokens=999, stream=True)) for _ in range(150)]
-    eventually(lambda: engine.get("/_log").json()["open"] == 150)
+    eventually(lambda: engine.open_requests() == 150)
     for connection in connections:
         connection.close()
 
@@ -51,7 +53,7 @@ def test_a_full_queue_refuses_and_a_client_that_leaves_frees_its_place(rig):
             assert (reply.status_code, reply.json()["error"]["code"]) == (429, "queue_full")
             assert int(reply.headers["retry-after"]) > 100  # 20,000 tokens at 10 ms are still to come
         eventually(lambda: gateway.metric("paceline_queued_requests") == 0)
-        assert len(engine.requests()) == 1
+        assert len(eventually(engine.requests)) == 1
     assert gateway.metric("paceline_refusals_total", reason="queue_full") == 1
     eventually(lambda: gateway.chat().status_code == 200)
 
@@ -62,7 +64,7 @@ def test_a_backend_added_by_a_reload_takes_requests_that_were_already_waiting(ri
     with ThreadPoolExecutor(1) as pool, occupy(gateway):
         waiting = pool.submit(gateway.chat)
         eventually(lambda: gateway.metric("paceline_queued_requests") == 1)
-        rig.write(f"{gateway.port}.yaml", json.dumps(config_for(first, second, max_concurrency=1)))
+        rig.config_file(gateway).write_text(json.dumps(config_for(first, second, max_concurrency=1)))
         assert gateway.post("/admin/reload").status_code == 200
         assert waiting.result().headers["x-paceline-backend"] == "e1"
 
@@ -78,16 +80,18 @@ def test_waiting_too_long_in_the_queue_names_the_limit(rig):
 def test_deadlines(rig):
     engine = rig.engine(step=0.01)
     gateway = rig.gateway(config_for(engine, max_concurrency=1))
-    met = gateway.chat(headers={"x-paceline-ttft-ms": "60000"})
-    assert met.json()["choices"][0]["message"]["content"] == " w0 w1 w2 w3"
-    assert met.json()["usage"]["completion_tokens"] == 4
 
+    # This comes before any reply has been timed, so that the prediction does not depend on the machine.
     with occupy(gateway, ignore_eos=True):
         foreseen = gateway.chat(headers={"x-paceline-ttft-ms": "30000"})
     assert (foreseen.status_code, foreseen.json()["error"]["code"]) == (429, "deadline_exceeded")
     assert "would start in about" in foreseen.json()["error"]["message"]
+    eventually(lambda: open_requests(gateway) == 0)
 
-    eventually(lambda: gateway.metric("paceline_inflight_requests") == 0)
+    met = gateway.chat(headers={"x-paceline-ttft-ms": "60000"})
+    assert met.json()["choices"][0]["message"]["content"] == " w0 w1 w2 w3"
+    assert met.json()["usage"]["completion_tokens"] == 4
+
     engine.set(fault="hang")
     missed = gateway.chat(headers={"x-paceline-ttft-ms": "1000"})
     assert (missed.status_code, missed.json()["error"]["code"]) == (429, "deadline_exceeded")
@@ -105,7 +109,7 @@ def test_a_limit_is_learned_from_the_engine_and_a_pinned_benchmark_passes_it(rig
     assert (gateway.backend("e0")["limit"], gateway.metric("paceline_queued_requests")) == (3, 1)
     bench = {"x-paceline-source": "bench"}
     held.append(gateway.connect("/v1/chat/completions", body(model="m@e0", stream=True), bench))
-    eventually(lambda: engine.get("/_log").json()["open"] == 4)
+    eventually(lambda: engine.open_requests() == 4)
     for connection in held:
         connection.close()
 

@@ -1,14 +1,14 @@
 """One gateway in front of two healthy engines: names, pins, fit, defaults, and what is counted and logged."""
 
 import json
+import re
 import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
-from testbed.servers import PACELINE, eventually, free_port
+from testbed.servers import PACELINE, eventually, free_port, http
 
 IMAGE = [{"type": "text", "text": "what?"}, {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]
 VIDEO = [{"type": "video_url", "video_url": {"url": "data:video/mp4;base64,AA=="}}]
@@ -81,7 +81,7 @@ def test_a_name_reaches_its_target(gateway, name, expected):
 
 def test_a_manual_backend_is_reached_only_by_a_pin(gateway):
     with ThreadPoolExecutor(8) as pool:
-        replies = list(pool.map(lambda name: gateway.chat(model=name, max_tokens=20), ["team", "m:text"] * 12))
+        replies = list(pool.map(lambda name: gateway.chat(model=name, max_tokens=20), ["team", "m:text", "m:eyes"] * 8))
     assert {served_by(reply)[2] for reply in replies} == {"small", "large"}
 
 
@@ -153,15 +153,15 @@ def test_fields_reach_the_engine_untouched_over_the_defaults(gateway, large):
 @pytest.mark.parametrize("stream", [True, False])
 def test_a_client_that_leaves_stops_the_generation(gateway, large, stream):
     before = gateway.metric("paceline_requests_total", outcome="cancelled")
-    large.set(step=0.05)
+    large.set(fault="stall")
     body = {"model": "m:eyes", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 1900, "stream": stream}
     with gateway.connect("/v1/chat/completions", body):
-        eventually(lambda: large.get("/_log").json()["open"] == 1)
+        eventually(lambda: large.open_requests() == 1)
         assert gateway.metric("paceline_inflight_requests") == 1
     eventually(lambda: large.requests()[-1]["outcome"] == "aborted")
-    large.set(step=0.002)
+    large.set(fault="none")
+    eventually(lambda: gateway.metric("paceline_requests_total", outcome="cancelled") == before + 1)
     assert gateway.metric("paceline_inflight_requests") == 0
-    assert gateway.metric("paceline_requests_total", outcome="cancelled") == before + 1
 
 
 def test_one_record_feeds_the_metrics_the_log_and_the_explanation(gateway):
@@ -169,7 +169,7 @@ def test_one_record_feeds_the_metrics_the_log_and_the_explanation(gateway):
     reply = gateway.chat(
         [*IMAGE, {"type": "text", "text": "xyzzy"}], stream=True, headers={"x-paceline-source": "eval"}
     )
-    assert gateway.metric("paceline_requests_total", outcome="ok", **labels) == 1
+    assert eventually(lambda: gateway.metric("paceline_requests_total", outcome="ok", **labels)) == 1
     assert gateway.metric("paceline_tokens_total", type="prompt", **labels) == 2
     assert gateway.metric("paceline_tokens_total", type="completion", **labels) == 4
     for name in ("time_to_first_token", "time_per_output_token", "request_duration"):
@@ -202,9 +202,9 @@ def test_gauges_are_there_for_backends_that_never_had_a_request(gateway):
 
 
 def test_the_printed_curl_line_is_a_request_that_works(gateway):
-    [line] = [line for line in gateway.log.read_text().splitlines() if line.strip().startswith("curl ")]
+    [line] = eventually(lambda: re.findall(r"(?m)^ *curl .*", gateway.log.read_text()))
     _, url, *_, body = shlex.split(line)
-    assert httpx.post(url, content=body, timeout=60).status_code == 200
+    assert http.post(url, content=body).status_code == 200
 
 
 def test_status_shows_health_limits_and_learned_speeds(gateway):

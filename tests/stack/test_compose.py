@@ -15,7 +15,6 @@ from tests.stack.support import (
     OVERLAYS,
     ROOT,
     compose,
-    compose_files,
     environment,
     flag,
     on_host,
@@ -24,6 +23,8 @@ from tests.stack.support import (
     swap,
 )
 from tests.support.fakes.docker_model_runner import DockerModelRunner
+
+pytestmark = pytest.mark.slow
 
 RUNNER = "http://model-runner.docker.internal/v1/"  # as Compose injects it
 
@@ -142,14 +143,6 @@ def test_grafana_finds_its_data_source_and_dashboards(services):
     (provider,) = read_yaml(on_host(grafana, "/etc/grafana/provisioning/dashboards/paceline.yaml"))["providers"]
     assert {path.stem for path in on_host(grafana, provider["options"]["path"]).iterdir()} == BOARDS.keys()
     assert on_host(grafana, grafana["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"]).is_file()
-
-
-def test_the_example_settings_are_the_ones_that_compose_reads():
-    text = "".join((ROOT / file).read_text() for file in compose_files(*OVERLAYS))
-    example = dict(re.findall(r"(?m)^#(\w+)=(.*)", (ROOT / ".env.example").read_text()))
-    read = {*re.findall(r"\$\{(\w+)", text), *re.findall(r"(?m)^ +([A-Z_]+):$", text)}
-    assert example.keys() - {"COMPOSE_FILE", "COMPOSE_PROFILES"} == read
-    assert set(re.findall(r"\$\{(\w+):-(.*?)}", text)) <= example.items()
 
 
 def test_the_gateway_is_ready_while_engines_load_and_serves_each_once_it_is_up(rig):

@@ -37,6 +37,7 @@ assert args.tool_call_parser in FunctionCallParser.ToolCallParserEnum
 }
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", PARSE)
 def test_the_engine_accepts_every_flag(name):

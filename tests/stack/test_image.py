@@ -6,13 +6,14 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from testbed.servers import GatewayProcess, eventually, free_port, http
+from testbed.servers import GatewayProcess, config_for, eventually, free_port, http
 from tests.stack.support import ROOT, compose, environment, on_host, run, stage, swap
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def install(folder, paths):
@@ -49,9 +50,12 @@ def test_the_image_serves_from_an_empty_volume_and_stops_cleanly(rig):
     def healthy():
         return subprocess.run(health_check, env=os.environ | env, capture_output=True).returncode == 0
 
-    gateway = rig.start_as(GatewayProcess, command, port, env).wait("/health/live")
-    assert not healthy()  # it is still downloading
-    gateway.wait("/health/ready", seconds=600)
+    absent = SimpleNamespace(url=f"http://127.0.0.1:{free_port()}")
+    not_ready = rig.gateway(config_for(absent), port=port, wait="/health/live")
+    assert not healthy()
+    not_ready.stop()
+
+    gateway = rig.start_as(GatewayProcess, command, port, env).wait("/health/ready", seconds=600)
     assert healthy()
     assert all(str(paths["/opt/paceline"]) in member.cmdline()[0] for member in gateway.family())
     assert len(list(paths["/models"].rglob("*.gguf"))) == 2

@@ -17,6 +17,8 @@ from loadtests.run.launch import LOCUSTFILE
 from testbed.servers import GatewayProcess, Rig, ServerProcess, eventually, free_port, http
 from tests.stack.support import BOARDS, PROMETHEUS, compose, swap, tool
 
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
 PROFILE = "rate: 5\nturns: 2\nprefix_tokens: 200\noutput_tokens: [10, 30]\nwarmup_s: 0\nrepeats: 1\nduration_s: 600\n"
 QUERIES = {
     f"{name}: {panel['title']} {target['refId']}": target

@@ -1,4 +1,4 @@
-"""The committed dashboards, the alerts and docs/metrics.md keep in step with their sources."""
+"""The committed dashboards, the alerts, .env.example and docs/metrics.md keep in step with their sources."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from dashboards.generate import FOLDER, files
 from loadtests.generator.metrics import REGISTRY
 from testbed.servers import config_for, eventually
-from tests.stack.support import BOARDS, PROMETHEUS, ROOT, read_yaml, run, tool
+from tests.stack.support import BOARDS, OVERLAYS, PROMETHEUS, ROOT, compose_files, read_yaml, run, tool
 
 PAGE = (ROOT / "docs/metrics.md").read_text()
 SUFFIXES = {"counter": "_total"}
@@ -51,6 +51,15 @@ def test_every_alert_is_on_the_page_and_is_seen_to_fire():
     assert alerts == {row[0] for row in rows("Alerts")} == {one["alertname"] for one in cases if "exp_alerts" in one}
 
 
+def test_the_example_settings_are_the_ones_that_compose_reads():
+    text = "".join((ROOT / file).read_text() for file in compose_files(*OVERLAYS))
+    example = dict(re.findall(r"(?m)^#(\w+)=(.*)", (ROOT / ".env.example").read_text()))
+    read = {*re.findall(r"\$\{(\w+)", text), *re.findall(r"(?m)^ +([A-Z_]+):$", text)}
+    assert example.keys() - {"COMPOSE_FILE", "COMPOSE_PROFILES"} == read
+    assert set(re.findall(r"\$\{(\w+):-(.*?)}", text)) <= example.items()
+
+
+@pytest.mark.slow
 def test_promtool_passes_the_config_the_alerts_and_the_metrics(gateway):
     run(tool("promtool"), "check", "config", PROMETHEUS / "prometheus.yml")
     run(tool("promtool"), "test", "rules", PROMETHEUS / "alerts.test.yml")

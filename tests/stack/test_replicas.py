@@ -11,6 +11,8 @@ from benchmarks.replicas import Replicas
 from testbed.servers import eventually, http
 from tests.stack.support import ROOT, run, stage, swap, tool
 
+pytestmark = pytest.mark.slow
+
 BODY = {"model": "m", "messages": [{"role": "user", "content": "hello"}], "max_tokens": 20}
 
 
