@@ -3,9 +3,11 @@
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-Options = dict[str, float]
+from testbed.servers import EngineProcess, Rig
+
+Options = dict[str, Any]  # fields of `EngineOptions`
 
 WARM_UP_S = 8.0  # sent but not scored, so that a router may learn
 DURATION_S = 36.0
@@ -16,22 +18,42 @@ MID: Options = {"step": 0.02, "per_seq": 0.002, "prefill_rate": 10000, "slots": 
 SLOW: Options = {"step": 0.06, "per_seq": 0.015, "prefill_rate": 600, "slots": 4}
 CACHING: Options = {"step": 0.01, "per_seq": 0.001, "prefill_rate": 10000, "slots": 32, "cache_tokens": 40000}
 
+_DOCUMENT_WORDS = 3000
+_QUESTION_WORDS = 60
+
+
+class EngineChange(NamedTuple):
+    at: float
+    engine: int  # its place in the scenario's list
+    options: Options
+
+
+class TimedRequest(NamedTuple):
+    at: float
+    body: dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Scenario:
     engines: list[Options]
     rate: float  # requests a second
     documents: int = 0  # long prefixes that recur
-    changes: tuple[tuple[float, int, Options], ...] = ()  # when, which engine, its new options
+    changes: tuple[EngineChange, ...] = ()
 
 
 SCENARIOS = {
     "unequal": Scenario([SLOW, MID, FAST], rate=9),
-    "unequal-prefix": Scenario([one | {"cache_tokens": 60000} for one in (SLOW, MID, FAST, FAST)], 14, documents=32),
-    "brownout": Scenario([FAST] * 3, rate=14, changes=((12, 0, SLOW), (26, 0, FAST))),
+    "unequal-prefix": Scenario(
+        [engine | {"cache_tokens": 60000} for engine in (SLOW, MID, FAST, FAST)], rate=14, documents=32
+    ),
+    "brownout": Scenario(
+        [FAST] * 3,
+        rate=14,
+        changes=(EngineChange(at=12, engine=0, options=SLOW), EngineChange(at=26, engine=0, options=FAST)),
+    ),
     "prefix": Scenario([CACHING] * 4, rate=12, documents=32),
 }
-MODES = {
+MODES: dict[str, dict[str, bool]] = {  # arguments of `traffic`
     "streamed": {},
     "plain": {"plain": True},
     "open-ended": {"open_ended": True},
@@ -39,22 +61,38 @@ MODES = {
 }
 
 
+def start_engines(rig: Rig, scenario: Scenario) -> list[EngineProcess]:
+    return [rig.engine(log=0, **options) for options in scenario.engines]
+
+
 def traffic(
     scenario: Scenario, seed: int, plain: bool = False, open_ended: bool = False, duration_s: float = DURATION_S
-) -> Iterator[tuple[float, dict[str, Any]]]:
-    """Poisson arrivals, each with its request body."""
+) -> Iterator[TimedRequest]:
+    """Poisson arrivals. A seed gives the same times and prompts in every mode."""
     rng = random.Random(seed)
+    documents = [_random_text(rng, _DOCUMENT_WORDS) for _ in range(scenario.documents)]
+    at = rng.expovariate(scenario.rate)
+    while at < duration_s:
+        messages = _question_on_a_document(rng, documents) if documents else _lone_prompt(rng)
+        body = {"model": "m", "stream": not plain, "messages": messages}
+        max_tokens = rng.randint(20, 80)
+        if not open_ended:
+            body["max_tokens"] = max_tokens
+        yield TimedRequest(at, body)
+        at += rng.expovariate(scenario.rate)
 
-    def text(words: int) -> str:
-        return " ".join(f"{rng.getrandbits(20):x}" for _ in range(words))
 
-    library, at = [text(3000) for _ in range(scenario.documents)], 0.0
-    popularity = [1 / (rank + 4) for rank in range(scenario.documents)]
-    while (at := at + rng.expovariate(scenario.rate)) < duration_s:
-        if library:
-            turns = [("system", rng.choices(library, popularity)[0]), ("user", text(60))]
-        else:
-            turns = [("user", text(min(4000, int(rng.lognormvariate(6.5, 0.9)) + 20)))]
-        messages = [{"role": role, "content": content} for role, content in turns]
-        limit = {"max_tokens": rng.randint(20, 80)}
-        yield at, {"model": "m", "stream": not plain, "messages": messages, **({} if open_ended else limit)}
+def _question_on_a_document(rng: random.Random, documents: list[str]) -> list[dict[str, str]]:
+    popularity = [1 / (rank + 4) for rank in range(len(documents))]
+    [document] = rng.choices(documents, popularity)
+    return [{"role": "system", "content": document}, {"role": "user", "content": _random_text(rng, _QUESTION_WORDS)}]
+
+
+def _lone_prompt(rng: random.Random) -> list[dict[str, str]]:
+    """Its length is heavy-tailed, with a median near 700 words."""
+    words = min(4000, int(rng.lognormvariate(mu=6.5, sigma=0.9)) + 20)
+    return [{"role": "user", "content": _random_text(rng, words)}]
+
+
+def _random_text(rng: random.Random, words: int) -> str:
+    return " ".join(f"{rng.getrandbits(20):x}" for _ in range(words))

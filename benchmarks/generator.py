@@ -9,136 +9,227 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
+from benchmarks.fleets import Options
 from testbed.servers import PACELINE, Rig
 
+EXIT_INVALID_RUN = 3
+MAX_TTFT_ERROR_S = 0.01
+MAX_TPOT_ERROR = 0.03
+MAX_PEER_DIFFERENCE = 0.1
+TIMED_TOKENS = 128
+VERDICT_RUNS = 10
+MIN_RIGHT_VERDICTS = 9
 
-def paceline(rig, command, *flags):
-    """The summary, and the folder that it is in."""
+
+@dataclass(frozen=True)
+class BenchOutput:
+    folder: Path
+    summary: dict[str, Any]  # as `--json` prints it
+
+    @property
+    def valid(self) -> bool:
+        return bool(self.summary["valid"])
+
+    @property
+    def sentence(self) -> str:
+        return str(self.summary["verdict"]["sentence"])
+
+    @property
+    def only_target(self) -> Any:
+        [target] = self.summary["targets"]
+        return target
+
+    def is_won_by(self, name: str) -> bool:
+        return self.valid and self.summary["verdict"]["winner"] == name
+
+
+@dataclass(frozen=True)
+class TimingCase:
+    title: str
+    engine: Options
+    load: str  # a flag of `paceline bench`
+
+
+@dataclass(frozen=True)
+class RightVerdicts:
+    """Whether each of one seed's comparisons was valid and right."""
+
+    identical: bool
+    slower: bool
+    slower_run_apart: bool
+
+
+_USUAL: Options = {"step": 0.02, "prefill_rate": 2000}
+_REASONING = _USUAL | {"reasoning_tokens": 40}
+TIMING_CASES = [
+    TimingCase("one token a chunk", _USUAL, "--rate=3"),
+    TimingCase("reasoning first", _REASONING, "--rate=3"),
+    TimingCase("overloaded twofold", _USUAL | {"step": 0.005, "slots": 2}, "--rate=6"),
+    TimingCase("3 tokens a chunk, reasoning first", _REASONING | {"step": 0.003, "tokens_per_chunk": 3}, "--users=1"),
+    TimingCase("4 tokens a chunk, reasoning first", _REASONING | {"tokens_per_chunk": 4}, "--users=1"),
+    TimingCase("the same under load", _REASONING | {"tokens_per_chunk": 4}, "--rate=3"),
+]
+
+
+def paceline(rig: Rig, command: str, *flags: object) -> BenchOutput:
     folder = Path(tempfile.mkdtemp(dir=rig.folder))
     words = [str(word) for word in (*PACELINE, command, "--json", "--out", folder, *flags)]
     done = subprocess.run(words, capture_output=True, text=True)
-    if done.returncode not in (0, 3):
+    if done.returncode not in (0, EXIT_INVALID_RUN):
         sys.exit(done.stderr)
-    return json.loads(done.stdout), folder
+    return BenchOutput(folder, json.loads(done.stdout))
 
 
-def timing(rig, _):
+def timing(rig: Rig, _: argparse.Namespace) -> bool:
     """Our medians against the engine's own log, for replies of 128 tokens."""
-    usual, fours = {"step": 0.02, "prefill_rate": 2000}, {"tokens_per_chunk": 4, "reasoning_tokens": 40}
-    cases = {
-        "one token a chunk": (usual, "--rate=3"),
-        "reasoning first": (usual | {"reasoning_tokens": 40}, "--rate=3"),
-        "overloaded twofold": (usual | {"step": 0.005, "slots": 2}, "--rate=6"),
-        "3 tokens a chunk, reasoning first": (usual | fours | {"step": 0.003, "tokens_per_chunk": 3}, "--users=1"),
-        "4 tokens a chunk, reasoning first": (usual | fours, "--users=1"),
-        "the same under load": (usual | fours, "--rate=3"),
-    }
-    met = True
-    for name, (options, load) in cases.items():
-        engine = rig.engine(**options)
-        flags = [load, "--duration=8", "--warmup=0", "--repeats=1", "--output-tokens=128"]
-        summary, _ = paceline(rig, "bench", f"--target=m={engine.url}", *flags)
-        ours, log = summary["targets"][0], engine.requests()
-        ttft_s = median(each["first_token_at"] - each["at"] for each in log)
-        tpot_s = median((each["last_token_at"] - each["first_token_at"]) / 127 for each in log)
-        ttft_error_s, tpot_error = ours["ttft_p50_s"] - ttft_s, ours["tpot_p50_s"] / tpot_s - 1
-        held_s = (options.get("tokens_per_chunk", 1) - 1) * options["step"]
-        print(
-            f"{name}: first token {ttft_s * 1000:.1f} ms, ours {ttft_error_s * 1000:+.1f} ms "
-            f"(the engine holds it back at least {held_s * 1000:.0f} ms); "
-            f"a token {tpot_s * 1000:.2f} ms, ours {tpot_error:+.1%}; valid: {summary['valid']}"
-        )
-        if held_s < 0.01:  # otherwise no client could meet the bar: these cases show by how much
-            met &= summary["valid"] and abs(ttft_error_s) <= 0.01 and abs(tpot_error) <= 0.03
-    return met
+    met = [_time_case(rig, case) for case in TIMING_CASES]
+    return all(met)
 
 
-def verdicts(rig, args):
+def _time_case(rig: Rig, case: TimingCase) -> bool:
+    engine = rig.engine(**case.engine)
+    flags = [case.load, "--duration=8", "--warmup=0", "--repeats=1", f"--output-tokens={TIMED_TOKENS}"]
+    run = paceline(rig, "bench", f"--target=m={engine.url}", *flags)
+    log = engine.requests()
+    ttft_s = median(entry["first_token_at"] - entry["at"] for entry in log)
+    tpot_s = median(entry["last_token_at"] - entry["first_token_at"] for entry in log) / (TIMED_TOKENS - 1)
+    ttft_error_s = run.only_target["ttft_p50_s"] - ttft_s
+    tpot_error = run.only_target["tpot_p50_s"] / tpot_s - 1
+    held_back_s = (case.engine.get("tokens_per_chunk", 1) - 1) * case.engine["step"]
+    print(
+        f"{case.title}: first token {ttft_s * 1000:.1f} ms, ours {ttft_error_s * 1000:+.1f} ms "
+        f"(the engine holds it back at least {held_back_s * 1000:.0f} ms); "
+        f"a token {tpot_s * 1000:.2f} ms, ours {tpot_error:+.1%}; valid: {run.valid}"
+    )
+    if held_back_s >= MAX_TTFT_ERROR_S:
+        return True  # No client could meet the bar. Such a case only shows by how much it is missed.
+    return run.valid and abs(ttft_error_s) <= MAX_TTFT_ERROR_S and abs(tpot_error) <= MAX_TPOT_ERROR
+
+
+def verdicts(rig: Rig, args: argparse.Namespace) -> bool:
     """Ten runs each, with seeds 0 to 9, three at a time on engines of their own."""
-
-    def engine(name, slowness):
-        options = {"step": 0.01 * slowness, "per_seq": 0.001 * slowness, "prefill_rate": 5000 / slowness}
-        return f"--target={name}={rig.engine(**options).url}"
-
-    def one(seed):
-        load = ["--duration=2", "--warmup=0.3", "--output-tokens=32", f"--seed={seed}"]
-        load += ["--rate", args.rate] if args.rate else []
-        a, twin, slower = engine("a", 1), engine("twin", 1), engine("slower", 1.2)
-        same, _ = paceline(rig, "bench", a, twin, *load)
-        together, _ = paceline(rig, "bench", a, slower, *load)
-        folders = [paceline(rig, "bench", target, *load)[1] for target in (a, slower)]
-        apart, _ = paceline(rig, "report", *folders)
-        for summary in (same, together, apart):
-            print(f"seed {seed}: {summary['verdict']['sentence']}{'' if summary['valid'] else ' INVALID'}", flush=True)
-        return (
-            same["valid"] and "no clear difference" in same["verdict"]["sentence"],
-            *(summary["valid"] and summary["verdict"]["winner"] == "a" for summary in (together, apart)),
-        )
-
     with ThreadPoolExecutor(3) as pool:
-        counts = [sum(column) for column in zip(*pool.map(one, range(10)), strict=True)]
-    print("Of 10, valid and right: identical {}, 20% slower {}, 20% slower and run apart {}".format(*counts))
-    return min(counts) >= 9
+        runs = list(pool.map(lambda seed: _compare_engines(rig, seed, args.rate), range(VERDICT_RUNS)))
+    identical = sum(run.identical for run in runs)
+    slower = sum(run.slower for run in runs)
+    apart = sum(run.slower_run_apart for run in runs)
+    print(
+        f"Of {VERDICT_RUNS}, valid and right: "
+        f"identical {identical}, 20% slower {slower}, 20% slower and run apart {apart}"
+    )
+    return min(identical, slower, apart) >= MIN_RIGHT_VERDICTS
 
 
-def streams(rig, args):
+def _compare_engines(rig: Rig, seed: int, rate: float | None) -> RightVerdicts:
+    def target(name: str, slowness: float) -> str:
+        engine = rig.engine(step=0.01 * slowness, per_seq=0.001 * slowness, prefill_rate=5000 / slowness)
+        return f"--target={name}={engine.url}"
+
+    def bench(*targets: str) -> BenchOutput:
+        flags = ["--duration=2", "--warmup=0.3", "--output-tokens=32", f"--seed={seed}"]
+        if rate:
+            flags.append(f"--rate={rate}")
+        return paceline(rig, "bench", *targets, *flags)
+
+    base = target("a", slowness=1)
+    twin = target("twin", slowness=1)
+    slower = target("slower", slowness=1.2)
+    identical = bench(base, twin)
+    together = bench(base, slower)
+    apart = paceline(rig, "report", bench(base).folder, bench(slower).folder)
+    for run in (identical, together, apart):
+        mark = "" if run.valid else " INVALID"
+        print(f"seed {seed}: {run.sentence}{mark}", flush=True)
+    return RightVerdicts(
+        identical=identical.valid and "no clear difference" in identical.sentence,
+        slower=together.is_won_by("a"),
+        slower_run_apart=apart.is_won_by("a"),
+    )
+
+
+def streams(rig: Rig, args: argparse.Namespace) -> bool:
     """One Locust process reading many streams of 20 tokens a second."""
     engine = rig.engine(step=0.05, log=0)
-    load = ["--users", args.streams, "--duration", 30, "--warmup", 0, "--repeats", 1, "--output-tokens", 200]
-    summary, _ = paceline(rig, "bench", f"--target=m={engine.url}", *load)
-    ours, peak = summary["targets"][0], engine.get("/_log").json()["peak"]
+    flags = [f"--users={args.streams}", "--duration=30", "--warmup=0", "--repeats=1", "--output-tokens=200"]
+    run = paceline(rig, "bench", f"--target=m={engine.url}", *flags)
+    ours = run.only_target
+    generator = ours["generator"]
+    peak = engine.peak_open_requests()
     print(
-        f"{peak} streams at once, {ours['failed']} of {ours['requests']} failed, {ours['tpot_p50_s'] * 1000:.2f} ms a "
-        f"token, lag p99 {ours['generator']['lag_p99_s'] * 1000:.0f} ms, {ours['generator']['cpu_share']:.0%} of a "
-        f"core, valid: {summary['valid']}"
+        f"{peak} streams at once, {ours['failed']} of {ours['requests']} failed, "
+        f"{ours['tpot_p50_s'] * 1000:.2f} ms a token, lag p99 {generator['lag_p99_s'] * 1000:.0f} ms, "
+        f"{generator['cpu_share']:.0%} of a core, valid: {run.valid}"
     )
-    return summary["valid"] and peak == args.streams and not ours["failed"]
+    return run.valid and peak == args.streams and not ours["failed"]
 
 
-def peer(rig, args):
+def peer(rig: Rig, args: argparse.Namespace) -> bool:
     """Two users, 64 tokens in and 32 out, output length held. A closed loop, where both tools' clocks start alike."""
-    theirs_file = rig.folder / "peer.json"
-    command = [
-        *(args.vllm, "bench", "serve", "--backend=openai-chat", "--endpoint=/v1/chat/completions"),
-        *(f"--base-url={args.url}", f"--model={args.tokenizer}", f"--served-model-name={args.model}"),
-        *("--dataset-name=random", "--random-input-len=64", "--random-output-len=32", "--ignore-eos"),
-        *("--max-concurrency=2", f"--num-prompts={args.requests}", "--percentile-metrics=ttft,tpot,e2el"),
-        *("--save-result", f"--result-filename={theirs_file}"),
-    ]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    theirs = json.loads(theirs_file.read_text())
-    load = ["--users", 2, "--input-tokens", 64, "--output-tokens", 32, "--repeats", 1, "--duration", theirs["duration"]]
-    summary, _ = paceline(rig, "bench", f"--target={args.model}={args.url}", *load)
-    ours = summary["targets"][0]
+    theirs = _vllm_bench(rig, args)
+    flags = ["--users=2", "--input-tokens=64", "--output-tokens=32", "--repeats=1", f"--duration={theirs['duration']}"]
+    run = paceline(rig, "bench", f"--target={args.model}={args.url}", *flags)
+    ours = run.only_target
     print(
         f"theirs {theirs['completed']} requests of {theirs['total_input_tokens'] / theirs['completed']:.0f} tokens, "
         f"ours {ours['requests']} of {ours['mean_prompt_tokens']:.0f}"
     )
-    errors = []
-    for our_name, their_name in (("ttft", "ttft"), ("tpot", "tpot"), ("e2e", "e2el")):
-        our_ms, their_ms = ours[f"{our_name}_p50_s"] * 1000, theirs[f"median_{their_name}_ms"]
-        errors.append(our_ms / their_ms - 1)
-        print(f"{our_name}: theirs {their_ms:.1f} ms, ours {our_ms:.1f} ms, {errors[-1]:+.1%}")
-    return summary["valid"] and max(map(abs, errors)) <= 0.1
+    largest_difference = 0.0
+    for our_name, their_name in {"ttft": "ttft", "tpot": "tpot", "e2e": "e2el"}.items():
+        our_ms = ours[f"{our_name}_p50_s"] * 1000
+        their_ms = theirs[f"median_{their_name}_ms"]
+        difference = our_ms / their_ms - 1
+        largest_difference = max(largest_difference, abs(difference))
+        print(f"{our_name}: theirs {their_ms:.1f} ms, ours {our_ms:.1f} ms, {difference:+.1%}")
+    return run.valid and largest_difference <= MAX_PEER_DIFFERENCE
 
 
-def main():
+def _vllm_bench(rig: Rig, args: argparse.Namespace) -> Any:
+    result_file = rig.folder / "peer.json"
+    flags = [
+        "--backend=openai-chat",
+        "--endpoint=/v1/chat/completions",
+        f"--base-url={args.url}",
+        f"--model={args.tokenizer}",
+        f"--served-model-name={args.model}",
+        "--dataset-name=random",
+        "--random-input-len=64",
+        "--random-output-len=32",
+        "--ignore-eos",
+        "--max-concurrency=2",
+        f"--num-prompts={args.requests}",
+        "--percentile-metrics=ttft,tpot,e2el",
+        "--save-result",
+        f"--result-filename={result_file}",
+    ]
+    subprocess.run([args.vllm, "bench", "serve", *flags], check=True, stdout=subprocess.DEVNULL)
+    return json.loads(result_file.read_text())
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    subparsers, commands = parser.add_subparsers(required=True), {}
-    for check in (timing, verdicts, streams, peer):
-        commands[check] = subparsers.add_parser(check.__name__, help=check.__doc__.replace("%", "%%"))
-        commands[check].set_defaults(check=check)
-    commands[verdicts].add_argument("--rate", type=float, help="an open loop, in place of 4 users")
-    commands[streams].add_argument("--streams", type=int, default=250)
-    commands[peer].add_argument("--url", required=True)
-    commands[peer].add_argument("--model", required=True, help="as the server calls it")
-    commands[peer].add_argument("--tokenizer", required=True, help="a folder or hub id, for vLLM to write prompts with")
-    commands[peer].add_argument("--vllm", default="vllm", help="the command")
-    commands[peer].add_argument("--requests", type=int, default=30)
+    subparsers = parser.add_subparsers(required=True)
+
+    def add_check(check: Callable[[Rig, argparse.Namespace], bool]) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(check.__name__, help=check.__doc__)
+        subparser.set_defaults(check=check)
+        return subparser
+
+    add_check(timing)
+    add_check(verdicts).add_argument("--rate", type=float, help="an open loop, in place of 4 users")
+    add_check(streams).add_argument("--streams", type=int, default=250)
+    peer_parser = add_check(peer)
+    peer_parser.add_argument("--url", required=True)
+    peer_parser.add_argument("--model", required=True, help="as the server calls it")
+    peer_parser.add_argument("--tokenizer", required=True, help="a folder or hub id, for vLLM to write prompts with")
+    peer_parser.add_argument("--vllm", default="vllm", help="the command")
+    peer_parser.add_argument("--requests", type=int, default=30)
     args = parser.parse_args()
     with Rig() as rig:
         sys.exit(0 if args.check(rig, args) else 1)

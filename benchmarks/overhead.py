@@ -1,69 +1,68 @@
 """What a router costs: its own CPU time for a request and for a streamed chunk, and the latency it adds.
 
     python -m benchmarks.overhead [--runs N] [ROUTER ...]
+    python -m benchmarks.overhead --runs 7 paceline paceline:../an-older-checkout
 
 Routers take turns, and each figure is the median of the runs. Paceline runs with metrics, routing and its log on.
+`paceline:PATH` is another checkout of Paceline, or the `paceline` command of another install.
 """
 
 import argparse
-import asyncio
-import json
 import statistics
-import time
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-import aiohttp
-import uvloop
-
+from benchmarks.closed_loop import ClosedLoop
 from benchmarks.peers import installed, start_router
-from testbed.servers import Rig, ServerProcess
+from benchmarks.table import print_header, print_row
+from testbed.servers import Rig
 
-PROMPT = "lorem ipsum " * 100
-TOKENS = 200
-SECONDS = 3.0
-
-
-async def closed_loop(url: str, users: int, seconds: float, prompt: str = PROMPT, **fields: Any) -> list[float]:
-    """Each finished request's duration. A wrong or cut reply is an error, not a sample."""
-    body = json.dumps({"model": "m", "messages": [{"role": "user", "content": prompt}], **fields}).encode()
-    last_word, durations, until = b" w%d" % (fields["max_tokens"] - 1), [], time.monotonic() + seconds
-
-    async def user() -> None:
-        while (start := time.monotonic()) < until:
-            async with session.post(url + "/v1/chat/completions", data=body) as reply:
-                text = await reply.read()
-            if reply.status != 200 or last_word not in text:
-                raise RuntimeError(f"bad reply {reply.status}: {text[:200]!r}")
-            durations.append(time.monotonic() - start)
-
-    connector, headers = aiohttp.TCPConnector(limit=0), {"content-type": "application/json"}
-    async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
-        await asyncio.gather(*(user() for _ in range(users)))
-    return durations
+PLAIN_WARM_UP = ClosedLoop(users=8, seconds=1)
+LONE_USER = ClosedLoop(users=1, seconds=1)
+PLAIN = ClosedLoop(users=64, seconds=3)
+STREAMED_WARM_UP = ClosedLoop(users=4, seconds=0.1, max_tokens=4, stream=True)
+STREAMED = ClosedLoop(users=100, seconds=3, max_tokens=200, stream=True)
 
 
-def cpu_per_request_s(router: ServerProcess, users: int, seconds: float, **fields: Any) -> float:
-    before = router.cpu_s()
-    done = len(uvloop.run(closed_loop(router.url, users, seconds, **fields)))
-    return (router.cpu_s() - before) / done
+class Overhead(NamedTuple):
+    request_cpu_us: float
+    chunk_cpu_us: float
+    added_latency_us: float
+    rss_mb: float
 
 
-def median_latency_s(server: ServerProcess) -> float:
-    return statistics.median(uvloop.run(closed_loop(server.url, 1, 1.0, max_tokens=16)))
-
-
-def measure(name: str) -> tuple[float, ...]:
+def measure(name: str) -> Overhead:
     with Rig() as rig:
         engine = rig.engine(log=0)
         router = start_router(rig, name, [engine])
-        cpu_per_request_s(router, 8, 1.0, max_tokens=16)
-        added_s = median_latency_s(router) - median_latency_s(engine)
-        request_s = cpu_per_request_s(router, 64, SECONDS, max_tokens=16)
+        PLAIN_WARM_UP.run(router)
+        added_latency_s = LONE_USER.median_latency_s(router) - LONE_USER.median_latency_s(engine)
+        request_cpu_s = PLAIN.cpu_per_request_s(router)
     with Rig() as rig:
-        router = start_router(rig, name, [rig.engine(log=0, step=0.02, reasoning_tokens=TOKENS // 2)])
-        cpu_per_request_s(router, 4, 0.1, max_tokens=4, stream=True)
-        chunk_s = cpu_per_request_s(router, 100, SECONDS, max_tokens=TOKENS, stream=True) / TOKENS
-        return request_s * 1e6, chunk_s * 1e6, added_s * 1e6, router.rss_mb()
+        engine = rig.engine(log=0, step=0.02, reasoning_tokens=STREAMED.max_tokens // 2)
+        router = start_router(rig, name, [engine])
+        STREAMED_WARM_UP.run(router)
+        chunk_cpu_s = STREAMED.cpu_per_token_s(router)
+        rss_mb = router.rss_mb()
+    return Overhead(request_cpu_s * 1e6, chunk_cpu_s * 1e6, added_latency_s * 1e6, rss_mb)
+
+
+def measure_in_turns(routers: Sequence[str], runs: int) -> dict[str, list[Overhead]]:
+    """The order is reversed after each run, so that a drift in the machine's speed favours no router."""
+    results: dict[str, list[Overhead]] = {name: [] for name in routers}
+    order = list(results)
+    for _ in range(runs):
+        for name in order:
+            results[name].append(measure(name))
+        order.reverse()
+    return results
+
+
+def print_table(results: Mapping[str, list[Overhead]], summarise: Callable[[Sequence[float]], str]) -> None:
+    print_header("Router", "CPU µs a request", "CPU µs a chunk", "Added latency, µs", "RSS, MB")
+    for name, runs in results.items():
+        columns = zip(*runs, strict=True)
+        print_row(name, *(summarise(column) for column in columns))
 
 
 def main() -> None:
@@ -71,12 +70,11 @@ def main() -> None:
     parser.add_argument("routers", nargs="*", default=["paceline", "smg", "vllm-router", "nginx"])
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    routers = installed(args.routers)
-    runs = [{name: measure(name) for name in routers} for _ in range(args.runs)]
-    print("| Router | CPU µs a request | CPU µs a chunk | Added latency, µs | RSS, MB |\n|---|---|---|---|---|")
-    for name in routers:
-        medians = (statistics.median(figures) for figures in zip(*(run[name] for run in runs), strict=True))
-        print(f"| {name} | " + " | ".join(f"{median:,.0f}" for median in medians) + " |")
+    results = measure_in_turns(installed(args.routers), args.runs)
+    print_table(results, lambda figures: f"{statistics.median(figures):,.0f}")
+    if args.runs > 1:
+        print(f"\nThe lowest and highest of the {args.runs} runs:\n")
+        print_table(results, lambda figures: f"{min(figures):,.0f} to {max(figures):,.0f}")
 
 
 if __name__ == "__main__":

@@ -7,55 +7,82 @@ Every request has a deadline for its first token. Capacity is what the fleet fin
 
 import argparse
 import asyncio
+import itertools
 import statistics
+from collections.abc import Sequence
 
 import uvloop
 
-from benchmarks.fleets import DURATION_S, FAST, MID, SLOW, WARM_UP_S, Scenario, traffic
+from benchmarks.fleets import DURATION_S, FAST, MID, SLOW, WARM_UP_S, Scenario, TimedRequest, start_engines, traffic
+from benchmarks.open_loop import TimedReply, after_warm_up, drive
 from benchmarks.peers import start_router
-from benchmarks.routing import Reply, drive
+from benchmarks.table import print_header, print_row
 from testbed.servers import Rig
 
 ENGINES = [SLOW, MID, FAST]
+LOADS = (0.75, 0.9, 1.0, 1.25, 2.0)  # multiples of the capacity
 DEADLINE_S = 1.0
-LOADS = (0.75, 0.9, 1.0, 1.25, 2.0)
+QUICK_REFUSAL_S = 0.1
 
 
-def capacity() -> float:
-    bodies = [body for _, body in traffic(Scenario(ENGINES, rate=50), seed=0)]
-    prompt = statistics.fmean(len(body["messages"][0]["content"].split()) for body in bodies)
-    output = statistics.fmean(body["max_tokens"] for body in bodies)
-    return sum(
-        1 / (prompt / one["prefill_rate"] + output * (one["step"] / one["slots"] + one["per_seq"])) for one in ENGINES
-    )
+def fleet_capacity() -> float:
+    """Requests a second, for a request of the mean size."""
+    bodies = [request.body for request in traffic(Scenario(ENGINES, rate=50), seed=0)]
+    prompt_tokens = statistics.fmean(len(body["messages"][0]["content"].split()) for body in bodies)
+    output_tokens = statistics.fmean(body["max_tokens"] for body in bodies)
+    capacity = 0.0
+    for engine in ENGINES:
+        prefill_s = prompt_tokens / engine["prefill_rate"]
+        decode_s = output_tokens * (engine["step"] / engine["slots"] + engine["per_seq"])
+        capacity += 1 / (prefill_s + decode_s)
+    return capacity
 
 
-def measure(rates: list[float], seed: int) -> list[list[Reply]]:
-    async def run_all() -> list[list[Reply]]:
+def measure(capacity: float, seed: int) -> dict[float, list[TimedReply]]:
+    """The scored replies at each load. All loads run at once, each on a fleet of its own."""
+    traffic_by_url: dict[str, list[TimedRequest]] = {}
+
+    async def drive_all() -> list[list[TimedReply]]:
         headers = {"x-paceline-ttft-ms": f"{DEADLINE_S * 1000:.0f}"}
-        return await asyncio.gather(*(drive(url, sent, headers) for url, sent in zip(urls, requests, strict=True)))
+        return await asyncio.gather(*(drive(url, requests, headers) for url, requests in traffic_by_url.items()))
 
-    requests = [list(traffic(Scenario(ENGINES, rate), seed)) for rate in rates]
     with Rig() as rig:
-        urls = [start_router(rig, "paceline", [rig.engine(log=0, **one) for one in ENGINES]).url for _ in rates]
-        return [[reply for reply in replies if reply.at >= WARM_UP_S] for replies in uvloop.run(run_all())]
+        for load in LOADS:
+            scenario = Scenario(ENGINES, rate=load * capacity)
+            gateway = start_router(rig, "paceline", start_engines(rig, scenario))
+            traffic_by_url[gateway.url] = list(traffic(scenario, seed))
+        runs = uvloop.run(drive_all())
+    return {load: after_warm_up(replies) for load, replies in zip(LOADS, runs, strict=True)}
+
+
+def is_in_time(reply: TimedReply) -> bool:
+    return reply.ok and reply.ttft_s is not None and reply.ttft_s <= DEADLINE_S
+
+
+def print_load(load: float, replies_by_seed: Sequence[list[TimedReply]]) -> None:
+    in_time_by_seed = [sum(map(is_in_time, replies)) for replies in replies_by_seed]
+    rates = ", ".join(f"{count / (DURATION_S - WARM_UP_S):.1f}" for count in in_time_by_seed)
+    all_replies = list(itertools.chain(*replies_by_seed))
+    refused = [reply for reply in all_replies if reply.status == 429]
+    late_or_failed = len(all_replies) - sum(in_time_by_seed) - len(refused)
+    quick_share = "-"
+    if refused:
+        quick_share = f"{statistics.fmean(reply.e2e_s <= QUICK_REFUSAL_S for reply in refused):.0%}"
+    print_row(f"{load:g}x", rates, late_or_failed, len(refused), quick_share)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seed", action="append", type=int)
-    seeds, most = parser.parse_args().seed or [1, 2, 3], capacity()
-    runs = [measure([load * most for load in LOADS], seed) for seed in seeds]
-    print(f"Capacity {most:.1f} requests a second; seeds {seeds}\n")
-    print("| Offered | Served in time a second, on each seed | Late or failed | Refused | Refused within 100 ms |")
-    print("|---|---|---|---|---|")
-    for load, by_seed in zip(LOADS, zip(*runs, strict=True), strict=True):
-        in_time = [sum(one.ok and (one.ttft_s or 0) <= DEADLINE_S for one in replies) for replies in by_seed]
-        refused = [one.e2e_s for replies in by_seed for one in replies if one.status == 429]
-        other = sum(map(len, by_seed)) - sum(in_time) - len(refused)
-        rates = ", ".join(f"{count / (DURATION_S - WARM_UP_S):.1f}" for count in in_time)
-        quick = f"{statistics.fmean(seconds <= 0.1 for seconds in refused):.0%}" if refused else "-"
-        print(f"| {load:g}x | {rates} | {other} | {len(refused)} | {quick} |")
+    seeds = parser.parse_args().seed or [1, 2, 3]
+    capacity = fleet_capacity()
+    runs = [measure(capacity, seed) for seed in seeds]
+    print(f"Capacity {capacity:.1f} requests a second; seeds {seeds}\n")
+    print_header(
+        "Offered", "Served in time a second, on each seed", "Late or failed", "Refused", "Refused within 100 ms"
+    )
+    for load in LOADS:
+        print_load(load, [run[load] for run in runs])
 
 
 if __name__ == "__main__":

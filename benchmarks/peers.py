@@ -1,24 +1,31 @@
 """Starts Paceline or a peer in front of simulated engines, with the least a user would write: no weights or limits.
 
-Peers are found on PATH: `smg` and `vllm-router` (from PyPI, in an environment of their own) and `nginx`.
+A router is named `PROGRAM` or `PROGRAM:POLICY`. Peers are found on PATH: `smg` and `vllm-router` (from PyPI, in an
+environment of their own) and `nginx`. `paceline:PATH`, with a slash in the path, is another Paceline: either a
+checkout, which runs on this environment's packages, or the `paceline` command of another install.
 """
 
-import contextlib
 import shutil
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import httpx
 
-from testbed.servers import EngineProcess, Rig, ServerProcess, config_for, eventually, free_port
+from testbed.servers import EngineProcess, GatewayProcess, Rig, ServerProcess, config_for, eventually, free_port
 
 _HELLO = {"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "hello"}]}
+
+
+def program_of(router: str) -> str:
+    program, _, _ = router.partition(":")
+    return program
 
 
 def installed(routers: Iterable[str]) -> list[str]:
     found = []
     for router in routers:
-        program = router.partition(":")[0]
-        if program == "paceline" or shutil.which(program):
+        if program_of(router) == "paceline" or shutil.which(program_of(router)):
             found.append(router)
         else:
             print(f"{router}: not on PATH, skipped")
@@ -26,33 +33,88 @@ def installed(routers: Iterable[str]) -> list[str]:
 
 
 def start_router(rig: Rig, router: str, engines: Sequence[EngineProcess]) -> ServerProcess:
-    """`router` is a program, optionally with `:policy`."""
-    program, _, policy = router.partition(":")
+    program, _, choice = router.partition(":")
+    if program == "paceline" and "/" in choice:
+        return _start_other_paceline(rig, Path(choice).expanduser().absolute(), engines)
     if program == "paceline":
-        return rig.gateway(config_for(*engines) | {"routing": {"policy": policy or "predicted"}})
-    port, urls = free_port(), [engine.url for engine in engines]
+        return rig.gateway(config_for(*engines) | {"routing": {"policy": choice or "predicted"}})
+
+    port = free_port()
     if program == "nginx":
-        servers = "".join(f"server {url.removeprefix('http://')};" for url in urls)
-        conf = (
-            f"daemon off; master_process off; pid {rig.folder}/{port}.pid; error_log stderr;"
-            "events {worker_connections 8192;} http {access_log off;"
-            f"upstream pool {{{policy + ';' if policy else ''} {servers} keepalive 512;}}"
-            f"server {{listen 127.0.0.1:{port}; location / {{proxy_pass http://pool; proxy_http_version 1.1;"
-            'proxy_set_header Connection ""; proxy_buffering off;}}}'
-        )
-        command = ["nginx", "-c", rig.write(f"{port}.conf", conf)]
+        command = nginx_command(rig, port, _nginx_balancer(port, choice, engines))
     else:
-        freshest_load = ["--load-monitor-interval", 1]
-        command = [program, "launch", "--disable-tokenizer-autoload", *freshest_load] if program == "smg" else [program]
-        command += ["--host", "127.0.0.1", "--port", port, "--worker-urls", *urls, "--log-level", "error"]
-        command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
-        command += ["--policy", policy or "cache_aware"]
+        command = _rust_router_command(program, port, choice or "cache_aware", engines)
     server = rig.start(command, port, {"DO_NOT_TRACK": "1"})
-
-    def serves() -> bool:
-        with contextlib.suppress(httpx.TransportError):
-            return server.post("/v1/chat/completions", _HELLO).is_success
-        return False
-
-    eventually(serves, 120)
+    eventually(lambda: _serves(server), 120)
     return server
+
+
+def _start_other_paceline(rig: Rig, path: Path, engines: Sequence[EngineProcess]) -> GatewayProcess:
+    config = config_for(*engines)
+    if path.is_file():
+        return rig.gateway(config, program=[path], env={"PYTHONPATH": ""})
+    # Without this check, Python would fall back on the installed package, and this Paceline would be measured twice.
+    if not (path / "gateway" / "__main__.py").is_file():
+        sys.exit(f"{path} is neither a checkout of Paceline nor a `paceline` command.")
+    return rig.gateway(config, cwd=path, env={"PYTHONPATH": str(path)})
+
+
+def nginx_command(rig: Rig, port: int, http_block: str) -> list[object]:
+    """Runs nginx as one process in the foreground, with all its files in the rig's folder."""
+    spools = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")  # Only root may write to their usual place.
+    temp_paths = "\n".join(f"{name}_temp_path {rig.folder};" for name in spools)
+    config = f"""
+        daemon off;
+        master_process off;
+        pid {rig.folder}/{port}.pid;
+        error_log stderr;
+        events {{ worker_connections 8192; }}
+        http {{
+            access_log off;
+            {temp_paths}
+            {http_block}
+        }}
+    """
+    return ["nginx", "-c", rig.write(f"{port}.conf", config)]
+
+
+def _nginx_balancer(port: int, policy: str, engines: Sequence[EngineProcess]) -> str:
+    method = f"{policy};" if policy else ""
+    servers = "\n".join(f"server 127.0.0.1:{engine.port};" for engine in engines)
+    return f"""
+        upstream pool {{
+            {method}
+            {servers}
+            keepalive 512;
+        }}
+        server {{
+            listen 127.0.0.1:{port};
+            location / {{
+                proxy_pass http://pool;
+                proxy_http_version 1.1;
+                proxy_set_header Connection "";
+                proxy_buffering off;
+            }}
+        }}
+    """
+
+
+def _rust_router_command(program: str, port: int, policy: str, engines: Sequence[EngineProcess]) -> list[object]:
+    """`smg` and `vllm-router` share these flags."""
+    command: list[object] = [program]
+    if program == "smg":
+        command += ["launch", "--disable-tokenizer-autoload"]
+        command += ["--load-monitor-interval", 1]  # the freshest view of the engines' load that it can have
+    command += ["--host", "127.0.0.1", "--port", port]
+    command += ["--worker-urls", *(engine.url for engine in engines)]
+    command += ["--log-level", "error"]
+    command += ["--prometheus-host", "127.0.0.1", "--prometheus-port", free_port()]
+    command += ["--policy", policy]
+    return command
+
+
+def _serves(server: ServerProcess) -> bool:
+    try:
+        return server.post("/v1/chat/completions", _HELLO).is_success
+    except httpx.TransportError:
+        return False

@@ -8,20 +8,18 @@ each request's scheduled time. A run in which the load generator fell behind is 
 
 import argparse
 import asyncio
-import json
-import re
+import itertools
 import statistics
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
-import aiohttp
 import uvloop
 
-from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, traffic
-from benchmarks.peers import installed, start_router
+from benchmarks.fleets import MODES, SCENARIOS, EngineChange, TimedRequest, start_engines, traffic
+from benchmarks.open_loop import STAGGER_S, LatencyScore, drive, score
+from benchmarks.peers import installed, program_of, start_router
+from benchmarks.table import print_header, print_row
 from testbed.servers import EngineProcess, Rig
 
 OURS = "paceline"
@@ -32,121 +30,93 @@ BEST_PEERS = {
     "brownout": ["vllm-router:cache_aware", "nginx:least_conn"],
     "prefix": ["smg:cache_aware"],
 }
-_STREAMED_RATE, _PLAIN_RATE = 90, 180  # requests a second, over all runs at once, that two cores carry without lag
-_FINISHED = re.compile(rb'"finish_reason": ?"(stop|length)"')
-_MAX_LAG_S = 0.05  # at p99
-_STAGGER_S = 0.137  # so that the same arrival does not reach every router in the same instant
+# Requests a second, over all runs at once, that two cores carry without lag.
+_MAX_STREAMED_RATE = 90
+_MAX_PLAIN_RATE = 180
+_SETTLING_S = 1  # between the start of the last router and the first request
 
 
-class Reply(NamedTuple):
-    at: float
-    status: int | None  # None if it timed out or broke
-    ttft_s: float | None
-    e2e_s: float
-    ok: bool
-    lag_s: float
-
-
-class Score(NamedTuple):
-    mean_s: float
-    failed: int
-    lagged: bool
-
-
-class Round(NamedTuple):
-    mode: str
+@dataclass(frozen=True)
+class RouterRun:
+    router: str
     scenario: str
     seed: int
 
 
-Run = tuple[Round, str]  # and the router
+class StartedRun:
+    """A run's engines and router, which wait for its traffic."""
+
+    def __init__(self, rig: Rig, run: RouterRun, mode: str) -> None:
+        self._scenario = SCENARIOS[run.scenario]
+        self._engines: list[EngineProcess] = start_engines(rig, self._scenario)
+        self._router = start_router(rig, run.router, self._engines)
+        self._requests: list[TimedRequest] = list(traffic(self._scenario, run.seed, **MODES[mode]))
+
+    async def play(self, delay_s: float) -> LatencyScore:
+        await asyncio.sleep(delay_s)
+        async with asyncio.TaskGroup() as tasks:
+            for change in self._scenario.changes:
+                tasks.create_task(self._apply(change))
+            return score(await drive(self._router.url, self._requests))
+
+    async def _apply(self, change: EngineChange) -> None:
+        await asyncio.sleep(change.at)
+        await asyncio.to_thread(self._engines[change.engine].set, **change.options)
 
 
-async def drive(url: str, requests: Iterable[tuple[float, Any]], headers: dict[str, str] | None = None) -> list[Reply]:
-    async def send(at: float, body: bytes) -> Reply:
-        await asyncio.sleep(start + at - time.monotonic())
-        status, ttft_s, seen = None, None, bytearray()
-        lag_s = time.monotonic() - start - at
-        try:
-            async with asyncio.timeout(TIMEOUT_S), session.post(url + "/v1/chat/completions", data=body) as reply:
-                async for data in reply.content.iter_any():
-                    seen += data
-                    if ttft_s is None and b" w0" in seen:
-                        ttft_s = time.monotonic() - start - at
-                status = reply.status
-        except (TimeoutError, aiohttp.ClientError):
-            pass
-        ok = status == 200 and ttft_s is not None and bool(_FINISHED.search(seen))
-        return Reply(at, status, ttft_s, time.monotonic() - start - at, ok, lag_s)
-
-    bodies = [(at, json.dumps(body).encode()) for at, body in requests]
-    headers = {"content-type": "application/json"} | (headers or {})
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
-        start = time.monotonic()
-        return await asyncio.gather(*(send(at, body) for at, body in bodies))
-
-
-def score(replies: Iterable[Reply]) -> Score:
-    scored = [reply for reply in replies if reply.at >= WARM_UP_S]
-    mean_s = statistics.fmean(reply.e2e_s if reply.ok else TIMEOUT_S for reply in scored)
-    lagged = statistics.quantiles([reply.lag_s for reply in scored], n=100)[-1] > _MAX_LAG_S
-    return Score(mean_s, sum(not reply.ok for reply in scored), lagged)
-
-
-def measure(runs: Sequence[Run]) -> dict[Run, Score]:
+def measure(wave: Sequence[RouterRun], mode: str) -> dict[RouterRun, LatencyScore]:
     """Plays all of these at once."""
 
-    def start(one: Round, router: str) -> tuple[str, list[EngineProcess]]:
-        engines = [rig.engine(log=0, **options) for options in SCENARIOS[one.scenario].engines]
-        return start_router(rig, router, engines).url, engines
+    async def play_all(started: Sequence[StartedRun]) -> list[LatencyScore]:
+        return await asyncio.gather(*(run.play(_SETTLING_S + place * STAGGER_S) for place, run in enumerate(started)))
 
-    async def play(place: int, one: Round, url: str, engines: list[EngineProcess]) -> Score:
-        async def change(at: float, index: int, options: dict[str, float]) -> None:
-            await asyncio.sleep(at)
-            await asyncio.to_thread(engines[index].set, **options)
-
-        await asyncio.sleep(1 + place * _STAGGER_S)
-        changes = (change(*each) for each in SCENARIOS[one.scenario].changes)
-        replies, *_ = await asyncio.gather(drive(url, requests[one]), *changes)
-        return score(replies)
-
-    async def play_all() -> list[Score]:
-        return await asyncio.gather(*(play(place, one, *fleets[place]) for place, (one, _) in enumerate(runs)))
-
-    requests = {one: list(traffic(SCENARIOS[one.scenario], one.seed, **MODES[one.mode])) for one, _ in runs}
     with Rig() as rig:
         with ThreadPoolExecutor(4) as pool:
-            fleets = list(pool.map(lambda run: start(*run), runs))
-        return dict(zip(runs, uvloop.run(play_all()), strict=True))
+            started = list(pool.map(lambda run: StartedRun(rig, run, mode), wave))
+        return dict(zip(wave, uvloop.run(play_all(started)), strict=True))
 
 
-def waves(rounds: Iterable[Round], peers: Mapping[str, list[str]], most_rate: float) -> list[list[Run]]:
-    """As few as can hold all the rounds, each round's routers together."""
+def total_rate(runs: Sequence[RouterRun]) -> float:
+    return sum(SCENARIOS[run.scenario].rate for run in runs)
 
-    def rate(runs: list[Run]) -> float:
-        return sum(SCENARIOS[one.scenario].rate for one, _ in runs)
 
-    packed: list[list[Run]] = []
-    groups = ([(one, router) for router in (OURS, *peers[one.scenario])] for one in rounds)
-    for group in sorted(groups, key=rate, reverse=True):
-        if wave := next((wave for wave in packed if rate(wave + group) <= most_rate), None):
-            wave += group
+def waves(peers: Mapping[str, list[str]], seeds: Sequence[int], max_rate: float) -> list[list[RouterRun]]:
+    """Packs all the runs into few waves. Routers that are compared with each other share a wave."""
+    comparisons = []
+    for scenario, seed in itertools.product(peers, seeds):
+        comparisons.append([RouterRun(router, scenario, seed) for router in (OURS, *peers[scenario])])
+
+    packed: list[list[RouterRun]] = []
+    for comparison in sorted(comparisons, key=total_rate, reverse=True):
+        for wave in packed:
+            if total_rate(wave + comparison) <= max_rate:
+                wave.extend(comparison)
+                break
         else:
-            packed.append(group)
+            packed.append(comparison)
     return packed
 
 
-def row(rounds: Sequence[Round], peers: Sequence[str], scores: Mapping[Run, Score]) -> str:
-    def cell(router: str) -> str:
-        own = [scores[one, router] for one in rounds]
-        failed = ", ".join(str(each.failed) for each in own)
-        mark = " LAGGED" if any(each.lagged for each in own) else ""
-        return f"{statistics.fmean(each.mean_s for each in own) * 1e3:,.0f} ({failed}){mark}"
+def describe(by_seed: Sequence[LatencyScore]) -> str:
+    mean_ms = statistics.fmean(result.mean_s for result in by_seed) * 1e3
+    failed = ", ".join(str(result.failed) for result in by_seed)
+    mark = " LAGGED" if any(result.lagged for result in by_seed) else ""
+    return f"{mean_ms:,.0f} ({failed}){mark}"
 
-    ratios = (scores[one, OURS].mean_s / min(scores[one, peer].mean_s for peer in peers) for one in rounds if peers)
-    theirs = "; ".join(f"{peer.partition(':')[0]} {cell(peer)}" for peer in peers)
-    cells = [rounds[0].scenario, rounds[0].mode, cell(OURS), theirs, ", ".join(f"{ratio:.2f}" for ratio in ratios)]
-    return "| " + " | ".join(cells) + " |"
+
+def print_scenario(
+    scenario: str, mode: str, peers: Sequence[str], seeds: Sequence[int], scores: Mapping[RouterRun, LatencyScore]
+) -> None:
+    def by_seed(router: str) -> list[LatencyScore]:
+        return [scores[RouterRun(router, scenario, seed)] for seed in seeds]
+
+    def against_the_best(seed: int) -> float:
+        best_s = min(scores[RouterRun(peer, scenario, seed)].mean_s for peer in peers)
+        return scores[RouterRun(OURS, scenario, seed)].mean_s / best_s
+
+    theirs = "; ".join(f"{program_of(peer)} {describe(by_seed(peer))}" for peer in peers)
+    ratios = ", ".join(f"{against_the_best(seed):.2f}" for seed in seeds) if peers else ""
+    print_row(scenario, mode, describe(by_seed(OURS)), theirs, ratios)
 
 
 def main() -> None:
@@ -157,17 +127,18 @@ def main() -> None:
     parser.add_argument("--seed", action="append", type=int)
     args = parser.parse_args()
     seeds = args.seed or [1, 2, 3]
-    peers = {name: installed(args.peer or BEST_PEERS[name]) for name in args.scenario or SCENARIOS}
+    scenarios = args.scenario or SCENARIOS
+    peers = {scenario: installed(args.peer or BEST_PEERS[scenario]) for scenario in scenarios}
 
     print(f"Mean latency in ms over seeds {seeds} (requests that failed or timed out, on each seed)\n")
-    print("| Fleet | Requests | Paceline | Peers | Against the best, on each seed |\n" + "|---" * 5 + "|", flush=True)
+    print_header("Fleet", "Requests", "Paceline", "Peers", "Against the best, on each seed")
     for mode in args.mode or MODES:
-        rows = {name: [Round(mode, name, seed) for seed in seeds] for name in peers}
-        most_rate = _PLAIN_RATE if MODES[mode].get("plain") else _STREAMED_RATE
-        scores: dict[Run, Score] = {}
-        for wave in waves(chain(*rows.values()), peers, most_rate):
-            scores |= measure(wave)
-        print(*(row(rounds, peers[name], scores) for name, rounds in rows.items()), sep="\n", flush=True)
+        max_rate = _MAX_PLAIN_RATE if MODES[mode].get("plain") else _MAX_STREAMED_RATE
+        scores: dict[RouterRun, LatencyScore] = {}
+        for wave in waves(peers, seeds, max_rate):
+            scores |= measure(wave, mode)
+        for scenario in peers:
+            print_scenario(scenario, mode, peers[scenario], seeds, scores)
 
 
 if __name__ == "__main__":

@@ -10,186 +10,201 @@ import argparse
 import asyncio
 import itertools
 import random
-import re
 import signal
 import statistics
 import sys
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
 import psutil
 import yaml
 
+from benchmarks.fleets import Options
+from benchmarks.soak_clients import LEFT_EARLY, LOST, SoakClients
 from testbed.servers import Rig
 
 KEY = "soak"
-HEADERS = {"authorization": f"Bearer {KEY}"}
-ENGINE = {"step": 0.01, "slots": 16, "log": 0}
+ENGINE: Options = {"step": 0.01, "slots": 16, "log": 0}
+POLICIES = ("predicted", "least-busy", "round-robin")
 RATE_PER_S = 30
+SAMPLE_EVERY_S = 1
 RELOAD_EVERY_S = 5
 RESTART_EVERY_S = 15
 SLOW_READER_EVERY_S = 10
-BULK_TOKENS = 29_000  # 4 MB at once, which is more than the sockets hold
+ENGINE_DOWN_S = 4
+SETTLING_S = 10  # after the run, for idle connections to the engines to retire
 MAX_GROWTH = 0.02  # of memory, from the run's second fifth to its last
 MAX_POOLED = 4  # for an idle engine: probes, one a second, take connections in turn, and 3 s unused closes one
-ENDINGS = {"chat/completions": b'"length"', "messages": b'"max_tokens"', "responses": b'"reason":"max_output_tokens"'}
-WORDS = re.compile(rb" w\d+")
+
+
+@dataclass(frozen=True)
+class Descriptors:
+    to_engines: int
+    others: int
+
+    def __str__(self) -> str:
+        return f"({self.to_engines}, {self.others})"
 
 
 class Soak:
     def __init__(self, rig: Rig, seed: int) -> None:
-        self.rig, self.random = rig, random.Random(seed)
-        self.engines = {f"e{number}": rig.engine(**ENGINE) for number in range(3)}
-        self.bulk = rig.engine(log=0)
-        self.gateway = rig.gateway(self.config(0))
-        self.process = psutil.Process(self.gateway.process.pid)
-        self.killed_at: dict[str, float] = {}
-        self.requests: Counter[str] = Counter()
-        self.events: Counter[str] = Counter()
-        self.samples: list[tuple[float, int]] = []
+        self._rig = rig
+        self._rng = random.Random(seed)
+        self._engines = {f"e{number}": rig.engine(**ENGINE) for number in range(3)}
+        self._bulk_engine = rig.engine(log=0)
+        self._gateway = rig.gateway(self._config(turn=0))
+        self._process = psutil.Process(self._gateway.process.pid)
+        self._killed_at: dict[str, float] = {}
+        self._clients = SoakClients(self._rng, self._killed_since)
+        self._events: Counter[str] = Counter()
+        self._rss_samples_mb: list[float] = []
+        self._descriptor_samples: list[float] = []
+        self._descriptors_before = self._descriptors()
 
-    def config(self, turn: int) -> dict:
+    async def run(self, seconds: float) -> None:
+        self._ends_at = time.monotonic() + seconds
+        headers = {"authorization": f"Bearer {KEY}"}
+        connector = aiohttp.TCPConnector(limit=0)
+        self._session = aiohttp.ClientSession(self._gateway.url, headers=headers, connector=connector)
+        async with self._session, asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._every(RELOAD_EVERY_S, self._reload))
+            tasks.create_task(self._every(RESTART_EVERY_S, self._restart_an_engine))
+            tasks.create_task(self._every(SLOW_READER_EVERY_S, self._read_slowly))
+            tasks.create_task(self._every(SAMPLE_EVERY_S, self._sample))
+            while time.monotonic() < self._ends_at:
+                tasks.create_task(self._clients.ask(self._session))
+                await asyncio.sleep(self._rng.expovariate(RATE_PER_S))
+
+    def report(self) -> list[str]:
+        """Prints what happened, and returns what went wrong."""
+        log = self._gateway.log.read_text()
+        reloads = {"good reloads": log.count("was reloaded"), "bad reloads": log.count("was not reloaded")}
+        for name, count in [*self._clients.endings.most_common(), *self._events.items(), *reloads.items()]:
+            print(f"{count:8,}  {name}")
+        failures = self._report_requests() + self._report_resources()
+        if "Traceback" in log:
+            failures.append("the gateway logged a fault")
+        return failures
+
+    def _report_requests(self) -> list[str]:
+        endings = self._clients.endings
+        sent = endings.total()
+        metric = self._gateway.metric
+        counted = metric("paceline_requests_total")
+        still_open = metric("paceline_inflight_requests") + metric("paceline_queued_requests")
+        print(f"Sent {sent:,}, counted {counted:,.0f}, still open {still_open:.0f}")
+
+        failures = []
+        if any(ending.startswith(LOST) for ending in endings):
+            failures.append("requests were lost")
+        surely_arrived = sent - endings[LEFT_EARLY]  # A client may leave before its request has been sent.
+        if still_open or not surely_arrived <= counted <= sent:
+            failures.append("the counters do not add up")
+        return failures
+
+    def _report_resources(self) -> list[str]:
+        rss_mb = _median_of_each_fifth(self._rss_samples_mb)
+        memory = ", ".join(f"{median:.1f}" for median in rss_mb)
+        before = self._descriptors_before
+        after = self._descriptors()
+        print(
+            f"Median of each fifth: memory {memory} MiB; descriptors {_median_of_each_fifth(self._descriptor_samples)}"
+        )
+        print(f"Descriptors when idle (to engines, others): {before} before, {after} after")
+
+        failures = []
+        _, second_fifth_mb, _, _, last_fifth_mb = rss_mb
+        if last_fifth_mb > second_fifth_mb * (1 + MAX_GROWTH):
+            failures.append("memory grew")
+        if after.to_engines > MAX_POOLED * len(self._engine_ports()) or after.others > before.others:
+            failures.append("descriptors grew")
+        return failures
+
+    def _config(self, turn: int) -> dict[str, Any]:
         """Each differs from the last: by policy, by an alias, by a backend's connections and by a backend's name."""
-        backends = {
-            name: {"kind": "vllm", "url": engine.url, "timeouts": {"connect_s": 5 + turn % 2 * (name == "e0")}}
-            for name, engine in self.engines.items()
-        }
+        backends: dict[str, Any] = {name: {"kind": "vllm", "url": engine.url} for name, engine in self._engines.items()}
+        backends["e0"]["timeouts"] = {"connect_s": 5 + turn % 2}
         bulk = f"bulk{turn % 2}"
         return {
             "server": {"api_keys": [{"key": KEY, "admin": True}]},
-            "routing": {"policy": ("predicted", "least-busy", "round-robin")[turn % 3]},
-            "backends": backends | {bulk: {"kind": "vllm", "url": self.bulk.url}},
+            "routing": {"policy": POLICIES[turn % len(POLICIES)]},
+            "backends": backends | {bulk: {"kind": "vllm", "url": self._bulk_engine.url}},
             "models": {
                 "m": {"aliases": f"m{turn}", "variants": {"base": {"checkpoint": "m", "backends": list(backends)}}},
                 "bulk": {"variants": {"base": {"checkpoint": "m", "backends": bulk}}},
             },
         }
 
-    async def run(self, seconds: float) -> None:
-        async with (
-            aiohttp.ClientSession(
-                self.gateway.url, headers=HEADERS, connector=aiohttp.TCPConnector(limit=0)
-            ) as session,
-            asyncio.TaskGroup() as requests,
-        ):
-            self.session, self.ends_at = session, time.monotonic() + seconds
-            requests.create_task(self.every(RELOAD_EVERY_S, self.reload))
-            requests.create_task(self.every(RESTART_EVERY_S, self.restart))
-            requests.create_task(self.every(SLOW_READER_EVERY_S, self.read_slowly))
-            requests.create_task(self.every(1, self.sample))
-            while time.monotonic() < self.ends_at:
-                requests.create_task(self.request())
-                await asyncio.sleep(self.random.expovariate(RATE_PER_S))
-
-    async def every(self, period_s: float, action) -> None:
+    async def _every(self, period_s: float, action: Callable[[int], Awaitable[None]]) -> None:
         for turn in itertools.count(1):
-            await asyncio.sleep(min(period_s, max(0, self.ends_at - time.monotonic())))
-            if time.monotonic() >= self.ends_at:
+            if time.monotonic() + period_s >= self._ends_at:
                 return
+            await asyncio.sleep(period_s)
             await action(turn)
 
-    async def sample(self, _: int) -> None:
-        self.samples.append((self.gateway.rss_mb(), self.process.num_fds()))
+    async def _sample(self, _turn: int) -> None:
+        self._rss_samples_mb.append(self._gateway.rss_mb())
+        self._descriptor_samples.append(self._process.num_fds())
 
-    def descriptors(self) -> tuple[int, int]:
-        """Connections to the engines, and all the rest."""
-        ports = {engine.port for engine in (*self.engines.values(), self.bulk)}
-        pooled = sum(bool(one.raddr) and one.raddr.port in ports for one in self.process.net_connections())
-        return pooled, self.process.num_fds() - pooled
+    async def _read_slowly(self, _turn: int) -> None:
+        await self._clients.read_slowly(self._session)
+        self._events["slow readers"] += 1
 
-    async def reload(self, turn: int) -> None:
-        bad = turn % 5 == 0
-        self.rig.write(f"{self.gateway.port}.yaml", "backends: [" if bad else yaml.safe_dump(self.config(turn)))
+    async def _reload(self, turn: int) -> None:
+        """Reloads come by signal and by route in turn, and every fifth file is broken."""
+        is_broken = turn % 5 == 0
+        text = "backends: [" if is_broken else yaml.safe_dump(self._config(turn))
+        self._rig.config_file(self._gateway).write_text(text)
         if turn % 2:
-            self.gateway.process.send_signal(signal.SIGHUP)
+            self._gateway.process.send_signal(signal.SIGHUP)
         else:
-            await self.admin("POST", "/admin/reload", 400 if bad else 200)
+            await self._admin("POST", "/admin/reload", expected_status=400 if is_broken else 200)
 
-    async def restart(self, turn: int) -> None:
+    async def _restart_an_engine(self, turn: int) -> None:
         """Every other engine is drained first, as for maintenance, and then may lose nothing at all."""
-        name = self.random.choice(list(self.engines))
-        drain, planned = f"/admin/backends/{name}/drain", turn % 2 == 0
-        if planned:
-            while (await self.admin("POST", drain))["inflight"]:
-                await asyncio.sleep(0.2)
-        else:
-            self.killed_at[name] = time.monotonic()
-        self.engines[name].stop()
-        await asyncio.sleep(4)
-        self.engines[name] = await asyncio.to_thread(self.rig.engine, self.engines[name].port, **ENGINE)
-        if planned:
-            await self.admin("DELETE", drain)
-        self.events["engines drained and restarted" if planned else "engines killed and restarted"] += 1
+        name = self._rng.choice(list(self._engines))
+        if turn % 2:
+            self._killed_at[name] = time.monotonic()
+            await self._replace_engine(name)
+            self._events["engines killed and restarted"] += 1
+            return
+        drain_path = f"/admin/backends/{name}/drain"
+        while (await self._admin("POST", drain_path))["inflight"]:
+            await asyncio.sleep(0.2)
+        await self._replace_engine(name)
+        await self._admin("DELETE", drain_path)
+        self._events["engines drained and restarted"] += 1
 
-    async def admin(self, method: str, path: str, status: int = 200) -> dict:
-        async with self.session.request(method, path) as reply:
-            assert reply.status == status, await reply.text()
+    async def _replace_engine(self, name: str) -> None:
+        old = self._engines[name]
+        old.stop()
+        await asyncio.sleep(ENGINE_DOWN_S)
+        self._engines[name] = await asyncio.to_thread(self._rig.engine, old.port, **ENGINE)
+
+    def _killed_since(self, backend: str, moment: float) -> bool:
+        return self._killed_at.get(backend, 0) > moment
+
+    async def _admin(self, method: str, path: str, expected_status: int = 200) -> Any:
+        async with self._session.request(method, path) as reply:
+            assert reply.status == expected_status, await reply.text()
             return await reply.json()
 
-    async def request(self) -> None:
-        api, stream = self.random.choice(list(ENDINGS)), self.random.random() < 0.7
-        patience_s = self.random.uniform(0.05, 0.5) if self.random.random() < 0.1 else None
-        try:
-            async with asyncio.timeout(patience_s):
-                await self.ask(api, "m", self.random.randint(5, 80), stream)
-        except TimeoutError:
-            self.requests["left early" if patience_s else "lost: timed out"] += 1
+    def _engine_ports(self) -> set[int]:
+        return {engine.port for engine in (*self._engines.values(), self._bulk_engine)}
 
-    async def read_slowly(self, _: int) -> None:
-        await self.ask(self.random.choice(list(ENDINGS)), "bulk", BULK_TOKENS, True, pause_s=0.1)
-        self.events["slow readers"] += 1
-
-    async def ask(self, api: str, model: str, tokens: int, stream: bool, pause_s: float = 0) -> None:
-        prompt = " ".join(f"p{self.random.getrandbits(20)}" for _ in range(self.random.randint(5, 2000)))
-        messages = [{"role": "user", "content": prompt}]
-        fields = ("input", "max_output_tokens") if api == "responses" else ("messages", "max_tokens")
-        body = {"model": model, "stream": stream, **dict(zip(fields, (messages, tokens), strict=True))}
-        began, received = time.monotonic(), bytearray()
-        try:
-            async with self.session.post(f"/v1/{api}", json=body) as reply:
-                async for piece in reply.content.iter_chunked(2**15):
-                    received += piece
-                    await asyncio.sleep(pause_s)
-        except aiohttp.ClientError as error:
-            self.requests[f"lost: {type(error).__name__}"] += 1
-            return
-        whole = WORDS.findall(received)[:tokens] == [b" w%d" % number for number in range(tokens)]
-        killed = self.killed_at.get(reply.headers.get("x-paceline-backend", ""), 0) > began
-        if reply.status == 200 and whole and ENDINGS[api] in received:
-            self.requests["served whole"] += 1
-        elif reply.status == 200 and stream and killed and b'"error":{' in received:
-            self.requests["ended in an error event, engine killed mid-stream"] += 1
-        else:
-            self.requests[f"lost: {reply.status} {bytes(received[-200:])}"] += 1
+    def _descriptors(self) -> Descriptors:
+        remote_ports = [connection.raddr.port for connection in self._process.net_connections() if connection.raddr]
+        to_engines = sum(port in self._engine_ports() for port in remote_ports)
+        return Descriptors(to_engines, others=self._process.num_fds() - to_engines)
 
 
-def report(soak: Soak, idle_fds: tuple[int, int]) -> bool:
-    gateway, fifth = soak.gateway, len(soak.samples) // 5
-    time.sleep(10)  # for idle connections to the engines to retire
-    log = gateway.log.read_text()
-    soak.events["good reloads"], soak.events["bad reloads"] = log.count("was reloaded"), log.count("was not reloaded")
-    fifths = [soak.samples[part * fifth : (part + 1) * fifth] for part in range(5)]
-    rss_mb, fds = ([statistics.median(sample[at] for sample in part) for part in fifths] for at in (0, 1))
-    final_fds, sent, counted = soak.descriptors(), soak.requests.total(), gateway.metric("paceline_requests_total")
-    still_open = gateway.metric("paceline_inflight_requests") + gateway.metric("paceline_queued_requests")
-
-    for name, count in [*soak.requests.most_common(), *soak.events.items()]:
-        print(f"{count:8,}  {name}")
-    print(f"Sent {sent:,}, counted {counted:,.0f}, still open {still_open:.0f}")
-    print("Median of each fifth: memory", ", ".join(f"{one:.1f}" for one in rss_mb), "MiB; descriptors", fds)
-    print(f"Descriptors when idle (to engines, others): {idle_fds} before, {final_fds} after")
-    checks = {
-        "requests were lost": not any(name.startswith("lost") for name in soak.requests),
-        # A client that leaves early may do so before its request has been sent.
-        "the counters do not add up": sent - soak.requests["left early"] <= counted <= sent and not still_open,
-        "memory grew": rss_mb[-1] <= rss_mb[1] * (1 + MAX_GROWTH),
-        "descriptors grew": final_fds[0] <= MAX_POOLED * (len(soak.engines) + 1) and final_fds[1] <= idle_fds[1],
-        "the gateway logged a fault": "Traceback" not in log,
-    }
-    for failure in (name for name, passed in checks.items() if not passed):
-        print(f"FAILED: {failure}")
-    return all(checks.values())
+def _median_of_each_fifth(samples: Sequence[float]) -> list[float]:
+    size = len(samples) // 5
+    return [statistics.median(samples[part * size : (part + 1) * size]) for part in range(5)]
 
 
 def main() -> None:
@@ -199,9 +214,12 @@ def main() -> None:
     args = parser.parse_args()
     with Rig() as rig:
         soak = Soak(rig, args.seed)
-        idle_fds = soak.descriptors()
         asyncio.run(soak.run(args.minutes * 60))
-        sys.exit(0 if report(soak, idle_fds) else 1)
+        time.sleep(SETTLING_S)
+        failures = soak.report()
+    for failure in failures:
+        print(f"FAILED: {failure}")
+    sys.exit(1 if failures else 0)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Measurements of the gateway from outside. docs/performance.md has the figures."""

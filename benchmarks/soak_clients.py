@@ -1,0 +1,86 @@
+"""The soak test's clients. They use all three APIs, check every reply word for word, and count how each ended."""
+
+import asyncio
+import random
+import re
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import aiohttp
+
+LOST = "lost"  # begins the name of every ending that fails the test
+LEFT_EARLY = "left early"
+
+_STREAMED_SHARE = 0.7
+_LEAVING_SHARE = 0.1
+_BULK_TOKENS = 29_000  # 4 MB at once, which is more than the sockets hold
+_SLOW_READER_PAUSE_S = 0.1
+_READ_BYTES = 2**15
+_WORD = re.compile(rb" w\d+")
+
+
+@dataclass(frozen=True)
+class ClientApi:
+    path: str
+    prompt_field: str
+    limit_field: str
+    at_limit: bytes  # what a reply has in it when it ends at its limit
+
+
+_APIS = [
+    ClientApi("/v1/chat/completions", "messages", "max_tokens", at_limit=b'"length"'),
+    ClientApi("/v1/messages", "messages", "max_tokens", at_limit=b'"max_tokens"'),
+    ClientApi("/v1/responses", "input", "max_output_tokens", at_limit=b'"reason":"max_output_tokens"'),
+]
+
+
+class SoakClients:
+    def __init__(self, rng: random.Random, killed_since: Callable[[str, float], bool]) -> None:
+        """`killed_since` says whether the engine of a backend was killed after a time."""
+        self.endings: Counter[str] = Counter()
+        self._rng = rng
+        self._killed_since = killed_since
+
+    async def ask(self, session: aiohttp.ClientSession) -> None:
+        stream = self._rng.random() < _STREAMED_SHARE
+        leaves = self._rng.random() < _LEAVING_SHARE
+        patience_s = self._rng.uniform(0.05, 0.5) if leaves else None
+        try:
+            async with asyncio.timeout(patience_s):
+                ending = await self._send(session, "m", self._rng.randint(5, 80), stream)
+        except TimeoutError:
+            ending = LEFT_EARLY if leaves else f"{LOST}: timed out"
+        self.endings[ending] += 1
+
+    async def read_slowly(self, session: aiohttp.ClientSession) -> None:
+        ending = await self._send(session, "bulk", _BULK_TOKENS, stream=True, pause_s=_SLOW_READER_PAUSE_S)
+        self.endings[ending] += 1
+
+    async def _send(
+        self, session: aiohttp.ClientSession, model: str, tokens: int, stream: bool, pause_s: float = 0
+    ) -> str:
+        """Returns how the request ended."""
+        api = self._rng.choice(_APIS)
+        prompt = " ".join(f"p{self._rng.getrandbits(20)}" for _ in range(self._rng.randint(5, 2000)))
+        messages = [{"role": "user", "content": prompt}]
+        body = {"model": model, "stream": stream, api.prompt_field: messages, api.limit_field: tokens}
+        began = time.monotonic()
+        received = bytearray()
+        try:
+            async with session.post(api.path, json=body) as reply:
+                async for piece in reply.content.iter_chunked(_READ_BYTES):
+                    received += piece
+                    await asyncio.sleep(pause_s)
+        except aiohttp.ClientError as error:
+            return f"{LOST}: {type(error).__name__}"
+
+        if reply.status == 200:
+            has_every_word = _WORD.findall(received)[:tokens] == [b" w%d" % number for number in range(tokens)]
+            if has_every_word and api.at_limit in received:
+                return "served whole"
+            was_killed = self._killed_since(reply.headers.get("x-paceline-backend", ""), began)
+            if stream and was_killed and b'"error":{' in received:
+                return "ended in an error event, engine killed mid-stream"
+        return f"{LOST}: {reply.status} {bytes(received[-200:])!r}"
