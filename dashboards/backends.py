@@ -1,18 +1,33 @@
 """Each variant on each backend, side by side."""
 
+from grafana_foundation_sdk.builders import timeseries
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import queries as q
-from dashboards.panels import Column, Unit, board, comparison, graph
+from dashboards.panels import Column, Row, Unit, board, comparison, graph
 
-_NAME = "{{model}}:{{variant}}@{{backend}}"
-_SERVED = f'{q.now.selector}, backend!="none"'
-now = q.Traffic(_SERVED, q.PER_SECOND)
+_SERVED = f'{q.CHOSEN}, backend!="none"'
+per_second = q.Traffic(_SERVED, q.PER_SECOND)
 in_range = q.Traffic(_SERVED, q.IN_RANGE)
 
 
 def _share_of_traffic(traffic: q.Traffic) -> str:
-    return f"{traffic.sum(q.REQUESTS, by=q.TARGET)} / on (model) group_left {traffic.sum(q.REQUESTS, by='model')}"
+    of_target = traffic.sum(q.REQUESTS, by=q.TARGET)
+    of_model = traffic.sum(q.REQUESTS, by="model")
+    return f"{of_target} / on (model) group_left {of_model}"
+
+
+def _percentiles(title: str, description: str, histogram: str) -> list[timeseries.Panel]:
+    panels = []
+    for percent in (50, 95):
+        lines = {q.TARGET_LEGEND: per_second.percentile(percent, histogram, q.TARGET)}
+        panels.append(graph(f"{title}, p{percent}", description, Unit.SECONDS, lines))
+    return panels
+
+
+def _engine_gauge(title: str, description: str, unit: Unit, gauge: str) -> timeseries.Panel:
+    lines = {q.BACKEND_LEGEND: q.backend_gauge(gauge)}
+    return graph(title, f"{description} An engine that does not report it has no line.", unit, lines)
 
 
 def backends() -> Dashboard:
@@ -36,71 +51,59 @@ def backends() -> Dashboard:
             "Traffic",
             "Requests, counted on the target of their last attempt.",
             Unit.REQUESTS_PER_S,
-            {_NAME: now.sum(q.REQUESTS, by=q.TARGET)},
+            {q.TARGET_LEGEND: per_second.sum(q.REQUESTS, by=q.TARGET)},
         ),
         graph(
             "Share of traffic",
             "Of the model's requests on the chosen targets.",
             Unit.SHARE,
-            {_NAME: _share_of_traffic(now)},
+            {q.TARGET_LEGEND: _share_of_traffic(per_second)},
         ),
         graph(
             "Failed",
             "The share of a target's requests that ended in a failure there.",
             Unit.SHARE,
-            {_NAME: now.share(q.REQUESTS, q.FAILED, q.TARGET)},
+            {q.TARGET_LEGEND: per_second.share(q.REQUESTS, q.FAILED, q.TARGET)},
         ),
     ]
     latency = [
-        graph(
-            f"{title}, p{percent}",
-            description,
-            Unit.SECONDS,
-            {_NAME: now.percentile(percent, histogram, q.TARGET)},
-        )
-        for title, description, histogram in (
-            ("First token", "From arrival to the first output, queue included.", q.FIRST_TOKEN),
-            ("Time per token", "Each reply's mean after the first token.", q.PER_TOKEN),
-        )
-        for percent in (50, 95)
+        *_percentiles("First token", "From arrival to the first output, queue included.", q.FIRST_TOKEN),
+        *_percentiles("Time per token", "Each reply's mean after the first token.", q.PER_TOKEN),
     ]
     work = [
         graph(
             "Output tokens a second",
             "Over all of a target's requests. A request's tokens count when it ends.",
             Unit.TOKENS_PER_S,
-            {_NAME: now.sum(q.TOKENS, q.COMPLETION, q.TARGET)},
+            {q.TARGET_LEGEND: per_second.sum(q.TOKENS, q.COMPLETION, q.TARGET)},
         ),
         graph(
             "Queue wait, p95",
             "Time in the gateway's queue, of the requests that then went to this target.",
             Unit.SECONDS,
-            {_NAME: now.percentile(95, q.QUEUE_WAIT, q.TARGET)},
+            {q.TARGET_LEGEND: per_second.percentile(95, q.QUEUE_WAIT, q.TARGET)},
         ),
     ]
     engines = [
-        graph(title, f"{about} An engine that does not report it has no line.", unit, {"{{backend}}": query})
-        for title, about, unit, query in (
-            (
-                "Running in the engine",
-                "The engine's own count, with other clients' requests.",
-                Unit.COUNT,
-                q.backend_gauge("paceline_engine_running_requests"),
-            ),
-            (
-                "Waiting in the engine",
-                "The engine's own queue.",
-                Unit.COUNT,
-                q.backend_gauge("paceline_engine_waiting_requests"),
-            ),
-            (
-                "KV cache in use",
-                "Near 100%, an engine queues or evicts requests.",
-                Unit.SHARE,
-                q.backend_gauge("paceline_engine_cache_usage_ratio"),
-            ),
-        )
+        _engine_gauge(
+            "Running in the engine",
+            "The engine's own count, with other clients' requests.",
+            Unit.COUNT,
+            "paceline_engine_running_requests",
+        ),
+        _engine_gauge(
+            "Waiting in the engine",
+            "The engine's own queue.",
+            Unit.COUNT,
+            "paceline_engine_waiting_requests",
+        ),
+        _engine_gauge(
+            "KV cache in use",
+            "Near 100%, an engine queues or evicts requests.",
+            Unit.SHARE,
+            "paceline_engine_cache_usage_ratio",
+        ),
     ]
     variables = ["model", "variant", "backend", "source"]
-    rows = [table], traffic, latency, work, engines
-    return board("backends", "Backends compared", "Each variant on each backend, side by side.", variables, *rows)
+    rows: list[Row] = [[table], traffic, latency, work, engines]
+    return board("backends", "Backends compared", "Each variant on each backend, side by side.", variables, rows)

@@ -16,12 +16,23 @@ _TARGET = 'target=~"$target"'
 
 client = q.Traffic(_TARGET, q.PER_SECOND)
 gateway = q.Traffic(f'{q.ON_TARGET}, source="bench"', q.PER_SECOND)
-# A test's series are born when it starts, and `increase` would miss what they counted before their first scrape.
+# A test's series first appear when it starts, and `increase` would miss what they counted before their first scrape.
+# So a series that is newer than the time range gives its last value instead.
 whole_test = q.Traffic(_TARGET, f"(last_over_time(%s[$__range]) unless %s offset $__range) or {q.IN_RANGE}")
 
 
-def _both(title: str, about: str, unit: Unit, at_client: str, at_gateway: str) -> timeseries.Panel:
-    return graph(title, about, unit, {"Locust: {{target}}": at_client, "gateway": at_gateway})
+def _both_sides(title: str, description: str, unit: Unit, at_client: str, at_gateway: str) -> timeseries.Panel:
+    return graph(title, description, unit, {"Locust: {{target}}": at_client, "gateway": at_gateway})
+
+
+def _p95(title: str, description: str, client_histogram: str, gateway_histogram: str) -> timeseries.Panel:
+    return _both_sides(
+        f"{title}, p95",
+        f"{description} The two sides have different buckets, so small gaps mean nothing.",
+        Unit.SECONDS,
+        client.percentile(95, client_histogram, "target"),
+        gateway.percentile(95, gateway_histogram),
+    )
 
 
 def load_test() -> Dashboard:
@@ -40,21 +51,21 @@ def load_test() -> Dashboard:
         ],
     )
     traffic = [
-        _both(
+        _both_sides(
             "Traffic",
             "Requests that ended. A test of a bare server shows only on Locust's side.",
             Unit.REQUESTS_PER_S,
             client.sum(_REQUESTS, by="target"),
             gateway.sum(q.REQUESTS),
         ),
-        _both(
+        _both_sides(
             "Failed",
             "Locust also counts its own timeouts, lost connections and requests that were turned down as bad.",
             Unit.SHARE,
             client.share(_REQUESTS, _ERROR, "target"),
             gateway.share(q.REQUESTS, q.FAILED),
         ),
-        _both(
+        _both_sides(
             "Output tokens a second",
             "Locust counts only the replies that succeeded.",
             Unit.TOKENS_PER_S,
@@ -63,21 +74,12 @@ def load_test() -> Dashboard:
         ),
     ]
     latency = [
-        _both(
-            f"{title}, p95",
-            f"{about} The two sides have different buckets, so small gaps mean nothing.",
-            Unit.SECONDS,
-            client.percentile(95, at_client, "target"),
-            gateway.percentile(95, at_gateway),
-        )
-        for title, about, at_client, at_gateway in (
-            ("First token", "Locust counts from when a request was due.", _FIRST_TOKEN, q.FIRST_TOKEN),
-            ("Time per token", "Each reply's mean after the first token.", _PER_TOKEN, q.PER_TOKEN),
-            ("Whole reply", "To the last byte of a good reply.", _DURATION, q.DURATION),
-        )
+        _p95("First token", "Locust counts from when a request was due.", _FIRST_TOKEN, q.FIRST_TOKEN),
+        _p95("Time per token", "Each reply's mean after the first token.", _PER_TOKEN, q.PER_TOKEN),
+        _p95("Whole reply", "To the last byte of a good reply.", _DURATION, q.DURATION),
     ]
     load = [
-        _both(
+        _both_sides(
             "Open requests",
             "The gateway's count takes in its queue, and traffic from every source.",
             Unit.COUNT,
@@ -93,4 +95,4 @@ def load_test() -> Dashboard:
     ]
     variables = ["target", "model", "variant", "backend"]
     description = "The running Locust test, beside the gateway's figures for benchmark traffic."
-    return board("load-test", "Load test", description, variables, [table], traffic, latency, load)
+    return board("load-test", "Load test", description, variables, [[table], traffic, latency, load])

@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import queries as q
 from dashboards.panels import Unit, board, figure, graph
-from dashboards.queries import in_range, now
+from dashboards.queries import in_range, per_second
 
 
 def overview() -> Dashboard:
@@ -48,7 +48,7 @@ def overview() -> Dashboard:
             "Traffic",
             "Requests by how they ended.",
             Unit.REQUESTS_PER_S,
-            {"{{outcome}}": now.sum(q.REQUESTS, by="outcome")},
+            {"{{outcome}}": per_second.sum(q.REQUESTS, by="outcome")},
             stacked=True,
         ),
         graph(
@@ -56,7 +56,7 @@ def overview() -> Dashboard:
             "The share of requests that ended each way. One that failed over and then succeeded is no error.",
             Unit.SHARE,
             {
-                outcome: now.share(q.REQUESTS, f'outcome="{outcome}"')
+                outcome: per_second.share(q.REQUESTS, f'outcome="{outcome}"')
                 for outcome in ("backend_error", "refused", "client_error")
             },
         ),
@@ -64,13 +64,20 @@ def overview() -> Dashboard:
             "Tokens a second",
             "Read and written. A request's tokens count when it ends.",
             Unit.TOKENS_PER_S,
-            {"{{type}}": now.sum(q.TOKENS, by="type")},
+            {"{{type}}": per_second.sum(q.TOKENS, by="type")},
         ),
     ]
     latency = [
-        graph("First token", "From arrival to the first output.", Unit.SECONDS, now.percentiles(q.FIRST_TOKEN)),
-        graph("Time per token", "Each reply's mean after the first token.", Unit.SECONDS, now.percentiles(q.PER_TOKEN)),
-        graph("Whole reply", "From arrival to the end of a good reply.", Unit.SECONDS, now.percentiles(q.DURATION)),
+        graph("First token", "From arrival to the first output.", Unit.SECONDS, per_second.percentiles(q.FIRST_TOKEN)),
+        graph(
+            "Time per token",
+            "Each reply's mean after the first token.",
+            Unit.SECONDS,
+            per_second.percentiles(q.PER_TOKEN),
+        ),
+        graph(
+            "Whole reply", "From arrival to the end of a good reply.", Unit.SECONDS, per_second.percentiles(q.DURATION)
+        ),
     ]
     queue = [
         graph(
@@ -80,7 +87,7 @@ def overview() -> Dashboard:
             {"on a backend": q.inflight(), "queued": q.queued()},
             stacked=True,
         ),
-        graph("Queue wait", "Time in the gateway's own queue.", Unit.SECONDS, now.percentiles(q.QUEUE_WAIT)),
+        graph("Queue wait", "Time in the gateway's own queue.", Unit.SECONDS, per_second.percentiles(q.QUEUE_WAIT)),
     ]
     variables = ["model", "variant", "backend", "source"]
-    return board("overview", "Overview", "What clients get.", variables, headlines, traffic, latency, queue)
+    return board("overview", "Overview", "What clients get.", variables, [headlines, traffic, latency, queue])

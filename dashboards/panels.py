@@ -9,14 +9,17 @@ from typing import NamedTuple, TypeVar
 from grafana_foundation_sdk.builders import common as options
 from grafana_foundation_sdk.builders import dashboard, prometheus, stat, statetimeline, table, timeseries
 from grafana_foundation_sdk.cog.builder import Builder
+from grafana_foundation_sdk.cog.variants import Dataquery
 from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
 
 DATA_SOURCE = common.DataSourceRef("prometheus", "paceline-prometheus")
+UID_PREFIX = "paceline-"
 _TAG = "paceline"
-_COLUMNS = 24
-_VARIABLES = {
+_GRID_WIDTH = 24
+# The series from whose labels each variable takes its choices.
+_VARIABLE_SERIES = {
     "model": "paceline_target_up",
     "variant": 'paceline_target_up{model=~"$model"}',
     "backend": 'paceline_target_up{model=~"$model", variant=~"$variant"}',
@@ -42,13 +45,13 @@ class Column(NamedTuple):
     query: str
 
 
-def board(uid: str, title: str, description: str, variables: Sequence[str], *rows: Row) -> model.Dashboard:
+def board(uid: str, title: str, description: str, variables: Sequence[str], rows: Sequence[Row]) -> model.Dashboard:
     """The panels of a row share its width."""
     links = dashboard.DashboardLink("Paceline").type(model.DashboardLinkType.DASHBOARDS).tags([_TAG])
     links.build().placement = None  # type: ignore[assignment]  # the SDK's default hides them in a menu
     builder = (
         dashboard.Dashboard(title)
-        .uid(f"paceline-{uid}")
+        .uid(UID_PREFIX + uid)
         .description(description)
         .tags([_TAG])
         .time("now-15m", "now")
@@ -57,18 +60,23 @@ def board(uid: str, title: str, description: str, variables: Sequence[str], *row
         .link(links.include_vars(True).keep_time(True))
         .variables([_variable(name) for name in variables])
     )
-    numbers = itertools.count(1)
+    panel_ids = itertools.count(1)
     for row in rows:
+        assert _GRID_WIDTH % len(row) == 0, "the panels of a row must fill it"
         for panel in row:
             built = panel.build()
-            assert built.grid_pos and _COLUMNS % len(row) == 0
-            built.id_val, built.grid_pos.w = next(numbers), _COLUMNS // len(row)
+            assert built.grid_pos
+            built.id_val = next(panel_ids)
+            built.grid_pos.w = _GRID_WIDTH // len(row)
             builder.with_panel(panel)
     return builder.build()
 
 
 def figure(title: str, description: str, unit: Unit, query: str, red_from: float | None = None) -> stat.Panel:
-    steps = [model.Threshold(None, "text"), *([model.Threshold(red_from, "red")] if red_from else [])]
+    """One large number."""
+    steps = [model.Threshold(None, "text")]
+    if red_from is not None:
+        steps.append(model.Threshold(red_from, "red"))
     panel = (
         _described(stat.Panel(), title, description, height=4)
         .with_target(_query(0, query).instant())
@@ -79,17 +87,22 @@ def figure(title: str, description: str, unit: Unit, query: str, red_from: float
         .graph_mode(common.BigValueGraphMode.NONE)
         .reduce_options(options.ReduceDataOptions().calcs(["last"]))
     )
-    return panel.decimals(0) if unit is Unit.COUNT else panel
+    if unit is Unit.COUNT:
+        panel.decimals(0)
+    return panel
 
 
 def graph(
     title: str, description: str, unit: Unit, lines: Mapping[str, str], stacked: bool = False
 ) -> timeseries.Panel:
     """`lines` maps each legend to its query."""
+    queries: list[Builder[Dataquery]] = []
+    for number, (legend, query) in enumerate(lines.items()):
+        queries.append(_query(number, query).range().legend_format(legend))
     stacking = common.StackingMode.NORMAL if stacked else common.StackingMode.NONE
     return (
         _described(timeseries.Panel(), title, description, height=8)
-        .targets([_query(n, query).range().legend_format(legend) for n, (legend, query) in enumerate(lines.items())])
+        .targets(queries)
         .unit(unit)
         .min(0)
         .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.PALETTE_CLASSIC))
@@ -102,7 +115,9 @@ def graph(
 
 def states(title: str, description: str, legend: str, query: str, colours: Mapping[str, str]) -> statetimeline.Panel:
     """`colours` names the values 0, 1, 2, ... in order."""
-    named = {str(n): model.ValueMappingResult(text, colour) for n, (text, colour) in enumerate(colours.items())}
+    named = {}
+    for value, (name, colour) in enumerate(colours.items()):
+        named[str(value)] = model.ValueMappingResult(name, colour)
     return (
         _described(statetimeline.Panel(), title, description, height=7)
         .with_target(_query(0, query).range().legend_format(legend))
@@ -114,22 +129,23 @@ def states(title: str, description: str, legend: str, query: str, colours: Mappi
 
 def comparison(title: str, description: str, columns: Sequence[Column]) -> table.Panel:
     """A row for each set of labels that the columns' queries share."""
-    order = {label: n for n, label in enumerate(("target", "model", "variant", "backend"))}
-    layout = {"excludeByName": {"Time": True}, "indexByName": order}
+    label_order = {"target": 0, "model": 1, "variant": 2, "backend": 3}
+    layout = {"excludeByName": {"Time": True}, "indexByName": label_order}
     panel = (
         _described(table.Panel(), title, description, height=7)
         .mappings([_no_traffic()])
         .with_transformation(model.DataTransformerConfig("merge", options={}))
         .with_transformation(model.DataTransformerConfig("organize", options=layout))
     )
-    for n, column in enumerate(columns):
-        settings = {"displayName": column.title, "unit": column.unit} | (
-            {"decimals": 0} if column.unit is Unit.COUNT else {}
-        )
-        panel.with_target(_query(n, column.query).instant().format(PromQueryFormat.TABLE))
-        panel.override_by_name(
-            f"Value #{ascii_uppercase[n]}", [model.DynamicConfigValue(*pair) for pair in settings.items()]
-        )
+    for number, column in enumerate(columns):
+        settings = [
+            model.DynamicConfigValue("displayName", column.title),
+            model.DynamicConfigValue("unit", column.unit),
+        ]
+        if column.unit is Unit.COUNT:
+            settings.append(model.DynamicConfigValue("decimals", 0))
+        panel.with_target(_query(number, column.query).instant().format(PromQueryFormat.TABLE))
+        panel.override_by_name(f"Value #{ascii_uppercase[number]}", settings)
     return panel
 
 
@@ -158,7 +174,7 @@ def _variable(name: str) -> dashboard.QueryVariable:
         dashboard.QueryVariable(name)
         .label(name.capitalize())
         .datasource(DATA_SOURCE)
-        .query(f"label_values({_VARIABLES[name]}, {name})")
+        .query(f"label_values({_VARIABLE_SERIES[name]}, {name})")
         .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)
         .sort(model.VariableSort.ALPHABETICAL_ASC)
         .multi(True)

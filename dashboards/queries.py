@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+# Grafana fills in what is in braces from a series' labels.
+TARGET_LEGEND = "{{model}}:{{variant}}@{{backend}}"
+BACKEND_LEGEND = "{{backend}}"
+
 TARGET = "model, variant, backend"
 MODEL = 'model=~"$model"'
 BACKEND = 'backend=~"$backend"'
@@ -24,6 +28,10 @@ def add_up(expression: str, by: str = "") -> str:
     return f"sum by ({by}) ({expression})" if by else f"sum({expression})"
 
 
+def ratio(numerator: str, denominator: str) -> str:
+    return f"{numerator} / {denominator}"
+
+
 @dataclass(frozen=True)
 class Traffic:
     """Figures from the counters and histograms that `selector` picks. `growth` says how a series `%s` has grown."""
@@ -32,11 +40,12 @@ class Traffic:
     growth: str
 
     def sum(self, counter: str, matcher: str = "", by: str = "") -> str:
-        series = f"{counter}{{{', '.join(filter(None, (self.selector, matcher)))}}}"
+        matchers = f"{self.selector}, {matcher}" if matcher else self.selector
+        series = f"{counter}{{{matchers}}}"
         return add_up(self.growth.replace("%s", series), by)
 
     def share(self, counter: str, matcher: str, by: str = "") -> str:
-        return f"{self.sum(counter, matcher, by)} / {self.sum(counter, by=by)}"
+        return ratio(self.sum(counter, matcher, by), self.sum(counter, by=by))
 
     def percentile(self, percent: int, histogram: str, by: str = "") -> str:
         buckets = self.sum(f"{histogram}_bucket", by=f"{by}, le" if by else "le")
@@ -46,14 +55,15 @@ class Traffic:
         return {f"p{percent}": self.percentile(percent, histogram) for percent in (50, 95, 99)}
 
     def mean(self, histogram: str, by: str = "") -> str:
-        return f"{self.sum(f'{histogram}_sum', by=by)} / {self.sum(f'{histogram}_count', by=by)}"
+        return ratio(self.sum(f"{histogram}_sum", by=by), self.sum(f"{histogram}_count", by=by))
 
 
 PER_SECOND = "rate(%s[$__rate_interval])"
 IN_RANGE = "increase(%s[$__range])"
 
-now = Traffic(f"{ON_TARGET}, {SOURCE}", PER_SECOND)
-in_range = Traffic(now.selector, IN_RANGE)
+CHOSEN = f"{ON_TARGET}, {SOURCE}"  # what the dashboard's variables pick
+per_second = Traffic(CHOSEN, PER_SECOND)
+in_range = Traffic(CHOSEN, IN_RANGE)
 
 
 def backend_gauge(name: str, across_replicas: str = "max") -> str:

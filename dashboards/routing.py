@@ -3,10 +3,21 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import queries as q
-from dashboards.panels import Unit, board, graph, states
-from dashboards.queries import now
+from dashboards.panels import Row, Unit, board, graph, states
+from dashboards.queries import per_second
 
 _PREDICTION_ERROR = "paceline_prediction_error_ratio"
+_INFLIGHT_OVER_LIMIT = (
+    "sum by (instance, backend) (paceline_inflight_requests) / on (instance, backend) paceline_backend_limit"
+)
+
+# Failovers have no source label, and refusals have no target.
+_failovers = q.Traffic(q.ON_TARGET, q.PER_SECOND)
+_refusals = q.Traffic(f"{q.MODEL}, {q.SOURCE}", q.PER_SECOND)
+
+
+def _by_backend(counter: str, matcher: str = "") -> str:
+    return per_second.sum(counter, matcher, by="backend")
 
 
 def routing() -> Dashboard:
@@ -14,14 +25,14 @@ def routing() -> Dashboard:
         states(
             "Health",
             "A target is up while its backend passes its probes, has the variant and is not drained.",
-            "{{model}}:{{variant}}@{{backend}}",
+            q.TARGET_LEGEND,
             f"min by ({q.TARGET}) (paceline_target_up{{{q.ON_TARGET}}})",
             {"down": "red", "up": "green"},
         ),
         states(
             "Breaker",
             "It opens when requests fail in a row, and is half-open when a trial is due. The worst replica's shows.",
-            "{{backend}}",
+            q.BACKEND_LEGEND,
             q.backend_gauge("paceline_breaker_state"),
             {"closed": "green", "half-open": "yellow", "open": "red"},
         ),
@@ -31,18 +42,13 @@ def routing() -> Dashboard:
             "Use against limit",
             "Open requests over the backend's limit, on the fullest replica. One with no known limit has no line.",
             Unit.SHARE,
-            {
-                "{{backend}}": q.backend_gauge(
-                    "sum by (instance, backend) (paceline_inflight_requests)"
-                    " / on (instance, backend) paceline_backend_limit"
-                )
-            },
+            {q.BACKEND_LEGEND: q.backend_gauge(_INFLIGHT_OVER_LIMIT)},
         ).axis_soft_max(1),
         graph(
             "Open requests and limit",
             "The limit is configured, reported by the engine, or learned. Each replica applies it alone.",
             Unit.COUNT,
-            {"{{backend}}": q.inflight("backend"), "{{backend}} limit": q.backend_gauge("paceline_backend_limit")},
+            {q.BACKEND_LEGEND: q.inflight("backend"), "{{backend}} limit": q.backend_gauge("paceline_backend_limit")},
         ),
         graph(
             "Queue against limit",
@@ -56,46 +62,39 @@ def routing() -> Dashboard:
             "Failovers",
             "Attempts that failed on this backend and were followed by another. Every source counts.",
             Unit.REQUESTS_PER_S,
-            {"{{backend}}": q.Traffic(q.ON_TARGET, q.PER_SECOND).sum("paceline_failovers_total", by="backend")},
+            {q.BACKEND_LEGEND: _failovers.sum("paceline_failovers_total", by="backend")},
         ),
         graph(
             "Refusals",
             "Requests that the gateway declined, by the error code that the client got.",
             Unit.REQUESTS_PER_S,
-            {
-                "{{reason}}": q.Traffic(f"{q.MODEL}, {q.SOURCE}", q.PER_SECOND).sum(
-                    "paceline_refusals_total", by="reason"
-                )
-            },
+            {"{{reason}}": _refusals.sum("paceline_refusals_total", by="reason")},
             stacked=True,
         ),
     ]
-    foresight = [
+    predictions = [
         graph(
             "Prefix hits",
             "The share of a backend's requests that began like one it had been sent before.",
             Unit.SHARE,
-            {
-                "{{backend}}": f"{now.sum('paceline_prefix_hits_total', by='backend')}"
-                f" / {now.sum(q.REQUESTS, by='backend')}"
-            },
+            {q.BACKEND_LEGEND: q.ratio(_by_backend("paceline_prefix_hits_total"), _by_backend(q.REQUESTS))},
         ),
         graph(
             "Cached prompt tokens",
             "The share that the engine says came from its cache. It is 0 for an engine that does not say.",
             Unit.SHARE,
-            {
-                "{{backend}}": f"{now.sum('paceline_cached_tokens_total', by='backend')}"
-                f" / {now.sum(q.TOKENS, q.PROMPT, 'backend')}"
-            },
+            {q.BACKEND_LEGEND: q.ratio(_by_backend("paceline_cached_tokens_total"), _by_backend(q.TOKENS, q.PROMPT))},
         ),
         graph(
             "Prediction error",
             "How far the predicted time on the backend was from the actual one, as a share of the actual.",
             Unit.SHARE,
-            {f"{{{{backend}}}} p{n}": now.percentile(n, _PREDICTION_ERROR, "backend") for n in (50, 90)},
+            {
+                "{{backend}} p50": per_second.percentile(50, _PREDICTION_ERROR, "backend"),
+                "{{backend}} p90": per_second.percentile(90, _PREDICTION_ERROR, "backend"),
+            },
         ),
     ]
     variables = ["model", "variant", "backend", "source"]
-    rows = health, capacity, failures, foresight
-    return board("routing", "Routing and capacity", "Health, room, and how well routing predicts.", variables, *rows)
+    rows: list[Row] = [health, capacity, failures, predictions]
+    return board("routing", "Routing and capacity", "Health, room, and how well routing predicts.", variables, rows)
