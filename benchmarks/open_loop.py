@@ -20,7 +20,7 @@ _MAX_LAG_S = 0.05  # at p99
 
 
 @dataclass(frozen=True)
-class TimedReply:
+class ReplyTiming:
     """Its durations count from when the request was due."""
 
     at: float
@@ -38,7 +38,7 @@ class LatencyScore:
     lagged: bool  # the load generator fell behind, so the score should not be believed
 
 
-async def drive(url: str, requests: Iterable[TimedRequest], headers: dict[str, str] | None = None) -> list[TimedReply]:
+async def drive(url: str, requests: Iterable[TimedRequest], headers: dict[str, str] | None = None) -> list[ReplyTiming]:
     encoded = [(request.at, json.dumps(request.body).encode()) for request in requests]
     headers = {"content-type": "application/json", **(headers or {})}
     async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0), headers=headers) as session:
@@ -46,7 +46,7 @@ async def drive(url: str, requests: Iterable[TimedRequest], headers: dict[str, s
         return await asyncio.gather(*(_send(session, body, began, at) for at, body in encoded))
 
 
-async def _send(session: aiohttp.ClientSession, body: bytes, run_began: float, at: float) -> TimedReply:
+async def _send(session: aiohttp.ClientSession, body: bytes, run_began: float, at: float) -> ReplyTiming:
     due = run_began + at
     await asyncio.sleep(due - time.monotonic())
     lag_s = time.monotonic() - due
@@ -63,14 +63,14 @@ async def _send(session: aiohttp.ClientSession, body: bytes, run_began: float, a
     except (TimeoutError, aiohttp.ClientError):
         pass
     ok = status == 200 and ttft_s is not None and _FINISHED.search(received) is not None
-    return TimedReply(at=at, status=status, ok=ok, ttft_s=ttft_s, e2e_s=time.monotonic() - due, lag_s=lag_s)
+    return ReplyTiming(at=at, status=status, ok=ok, ttft_s=ttft_s, e2e_s=time.monotonic() - due, lag_s=lag_s)
 
 
-def after_warm_up(replies: Iterable[TimedReply]) -> list[TimedReply]:
+def after_warm_up(replies: Iterable[ReplyTiming]) -> list[ReplyTiming]:
     return [reply for reply in replies if reply.at >= WARM_UP_S]
 
 
-def score(replies: Iterable[TimedReply]) -> LatencyScore:
+def score(replies: Iterable[ReplyTiming]) -> LatencyScore:
     scored = after_warm_up(replies)
     lag_p99_s = statistics.quantiles([reply.lag_s for reply in scored], n=100)[-1]
     return LatencyScore(

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import uvloop
 
 from benchmarks.fleets import DURATION_S, FAST, MID, SLOW, WARM_UP_S, Scenario, TimedRequest, start_engines, traffic
-from benchmarks.open_loop import TimedReply, after_warm_up, drive
+from benchmarks.open_loop import ReplyTiming, after_warm_up, drive
 from benchmarks.peers import start_router
 from benchmarks.table import print_header, print_row
 from testbed.servers import Rig
@@ -38,11 +38,11 @@ def fleet_capacity() -> float:
     return capacity
 
 
-def measure(capacity: float, seed: int) -> dict[float, list[TimedReply]]:
+def measure(capacity: float, seed: int) -> dict[float, list[ReplyTiming]]:
     """The scored replies at each load. All loads run at once, each on a fleet of its own."""
     traffic_by_url: dict[str, list[TimedRequest]] = {}
 
-    async def drive_all() -> list[list[TimedReply]]:
+    async def drive_all() -> list[list[ReplyTiming]]:
         headers = {"x-paceline-ttft-ms": f"{DEADLINE_S * 1000:.0f}"}
         return await asyncio.gather(*(drive(url, requests, headers) for url, requests in traffic_by_url.items()))
 
@@ -55,11 +55,11 @@ def measure(capacity: float, seed: int) -> dict[float, list[TimedReply]]:
     return {load: after_warm_up(replies) for load, replies in zip(LOADS, runs, strict=True)}
 
 
-def is_in_time(reply: TimedReply) -> bool:
+def is_in_time(reply: ReplyTiming) -> bool:
     return reply.ok and reply.ttft_s is not None and reply.ttft_s <= DEADLINE_S
 
 
-def print_load(load: float, replies_by_seed: Sequence[list[TimedReply]]) -> None:
+def print_load(load: float, replies_by_seed: Sequence[list[ReplyTiming]]) -> None:
     in_time_by_seed = [sum(map(is_in_time, replies)) for replies in replies_by_seed]
     rates = ", ".join(f"{count / (DURATION_S - WARM_UP_S):.1f}" for count in in_time_by_seed)
     all_replies = list(itertools.chain(*replies_by_seed))

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import uvloop
 
 from benchmarks.fleets import MODES, SCENARIOS, TIMEOUT_S, WARM_UP_S, Scenario, TimedRequest, start_engines, traffic
-from benchmarks.open_loop import STAGGER_S, LatencyScore, TimedReply, drive, score
+from benchmarks.open_loop import STAGGER_S, LatencyScore, ReplyTiming, drive, score
 from benchmarks.peers import nginx_command
 from benchmarks.table import print_header, print_row
 from testbed.servers import ROOT, EngineProcess, Rig, config_for, free_port
@@ -58,7 +58,7 @@ async def one_against_two(scenario: Scenario, requests: list[TimedRequest]) -> t
     return score(through_one.result()), score(through_two.result())
 
 
-async def restarted(scenario: Scenario, requests: list[TimedRequest]) -> tuple[list[TimedReply], int]:
+async def restarted(scenario: Scenario, requests: list[TimedRequest]) -> tuple[list[ReplyTiming], int]:
     """The replies, and how many restarts began while they were under way."""
     with Rig() as rig:
         replicas = Replicas(rig, start_engines(rig, scenario))

@@ -19,8 +19,8 @@ class EngineRequest:
     body: bytes
 
 
-class EngineConnection(asyncio.Protocol):
-    def __init__(self, handle: Callable[["EngineConnection", EngineRequest], None]) -> None:
+class IncomingConnection(asyncio.Protocol):
+    def __init__(self, handle: Callable[["IncomingConnection", EngineRequest], None]) -> None:
         self.on_close: Callable[[], None] | None = None
         self._handle = handle
         self._parser = httptools.HttpRequestParser(self)

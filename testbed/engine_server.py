@@ -18,7 +18,7 @@ from typing import Any
 import uvloop
 
 from testbed.engine import Batcher, EngineOptions, Generation
-from testbed.engine_http import EngineConnection, EngineRequest
+from testbed.engine_http import EngineRequest, IncomingConnection
 
 FAULTS = [
     "none",
@@ -49,7 +49,7 @@ class ServedGeneration(Generation):
     """A generation that writes its tokens to a client."""
 
     def __init__(
-        self, body: dict[str, Any], connection: EngineConnection, opts: EngineOptions, log_entry: LogEntry
+        self, body: dict[str, Any], connection: IncomingConnection, opts: EngineOptions, log_entry: LogEntry
     ) -> None:
         super().__init__(body)
         self.log_entry = log_entry
@@ -162,7 +162,7 @@ class SimulatedEngine:
                 unfinished.append(generation)
         self._batcher.running = unfinished
 
-    def handle(self, connection: EngineConnection, request: EngineRequest) -> None:
+    def handle(self, connection: IncomingConnection, request: EngineRequest) -> None:
         dialect = self._opts.dialect
         match request.path:
             case path if path.endswith("/v1/chat/completions"):
@@ -187,7 +187,7 @@ class SimulatedEngine:
             case _:
                 connection.send_error(404, "Not Found")
 
-    def _chat(self, connection: EngineConnection, request: EngineRequest) -> None:
+    def _chat(self, connection: IncomingConnection, request: EngineRequest) -> None:
         opts = self._opts
         body = json.loads(request.body)
         log_entry: LogEntry = {"at": time.time(), "outcome": "refused"}
@@ -206,7 +206,7 @@ class SimulatedEngine:
         elif opts.fault != "hang":
             self._generate(connection, ServedGeneration(body, connection, opts, log_entry))
 
-    def _generate(self, connection: EngineConnection, generation: ServedGeneration) -> None:
+    def _generate(self, connection: IncomingConnection, generation: ServedGeneration) -> None:
         opts = self._opts
         if len(generation.words) + generation.want > opts.context:
             connection.send_error(400, f"This model's maximum context length is {opts.context} tokens.")
@@ -258,7 +258,7 @@ class SimulatedEngine:
 async def serve(port: int, opts: EngineOptions) -> None:
     engine = SimulatedEngine(opts)
     loop = asyncio.get_running_loop()
-    await loop.create_server(lambda: EngineConnection(engine.handle), "127.0.0.1", port, backlog=4096)
+    await loop.create_server(lambda: IncomingConnection(engine.handle), "127.0.0.1", port, backlog=4096)
     await engine.run()
 
 
