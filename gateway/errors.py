@@ -1,20 +1,22 @@
-"""What can go wrong, as a tree, so that dispatch asks about a type and never reads a message.
+"""What can go wrong, as a tree, so that routing asks about a type and never reads a message.
 
 * ConfigError
 * GatewayError
-  * ClientError              the request's own fault: no other target is tried, no backend is blamed
+  * ClientError              The request is at fault. No other target is tried, and no backend is blamed.
     * NotFound
-    * Unfit                  this target cannot take it (too long, no vision), but another might
+    * Unfit                  This target cannot take the request, but another might.
       * ContextExceeded
       * MediaUnsupported
-  * Refused                  the gateway declines: nothing is up, the queue is full, the deadline cannot be met
-    * Paused                 every target that would do has asked for a pause
-  * BackendError             the attempt failed, and the backend is to blame
+      * HintsRefused         The engine does not know the length hints. The next call to it leaves them out.
+  * Refused                  The gateway declines, as when nothing is up or the queue is full.
+    * Paused                 Every target that would do has asked for a pause.
+    * DeadlineMissed         Generation cannot start, or did not start, by the request's deadline.
+  * BackendError             The attempt failed, and the backend is to blame.
     * Unreachable
-      * HostSilent           not even a refusal came, so open connections to it are probably dead too
+      * HostSilent           Not even a refusal came, so open connections to it are probably dead too.
     * BackendTimeout
-    * Overloaded             the backend asks for a pause
-    * EngineError            the engine reported an error, which the request may have caused
+    * Overloaded             The backend asks for a pause.
+    * EngineError            The engine reported an error, which the request may have caused.
 """
 
 from typing import Any, ClassVar
@@ -73,6 +75,10 @@ class MediaUnsupported(Unfit):
     code = "unsupported_input"
 
 
+class HintsRefused(Unfit):
+    code = "hints_refused"
+
+
 class Refused(GatewayError):
     status = 503
 
@@ -80,6 +86,11 @@ class Refused(GatewayError):
 class Paused(Refused):
     status = 429
     code = "no_target"
+
+
+class DeadlineMissed(Refused):
+    status = 429
+    code = "deadline_exceeded"
 
 
 class BackendError(GatewayError):

@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from starlette.requests import Request
@@ -19,25 +19,27 @@ class Caller(NamedTuple):
 ANYONE = Caller(None, admin=True)
 
 
+class _KnownKey(NamedTuple):
+    digest: bytes
+    caller: Caller
+
+
 class Access:
     def __init__(self) -> None:
-        self._callers: list[tuple[bytes, Caller]] = []
+        self._keys: list[_KnownKey] = []
 
     def configure(self, keys: Sequence[ApiKey]) -> None:
-        self._callers = [
-            (_digest(key.key.get_secret_value().encode()), Caller(key.name or f"key-{number}", key.admin))
-            for number, key in enumerate(keys, 1)
-        ]
+        self._keys = []
+        for number, key in enumerate(keys, 1):
+            caller = Caller(key.name or f"key-{number}", key.admin)
+            self._keys.append(_KnownKey(_digest(key.key.get_secret_value().encode()), caller))
 
     def identify(self, headers: Mapping[bytes, bytes]) -> Caller:
-        """Anthropic's clients may fill both headers, one of them with a key for somewhere else."""
-        if not self._callers:
+        if not self._keys:
             return ANYONE
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        for key in (token if scheme.lower() == b"bearer" else b"", headers.get(b"x-api-key", b"")):
-            offered = _digest(key.strip())
-            if matches := [caller for digest, caller in self._callers if hmac.compare_digest(digest, offered)]:
-                return matches[0]
+        for key in _offered_keys(headers):
+            if caller := self._caller_with(key):
+                return caller
         message = "A valid API key is required: send it as `Authorization: Bearer KEY` or `x-api-key: KEY`."
         raise ClientError(message, status=401, code="invalid_api_key")
 
@@ -45,12 +47,26 @@ class Access:
         self.identify(dict(request.scope["headers"]))
 
     async def admin_key(self, request: Request) -> None:
-        """With no keys set, any site that the operator visits could otherwise post here through the browser."""
         caller = self.identify(dict(request.scope["headers"]))
         if not caller.admin:
             raise ClientError("This needs a key that has `admin: true`.", status=403, code="admin_key_required")
+        # With no keys set, any site that the operator visits could otherwise post here through the browser.
         if caller is ANYONE and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
             raise ClientError("A page from another origin needs an admin key.", status=403, code="admin_key_required")
+
+    def _caller_with(self, key: bytes) -> Caller | None:
+        """It compares with every key, so its time does not tell which one matched."""
+        offered = _digest(key)
+        matches = [known.caller for known in self._keys if hmac.compare_digest(known.digest, offered)]
+        return matches[0] if matches else None
+
+
+def _offered_keys(headers: Mapping[bytes, bytes]) -> Iterator[bytes]:
+    """Anthropic's clients may fill both headers, one of them with a key for somewhere else."""
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"bearer":
+        yield token.strip()
+    yield headers.get(b"x-api-key", b"").strip()
 
 
 def _digest(key: bytes) -> bytes:

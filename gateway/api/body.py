@@ -1,7 +1,6 @@
 """Reads a request's JSON body within the limits on its size, shape and time, and on all open bodies together."""
 
 import asyncio
-from dataclasses import dataclass
 from typing import Any
 
 from starlette.requests import ClientDisconnect
@@ -14,16 +13,30 @@ from gateway.wire.request import decode_object
 
 MAX_DEPTH = 128
 MAX_VALUES = 2_000_000
-_VALUE_BYTES = 64  # about what a small value takes once decoded, however few bytes it came in
-_ALL_BUT_MARKS = bytes(set(range(256)) - set(b"[{,"))  # every value but the first follows one of these marks
+_VALUE_BYTES = 64  # A small value takes about this much once it is decoded, however few bytes it came in.
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b"[{,"))  # Every JSON value but the first follows one of these marks.
 
 
-@dataclass(slots=True)
 class Buffer:
-    """What all open requests hold."""
+    """Counts the bytes that all open requests hold."""
 
-    limits: Limits
-    held_bytes: int = 0
+    def __init__(self, limits: Limits) -> None:
+        self._held_bytes = 0
+        self.configure(limits)
+
+    def configure(self, limits: Limits) -> None:
+        self.limits = limits
+
+    def grow(self, from_bytes: int, to_bytes: int) -> None:
+        """Enlarges one request's share. A request that is alone always fits, or it could never be served."""
+        held_by_others = self._held_bytes - from_bytes
+        if held_by_others and held_by_others + to_bytes > self.limits.max_buffered_bytes:
+            message = "Open requests fill the gateway's buffer (`server.limits.max_buffered_bytes`). Try again shortly."
+            raise Refused(message, status=429, code="buffer_full")
+        self._held_bytes = held_by_others + to_bytes
+
+    def release(self, size_bytes: int) -> None:
+        self._held_bytes -= size_bytes
 
 
 class Body:
@@ -38,7 +51,7 @@ class Body:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._buffer.held_bytes -= self._held_bytes
+        self._buffer.release(self._held_bytes)
 
     async def read(self, headers: Headers, receive: Receive) -> dict[str, Any]:
         self._check_size(int(headers.get(b"content-length", 0)))
@@ -65,27 +78,24 @@ class Body:
                 return b"".join(pieces)
 
     def _decode(self, raw: bytes) -> dict[str, Any]:
-        marks = raw.translate(None, _ALL_BUT_MARKS)  # those in strings too, so the counts are upper bounds
+        marks = raw.translate(None, _ALL_BUT_MARKS)  # Marks inside strings count too, so these are upper bounds.
         if len(marks) > MAX_VALUES:
             raise _too_large(f"The request holds more than {MAX_VALUES:,} JSON values.")
         self._hold(len(raw) + len(marks) * _VALUE_BYTES)
         body = decode_object(raw)
-        if len(marks) - marks.count(b",") > MAX_DEPTH and _is_too_deep(body):
+        containers = len(marks) - marks.count(b",")
+        if containers > MAX_DEPTH and _is_too_deep(body):
             raise ClientError(f"The request's JSON is nested more than {MAX_DEPTH} levels deep.")
         return body
 
     def _check_size(self, size_bytes: int) -> None:
-        if size_bytes > (limit := self._buffer.limits.max_body_bytes):
+        limit = self._buffer.limits.max_body_bytes
+        if size_bytes > limit:
             raise _too_large(f"The request is larger than {limit:,} bytes (`server.limits.max_body_bytes`).")
 
     def _hold(self, total_bytes: int) -> None:
-        """A request that is alone always fits, or it could never be served."""
-        buffer = self._buffer
-        others = buffer.held_bytes - self._held_bytes
-        if others and others + total_bytes > buffer.limits.max_buffered_bytes:
-            message = "Open requests fill the gateway's buffer (`server.limits.max_buffered_bytes`). Try again shortly."
-            raise Refused(message, status=429, code="buffer_full")
-        buffer.held_bytes, self._held_bytes = others + total_bytes, total_bytes
+        self._buffer.grow(self._held_bytes, total_bytes)
+        self._held_bytes = total_bytes
 
 
 def _too_large(message: str) -> ClientError:
@@ -95,8 +105,15 @@ def _too_large(message: str) -> ClientError:
 def _is_too_deep(body: dict[str, Any]) -> bool:
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
-        children = (one.values() if type(one) is dict else one for one in level)
-        level = [child for group in children for child in group if type(child) is dict or type(child) is list]
+        level = _containers_in(level)
         if not level:
             return False
     return True
+
+
+def _containers_in(containers: list[Any]) -> list[Any]:
+    found = []
+    for container in containers:
+        values = container.values() if type(container) is dict else container
+        found += [value for value in values if type(value) is dict or type(value) is list]
+    return found

@@ -14,21 +14,23 @@ from gateway.errors import ClientError
 MAX_HEAD_BYTES = 64 * 2**10
 
 
-class Connection(HttpToolsProtocol):
+class ClientConnection(HttpToolsProtocol):
     """It sets no timers of its own: the server calls `review` now and then."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._active_at = time.monotonic()
-        self._request_began: float | None = None  # of one that has not wholly arrived
+        self._request_began: float | None = None  # It is set while a request has not wholly arrived.
         self._in_head = False
         self._head_bytes = 0
         self._unsent_bytes = 0
 
     def review(self, now: float, limits: Limits, idle_limit_s: float) -> None:
+        """Ends the connection if its client has been too slow to read or to send, or has been idle too long."""
         unsent_bytes = self.transport.get_write_buffer_size()
         if unsent_bytes != self._unsent_bytes:
-            self._unsent_bytes, self._active_at = unsent_bytes, now
+            self._unsent_bytes = unsent_bytes
+            self._active_at = now
         if unsent_bytes:
             if now - self._active_at > limits.send_timeout_s:
                 self.transport.abort()
@@ -53,15 +55,18 @@ class Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._active_at = self._request_began = time.monotonic()
+        self._request_began = time.monotonic()
+        self._active_at = self._request_began
         self._in_head = True
 
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self._in_head, self._head_bytes = False, 0
+            self._in_head = False
+            self._head_bytes = 0
             # Closing on a client that is still sending would reset the connection, and lose it an early refusal.
-            self._keep_alive, self.cycle.keep_alive = self.cycle.keep_alive, True
+            self._wants_keep_alive = self.cycle.keep_alive
+            self.cycle.keep_alive = True
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
@@ -71,8 +76,8 @@ class Connection(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_message_complete()
             self._request_began = None
-            self.cycle.keep_alive &= self._keep_alive
-            if self.cycle.response_complete and not self._keep_alive:
+            self.cycle.keep_alive &= self._wants_keep_alive
+            if self.cycle.response_complete and not self._wants_keep_alive:
                 self.transport.close()
 
     def on_response_complete(self) -> None:
@@ -83,7 +88,7 @@ class Connection(HttpToolsProtocol):
         """`review` closes idle connections."""
 
     def _decline_upgrade(self, rest: bytes) -> None:
-        """Java's client offers HTTP/2, which makes the parser skip the body: parse it again without the offer."""
+        """Java's client offers HTTP/2, which makes the parser skip the body. So it is parsed again without that."""
         method = self.parser.get_method()
         if method == b"CONNECT":
             self._refuse(405, "The gateway is not a tunnel.")
@@ -93,13 +98,23 @@ class Connection(HttpToolsProtocol):
         self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self.url, fields, rest))
 
     def _refuse(self, status: int, message: str) -> None:
-        """Says why, unless that would land in or after the request's own reply."""
-        cycle = self.cycle
-        may_answer = (not cycle or cycle.response_complete) if self._in_head else not (cycle and cycle.response_started)
-        if may_answer and not self.transport.is_closing():
+        if self._may_answer():
             body = Format().error(ClientError(message, status=status))
-            head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
-            self.transport.write(
-                b"%bcontent-length: %d\r\nconnection: close\r\n\r\n%b" % (head.encode(), len(body), body)
+            head = (
+                f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"
+                "content-type: application/json\r\n"
+                f"content-length: {len(body)}\r\n"
+                "connection: close\r\n\r\n"
             )
+            self.transport.write(head.encode() + body)
         self.transport.close()
+
+    def _may_answer(self) -> bool:
+        """An answer must not land inside another reply, or after the request's own."""
+        if self.transport.is_closing():
+            return False
+        if not self.cycle:
+            return True
+        if self._in_head:  # The cycle is still that of the request before.
+            return self.cycle.response_complete
+        return not self.cycle.response_started

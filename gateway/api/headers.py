@@ -1,5 +1,6 @@
 """The gateway's own request and reply headers."""
 
+import contextlib
 import random
 import re
 from collections.abc import Mapping
@@ -10,11 +11,15 @@ from urllib.parse import quote
 
 from gateway.config.quality import parse_recovery
 from gateway.errors import ClientError, GatewayError
-from gateway.routing.job import Priority, Source
-from gateway.telemetry.record import Record
+from gateway.routing.catalog.specs import TargetId
+from gateway.routing.job import Priority
+from gateway.stored.request_log import Source
 
 Headers = Mapping[bytes, bytes]
-EXPOSED = (  # to a page on another origin
+HeaderList = list[tuple[bytes, bytes]]
+
+# A page on another origin may read these.
+EXPOSED = (
     "retry-after",
     "x-request-id",
     "x-paceline-model",
@@ -32,7 +37,9 @@ _SOURCES: tuple[Source, ...] = get_args(Source)
 def request_id(headers: Headers) -> str:
     """The client's own, if it sent a plain one."""
     offered = headers.get(b"x-request-id")
-    return offered.decode() if offered and _REQUEST_ID.fullmatch(offered) else f"req_{random.getrandbits(96):024x}"
+    if offered and _REQUEST_ID.fullmatch(offered):
+        return offered.decode()
+    return f"req_{random.getrandbits(96):024x}"
 
 
 def priority(headers: Headers) -> Priority:
@@ -47,49 +54,56 @@ def ttft_limit_s(headers: Headers) -> float:
     value = headers.get(b"x-paceline-ttft-ms")
     if value is None:
         return inf
-    try:
-        if (milliseconds := float(value)) > 0:
+    with contextlib.suppress(ValueError):
+        milliseconds = float(value)
+        if milliseconds > 0:
             return milliseconds / 1000
-    except ValueError:
-        pass
     raise ClientError("The header `x-paceline-ttft-ms` must be a positive number of milliseconds.")
 
 
 def min_quality(headers: Headers) -> float | None:
     value = headers.get(b"x-paceline-min-quality")
+    if value is None:
+        return None
     try:
-        return None if value is None else parse_recovery(value)
+        return parse_recovery(value)
     except ValueError:
         raise ClientError("The header `x-paceline-min-quality` must be a share, such as 0.97 for 97%.") from None
 
 
-def for_engine(headers: Headers, record: Record) -> dict[str, str]:
+def for_engine(headers: Headers, request_id: str) -> dict[str, str]:
     """Nothing else of the client's goes on, least of all its key."""
-    passed = {"x-request-id": record.id}
+    passed = {"x-request-id": request_id}
     for name in _TRACE_HEADERS:
-        if (value := headers.get(name)) and value.isascii() and value.decode().isprintable():
+        value = headers.get(name)
+        if value and value.isascii() and value.decode().isprintable():
             passed[name.decode()] = value.decode()
     return passed
 
 
-def for_client(record: Record) -> list[tuple[bytes, bytes]]:
-    headers = [(b"x-request-id", record.id.encode())]
-    if target := record.target:
-        headers += _served_by(target.model, target.variant, target.backend.name)
-        headers.append((b"x-paceline-queue-ms", b"%.1f" % (record.queue_s * 1000)))
-    return headers
+def served_by(target: TargetId, queue_s: float) -> HeaderList:
+    return [*_naming(target), (b"x-paceline-queue-ms", b"%.1f" % (queue_s * 1000))]
 
 
 def for_error(error: GatewayError) -> dict[str, str]:
     if error.status in (429, 503):
         return {"retry-after": str(max(1, ceil(error.retry_after_s or 0)))}
-    return {"www-authenticate": "Bearer"} if error.status == 401 else {}
+    if error.status == 401:
+        return {"www-authenticate": "Bearer"}
+    return {}
 
 
 @cache
-def _served_by(*names: str) -> list[tuple[bytes, bytes]]:
-    keys = (b"x-paceline-model", b"x-paceline-variant", b"x-paceline-backend")
-    return [(key, quote(name, safe="/:@+").encode()) for key, name in zip(keys, names, strict=True)]
+def _naming(target: TargetId) -> HeaderList:
+    return [
+        (b"x-paceline-model", _escaped(target.model)),
+        (b"x-paceline-variant", _escaped(target.variant)),
+        (b"x-paceline-backend", _escaped(target.backend)),
+    ]
+
+
+def _escaped(name: str) -> bytes:
+    return quote(name, safe="/:@+").encode()
 
 
 def _one_of(headers: Headers, name: bytes, choices: tuple[_Choice, ...], default: _Choice) -> _Choice:

@@ -13,7 +13,7 @@ class Interrupt:
         task = asyncio.current_task()
         assert task is not None
         self._task = task
-        self._open = True
+        self._is_open = True
         self._cause: Exception | None = None
         self._listener: asyncio.Future[Message] | None = None
 
@@ -21,14 +21,17 @@ class Interrupt:
         pass
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._open = False
+        self._is_open = False
         if self._listener:
             self._listener.cancel()
-        if self._cause and self._task.uncancel() == 0 and kind is asyncio.CancelledError:
+        if self._cause is None:
+            return
+        other_cancellations = self._task.uncancel()
+        if kind is asyncio.CancelledError and not other_cancellations:
             try:
                 raise self._cause from None
             finally:
-                self._cause = None  # or a reference cycle would keep the request's body until the next collection
+                self._cause = None  # Otherwise a reference cycle would keep the body until the next collection.
 
     def when_client_leaves(self, receive: Receive) -> None:
         """Once the body has been read, the only message that can come is the disconnect."""
@@ -36,6 +39,6 @@ class Interrupt:
         self._listener.add_done_callback(lambda _: self.fire(ClientDisconnect()))
 
     def fire(self, cause: Exception) -> None:
-        if self._open and not self._cause:
+        if self._is_open and not self._cause:
             self._cause = cause
             self._task.cancel()

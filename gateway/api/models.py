@@ -1,5 +1,6 @@
 """What clients ask about models: the list, one model's card, and the size of a prompt."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,10 +9,11 @@ from fastapi import APIRouter, Request
 from gateway.api.body import Body, Buffer
 from gateway.api.formats.messages_request import to_chat
 from gateway.config.quality import Quality
-from gateway.dispatch.fleet import Fleet
 from gateway.errors import Refused
-from gateway.routing.catalog import Selection
-from gateway.wire.request import parse_request
+from gateway.fleet.fleet import Fleet
+from gateway.routing.catalog.selection import Selection
+from gateway.routing.catalog.target import Target
+from gateway.wire.request import Input, parse_request
 
 _STARTED = datetime.now(UTC).replace(microsecond=0)
 
@@ -22,46 +24,44 @@ def model_routes(fleet: Fleet, buffer: Buffer) -> APIRouter:
     @router.get("/v1/models")
     async def list_models(request: Request) -> dict[str, Any]:
         """Models, their aliases, and each `MODEL:VARIANT`."""
-        cards = [_card(selection, request) for selection in fleet.catalog.listed]
+        cards = [_card(selection, request) for selection in fleet.catalog.names.listed]
         return {"object": "list", "data": cards, "has_more": False}
 
     @router.get("/v1/models/{name:path}")
     async def get_model(name: str, request: Request) -> dict[str, Any]:
         """Any name that is valid as a request's `model`."""
-        return _card(fleet.catalog.resolve(name), request)
+        return _card(fleet.catalog.names.resolve(name), request)
 
-    @router.post("/v1/messages/count_tokens", include_in_schema=False)  # openapi.py describes it
+    @router.post("/v1/messages/count_tokens", include_in_schema=False)  # It is described in openapi.py.
     async def count_tokens(request: Request) -> dict[str, int]:
         with Body(buffer) as body:
             fields = to_chat(await body.read(dict(request.scope["headers"]), request.receive))
             chat = parse_request("chat/completions", fields, body.size_bytes)
-        selection = fleet.catalog.resolve(chat.model)
-        for group in selection.groups:
-            if group:
-                return {"input_tokens": round(group[0].workload.demand(chat).prompt_tokens)}
-        raise Refused(f"No backend serves `{selection.name}`.", code="no_target")
+        selection = fleet.catalog.names.resolve(chat.model)
+        if not selection.all_targets:
+            raise Refused(f"No backend serves `{selection.name}`.", code="no_target")
+        demand = selection.all_targets[0].workload.demand(chat)
+        return {"input_tokens": round(demand.prompt_tokens)}
 
     return router
 
 
 def _card(selection: Selection, request: Request) -> dict[str, Any]:
-    """Limits are the widest among the targets, and are left open if any target's is unknown. Quality is the lowest."""
     targets = selection.targets
-    contexts = [target.context for target in targets if target.context]
-    inputs = [target.inputs for target in targets if target.inputs]
-    qualities = [target.quality for target in targets]
-    lowest = min(qualities, key=lambda one: -1 if one.recovery is None else one.recovery, default=Quality())
+    quality = _lowest_quality(targets)
     card = {
         "id": selection.name,
         "object": "model",
         "created": int(_STARTED.timestamp()),
         "owned_by": "paceline",
-        "variants": list(dict.fromkeys(target.variant for target in targets)),
-        "up": any(not target.problem for group in selection.groups for target in group),
-        "max_model_len": max(contexts) if 0 < len(contexts) == len(targets) else None,
-        "inputs": sorted(frozenset().union(*inputs)) if 0 < len(inputs) == len(targets) else None,
-        **lowest.to_json(),
-        "min_quality": selection.floor,
+        "variants": list(dict.fromkeys(target.id.variant for target in targets)),
+        "up": any(target.is_up for target in selection.all_targets),
+        "max_model_len": _longest_context(targets),
+        "inputs": _all_inputs(targets),
+        "quality": quality.recovery,
+        "quality_source": quality.source,
+        "reference": quality.reference,
+        "min_quality": selection.min_quality,
     }
     if "anthropic-version" in request.headers:
         card |= {
@@ -72,3 +72,27 @@ def _card(selection: Selection, request: Request) -> dict[str, Any]:
             "max_input_tokens": card["max_model_len"],
         }
     return card
+
+
+def _longest_context(targets: Sequence[Target]) -> int | None:
+    """It is unknown if any target's is."""
+    contexts = [target.context for target in targets if target.context]
+    if len(contexts) < len(targets):
+        return None
+    return max(contexts, default=None)
+
+
+def _all_inputs(targets: Sequence[Target]) -> list[Input] | None:
+    """They are unknown if any target's are."""
+    inputs: set[Input] = set()
+    for target in targets:
+        if not target.inputs:
+            return None
+        inputs |= target.inputs
+    return sorted(inputs) or None
+
+
+def _lowest_quality(targets: Sequence[Target]) -> Quality:
+    """One that was never measured counts as the lowest."""
+    qualities = [target.spec.quality for target in targets]
+    return min(qualities, key=lambda quality: -1 if quality.recovery is None else quality.recovery, default=Quality())

@@ -3,18 +3,21 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 
 from gateway.api.access import Access
-from gateway.dispatch.fleet import Fleet
-from gateway.dispatch.status import fleet_status
 from gateway.errors import ClientError, ConfigError, NotFound
+from gateway.fleet.fleet import Fleet
+from gateway.fleet.status import fleet_status
 from gateway.telemetry.explain import KEPT, RecentRequests
 
 
-def open_routes(fleet: Fleet, access: Access, registry: CollectorRegistry) -> APIRouter:
+def open_routes(
+    fleet: Fleet, access: Access, registry: CollectorRegistry, why_not_ready: Callable[[], str | None]
+) -> APIRouter:
     router = APIRouter(tags=["health"])
 
     @router.get("/health/live")
@@ -24,7 +27,7 @@ def open_routes(fleet: Fleet, access: Access, registry: CollectorRegistry) -> AP
     @router.get("/health/ready", responses={503: {"description": "Starting, draining, or no target is up"}})
     async def ready() -> JSONResponse:
         """200 once start-up probing is over and some target can serve."""
-        if reason := fleet.unready:
+        if reason := why_not_ready():
             return JSONResponse({"status": reason}, 503, {"retry-after": "1"})
         return JSONResponse({"status": "ready"})
 
@@ -45,9 +48,9 @@ def admin_routes(
     admin_only = [Depends(access.admin_key)]
 
     @router.get("/backends")
-    async def backends() -> JSONResponse:
+    async def backends() -> Response:
         """Health, load and learned speeds."""
-        return JSONResponse(fleet_status(fleet))
+        return Response(msgspec.json.encode(fleet_status(fleet.router)), media_type="application/json")
 
     @router.get("/requests/{request_id}")
     async def explain(request_id: str) -> dict[str, Any]:
@@ -76,7 +79,7 @@ def admin_routes(
         return set_drained(name, False)
 
     def set_drained(name: str, drained: bool) -> dict[str, Any]:
-        fleet.drain(name, drained)
-        return {"name": name, "drained": drained, "inflight": len(fleet.members[name].state.ledger.open)}
+        inflight = fleet.drain(name, drained)
+        return {"name": name, "drained": drained, "inflight": inflight}
 
     return router

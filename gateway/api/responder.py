@@ -1,4 +1,4 @@
-"""Writes one reply to a client: plain, streamed, or an error at any point."""
+"""Writes one reply to a client: plain, streamed, or an error at any point. It is dispatch's `Recipient`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from starlette.types import Send
 from gateway.api import headers
 from gateway.api.formats.base import Format
 from gateway.errors import GatewayError
-from gateway.telemetry.record import Record
+from gateway.routing.catalog.specs import TargetId
 
-KEEP_ALIVE_S = 5.0  # a stream that is quiet for one whole such period gets a sign of life
+KEEP_ALIVE_S = 5.0  # A stream that is quiet for one whole such period gets a sign of life.
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -19,64 +19,79 @@ _STREAM_HEADERS = [
 
 
 class Responder:
-    def __init__(self, send: Send, record: Record, api: Format) -> None:
-        self.streaming = False
+    def __init__(self, send: Send, request_id: str, api_format: Format) -> None:
+        self.is_streaming = False
         self._send = send
-        self._record = record
-        self._api = api
-        self._quiet = False
+        self._format = api_format
+        self._id_header = (b"x-request-id", request_id.encode())
+        self._routing_headers: headers.HeaderList = []
+        self._is_quiet = False
         self._keep_alive: asyncio.TimerHandle | asyncio.Future[None] | None = None
 
-    async def emit(self, chunks: Sequence[bytes]) -> None:
-        events = self._api.events(chunks)
-        if not self.streaming:
-            await self._start(200, _STREAM_HEADERS)
-            self.streaming = True
-            self._watch_for_quiet()
-        if events:
-            self._quiet = False
-            await self._send({"type": "http.response.body", "body": events, "more_body": True})
+    def attempt_began(self, target: TargetId, queue_s: float) -> None:
+        self._routing_headers = headers.served_by(target, queue_s)
+        self._format.begin_reply()
 
-    async def finish(self, last: bytes) -> None:
-        """`last` is the end of the stream, or the whole of a plain reply."""
-        if self.streaming:
-            await self._send({"type": "http.response.body", "body": last})
-        else:
-            await self._json(200, last, [])
+    def encode_reply(self, document: bytes) -> bytes:
+        return self._format.reply(document)
+
+    def encode_chunks(self, chunks: Sequence[bytes]) -> bytes:
+        return self._format.events(chunks)
+
+    def encode_end(self) -> bytes:
+        return self._format.end()
+
+    async def write(self, events: bytes) -> None:
+        if not self.is_streaming:
+            await self._start_stream()
+            self._watch_for_quiet()
+        self._is_quiet = False
+        await self._send({"type": "http.response.body", "body": events, "more_body": True})
+
+    async def finish(self, last_bytes: bytes, *, streamed: bool) -> None:
+        """`last_bytes` are the end of a stream, or the whole of a plain reply."""
+        if not streamed:
+            await self._send_json(200, last_bytes, [])
+            return
+        if not self.is_streaming:
+            await self._start_stream()
+        await self._send({"type": "http.response.body", "body": last_bytes})
 
     async def fail(self, error: GatewayError) -> None:
-        if self.streaming:
-            await self.finish(self._api.break_off(error))
+        if self.is_streaming:
+            await self.finish(self._format.break_off(error), streamed=True)
         else:
             extra = [(name.encode(), value.encode()) for name, value in headers.for_error(error).items()]
-            await self._json(error.status, self._api.error(error), extra)
+            await self._send_json(error.status, self._format.error(error), extra)
 
     def stop_keep_alive(self) -> None:
         if self._keep_alive:
             self._keep_alive.cancel()
             self._keep_alive = None
 
-    async def _json(self, status: int, body: bytes, extra: list[tuple[bytes, bytes]]) -> None:
-        await self._start(
-            status, [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body)), *extra]
-        )
+    async def _send_json(self, status: int, body: bytes, extra: headers.HeaderList) -> None:
+        content = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await self._send_head(status, content + extra)
         await self._send({"type": "http.response.body", "body": body})
 
-    async def _start(self, status: int, extra: list[tuple[bytes, bytes]]) -> None:
-        await self._send(
-            {"type": "http.response.start", "status": status, "headers": headers.for_client(self._record) + extra}
-        )
+    async def _start_stream(self) -> None:
+        await self._send_head(200, _STREAM_HEADERS)
+        self.is_streaming = True
+
+    async def _send_head(self, status: int, extra: headers.HeaderList) -> None:
+        fields = [self._id_header, *self._routing_headers, *extra]
+        await self._send({"type": "http.response.start", "status": status, "headers": fields})
 
     def _watch_for_quiet(self) -> None:
-        self._quiet = True
+        self._is_quiet = True
         self._keep_alive = asyncio.get_running_loop().call_later(KEEP_ALIVE_S, self._after_period)
 
     def _after_period(self) -> None:
-        if self._quiet:
+        if self._is_quiet:
             self._keep_alive = asyncio.ensure_future(self._show_life())
         else:
             self._watch_for_quiet()
 
     async def _show_life(self) -> None:
-        await self._send({"type": "http.response.body", "body": self._api.keep_alive, "more_body": True})
+        await self._send({"type": "http.response.body", "body": self._format.keep_alive, "more_body": True})
         self._watch_for_quiet()

@@ -14,13 +14,15 @@ from typing import cast
 import uvicorn
 
 from gateway.api.app import App
-from gateway.api.connection import Connection
+from gateway.api.connection import ClientConnection
 from gateway.errors import ConfigError
 
-_IDLE_S = 120  # outlasts the 90 s that client pools keep a connection
-_NOTICE_S = 5  # for load balancers to see that readiness is off
-_QUIET_S = 1  # a client that is about to send another request does so sooner than this
-_TICKS_PER_S = 10  # uvicorn's
+_IDLE_S = 120  # This outlasts the 90 s for which client pools keep a connection.
+_NOTICE_S = 5  # Load balancers get this long to see that readiness is off.
+_QUIET_S = 1  # A client that is about to send another request does so sooner than this.
+_LAST_BYTES_S = 1  # After the grace period, the last bytes get this long to leave.
+_TICKS_PER_S = 10  # uvicorn calls `on_tick` this often.
+_OPEN_FILES_IF_UNLIMITED = 65536
 _BACKLOG = 4096
 
 
@@ -29,14 +31,14 @@ def listen(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port), family=family, backlog=_BACKLOG)
 
 
-class Server(uvicorn.Server):
+class GatewayServer(uvicorn.Server):
     def __init__(self, app: App, listener: socket.socket, on_started: Callable[[], bool]) -> None:
         """`on_started` is called when start-up probing is over, and returns whether to go on."""
         super().__init__(
             uvicorn.Config(
                 app,
                 interface="asgi3",
-                http=Connection,
+                http=ClientConnection,
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -44,14 +46,15 @@ class Server(uvicorn.Server):
                 server_header=False,
                 proxy_headers=False,
                 backlog=_BACKLOG,
-                timeout_graceful_shutdown=1,  # for the last bytes to leave: the grace period is over by then
+                timeout_graceful_shutdown=_LAST_BYTES_S,
             )
         )
         self._app = app
         self._listener = listener
         self._listening = True
         self._on_started = on_started
-        self._notice_ends = self._grace_ends = 0.0
+        self._notice_ends_at = 0.0
+        self._grace_ends_at = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
@@ -68,34 +71,42 @@ class Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Readiness turns off, and each reply from now on closes its connection. A second signal ends the wait."""
-        fleet = self._app.fleet
-        now, grace_s = time.monotonic(), 0 if fleet.draining else fleet.config.server.grace_period_s
-        self._notice_ends, self._grace_ends = now + min(_NOTICE_S, grace_s / 2), now + grace_s
-        if not fleet.draining:
-            fleet.draining = True
-            for defaults in (self.config.encoded_headers, self.server_state.default_headers):
-                defaults.append((b"connection", b"close"))
+        now = time.monotonic()
+        if self._app.is_shutting_down:
+            self._grace_ends_at = now
+            return
+        grace_s = self._app.fleet.config.server.grace_period_s
+        self._notice_ends_at = now + min(_NOTICE_S, grace_s / 2)
+        self._grace_ends_at = now + grace_s
+        self._app.begin_shutdown()
+        for default_headers in (self.config.encoded_headers, self.server_state.default_headers):
+            default_headers.append((b"connection", b"close"))
 
     async def on_tick(self, counter: int) -> bool:
-        fleet, now = self._app.fleet, time.monotonic()
-        if fleet.draining or counter % _TICKS_PER_S == 0:
+        """Returns whether to exit."""
+        now = time.monotonic()
+        if self._app.is_shutting_down or counter % _TICKS_PER_S == 0:
+            idle_limit_s = _IDLE_S if self._listening else _QUIET_S
             for connection in self._connections:
-                connection.review(now, fleet.config.server.limits, _IDLE_S if self._listening else _QUIET_S)
-        return (fleet.draining and await self._drain(now)) or await super().on_tick(counter)
+                connection.review(now, self._app.fleet.config.server.limits, idle_limit_s)
+        if self._app.is_shutting_down and await self._drain(now):
+            return True
+        return await super().on_tick(counter)
 
     @property
-    def _connections(self) -> list[Connection]:
-        return cast(list[Connection], list(self.server_state.connections))
+    def _connections(self) -> list[ClientConnection]:
+        return cast(list[ClientConnection], list(self.server_state.connections))
 
     async def _drain(self, now: float) -> bool:
         """Returns whether it is over. Requests are served for as long as they can arrive."""
-        if now >= self._grace_ends:
+        if now >= self._grace_ends_at:
             self._app.inference.end_open_requests()
             for connection in self._connections:
                 if connection.transport.get_write_buffer_size():
                     connection.transport.abort()
             return True
-        if self._listening and (now >= self._notice_ends or self._app.inference.idle_s >= _QUIET_S):
+        is_quiet = self._app.inference.idle_s >= _QUIET_S
+        if self._listening and (is_quiet or now >= self._notice_ends_at):
             await self._stop_listening()
         return not self._listening and not self.server_state.connections
 
@@ -104,12 +115,13 @@ class Server(uvicorn.Server):
         accepted = []
         with contextlib.suppress(OSError):
             while True:
-                accepted.append(self._listener.accept()[0])
+                connection, _address = self._listener.accept()
+                accepted.append(connection)
         self.servers[0].close()
         self._listening = False
-        for one in accepted:
+        for connection in accepted:
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: Connection(self.config, self.server_state, {}), one
+                lambda: ClientConnection(self.config, self.server_state, {}), connection
             )
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
@@ -119,11 +131,11 @@ class Server(uvicorn.Server):
 
     async def _start_fleet(self) -> None:
         await self._app.fleet.start()
-        gc.freeze()  # what start-up made stays, so collections need not walk it
+        gc.freeze()  # What start-up made stays, so collections need not walk it.
         self.should_exit = not self._on_started()
 
     async def _reload(self) -> None:
-        with contextlib.suppress(ConfigError):  # the app has logged it
+        with contextlib.suppress(ConfigError):  # The app has logged it.
             await self._app.reload()
 
 
@@ -134,4 +146,5 @@ def _raise_open_file_limit() -> None:
 
         with contextlib.suppress(ValueError, OSError):
             _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (65536 if hard == resource.RLIM_INFINITY else hard, hard))
+            soft = _OPEN_FILES_IF_UNLIMITED if hard == resource.RLIM_INFINITY else hard
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.wire.endpoints import Endpoint
-from gateway.wire.gauges import Load
-from gateway.wire.request import Input, Request
+from gateway.wire.gauges import Load as Load
+from gateway.wire.probe import Probe as Probe
+from gateway.wire.probe import ServedModel as ServedModel
+from gateway.wire.request import Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,25 +23,6 @@ class Call:
     body: dict[str, Any]
     stream: bool
     headers: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True, slots=True)
-class ServedModel:
-    """What an engine tells about one model. None is "it does not say"."""
-
-    context: int | None = None
-    inputs: frozenset[Input] | None = None
-    cold: bool = False  # it can serve, but the next request must wait for a load
-    problem: str | None = None  # why it cannot serve now, and the remedy, in one line
-    fatal: bool = False  # the problem lies in the checkpoint, so waiting will not help
-
-
-@dataclass(frozen=True, slots=True)
-class Probe:
-    models: Mapping[str, ServedModel]  # one for each served name that the backend was built with
-    slots: int | None = None  # requests that the engine runs at once
-    load: Load | None = None
-    warnings: Sequence[str] = ()
 
 
 class Backend(ABC):
@@ -56,7 +39,10 @@ class Backend(ABC):
         return None
 
     async def start(self) -> None:  # noqa: B027
-        """Returns once every model can serve or has a problem for `probe` to report. Never raises."""
+        """Returns once every model can serve or has a problem for `probe` to report.
+
+        If it raises, the backend is down until a reload builds it again.
+        """
 
     @abstractmethod
     async def probe(self) -> Probe:

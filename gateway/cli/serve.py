@@ -9,11 +9,11 @@ import shlex
 from pathlib import Path
 
 from gateway.api.app import App
-from gateway.api.server import Server, listen
+from gateway.api.server import GatewayServer, listen
 from gateway.cli.config_flags import add_config_flags, chosen_config, config_path
 from gateway.config.schema import Config
-from gateway.dispatch.fleet import Fleet
 from gateway.errors import ConfigError
+from gateway.fleet.fleet import Fleet
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path, config = config_path(args), _read_config(args)
+    path = config_path(args)
+    config = _read_config(args)
 
     def read_again() -> Config:
         if not path:
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         listener = listen(args.host, args.port)
     except OSError as error:
-        cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "the host name is unknown"
+        cause = _why_not_listening(error)
         log.error("Cannot listen on %s:%d: %s. Choose another --host or --port.", args.host, args.port, cause)
         return 1
     address, port = listener.getsockname()[:2]
@@ -58,14 +59,20 @@ def run(args: argparse.Namespace) -> int:
         _greet(app.fleet, _url(address, port), builtin=not path and not args.model)
         return True
 
-    Server(app, listener, on_started).run()
-    return 0 if app.fleet.draining else 1
+    GatewayServer(app, listener, on_started).run()
+    return 0 if app.is_shutting_down else 1
 
 
 def _read_config(args: argparse.Namespace) -> Config:
     config = chosen_config(args)
     routing = config.routing.model_copy(update={"calibration": config.routing.calibration + args.calibration})
     return config.model_copy(update={"routing": routing})
+
+
+def _why_not_listening(error: OSError) -> str:
+    if error.errno and error.errno > 0:
+        return os.strerror(error.errno).lower()
+    return "the host name is unknown"  # The resolver's error numbers are negative.
 
 
 def _port(text: str) -> int:
@@ -85,12 +92,17 @@ def _warn_if_open(config: Config, address: str) -> None:
 
 
 def _is_hopeless(fleet: Fleet) -> bool:
-    probes = [member.probe for member in fleet.members.values()]
-    return all(probe and all(model.fatal for model in probe.models.values()) for probe in probes)
+    """Whether every model has a problem that waiting will not solve."""
+    for backend in fleet.catalog.backends.values():
+        probe = backend.state.last_probe
+        if probe is None or not all(model.fatal for model in probe.models.values()):
+            return False
+    return True
 
 
 def _greet(fleet: Fleet, url: str, builtin: bool) -> None:
-    serving = [one.name for one in fleet.catalog.listed if any(not target.problem for target in one.targets)]
+    listed = fleet.catalog.names.listed
+    serving = [selection.name for selection in listed if any(target.is_up for target in selection.targets)]
     if not serving:
         log.warning("Paceline is listening on %s, but no target is up yet. Each is served as soon as it is.", url)
         return

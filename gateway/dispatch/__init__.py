@@ -1,1 +1,1 @@
-"""Where decisions meet effects: the fleet of backends, their probes, and each request's life."""
+"""Carries out the router's decisions for one request: it waits, calls backends and relays the reply."""

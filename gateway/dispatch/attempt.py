@@ -1,135 +1,148 @@
-"""One try of a request on one target."""
+"""One try of a request on one target, within that backend's time limits."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 
-from gateway.backends.base import Call
-from gateway.dispatch.member import Member
-from gateway.errors import BackendError, BackendTimeout, GatewayError, Unreachable
-from gateway.routing.eligibility import has_alternative
+from gateway.backends.base import Backend, Call
+from gateway.dispatch.call import build_call
+from gateway.dispatch.recipient import ClientStalled, Recipient
+from gateway.errors import BackendError, BackendTimeout, Unreachable
+from gateway.routing.admission.refusals import deadline_missed
+from gateway.routing.decisions import Placed
 from gateway.routing.job import Job
-from gateway.routing.ledger import Ticket
-from gateway.routing.scheduler import deadline_missed
+from gateway.routing.router import Router
 from gateway.wire.assemble import Assembler
-from gateway.wire.defaults import merge_fields
 from gateway.wire.reply import ReplyReader
 
-Emit = Callable[[Sequence[bytes]], Awaitable[None]]
-
-_MAX_HELD = 256  # chunks without output; more than this, and the reply is committed all the same
-_SLOW_WRITE_S = 0.05
-
-
-class ClientStalled(Exception):
-    """The client stopped reading its stream."""
+_MAX_HELD_CHUNKS = 256  # Chunks without output are held back, so that another attempt stays possible, up to this many.
+_SLOW_WRITE_S = 0.05  # A write that takes longer shows that the client, and not the engine, sets the pace.
+_STALL_SLACK = 0.1  # The stall timer may expire this much late. A reset at each chunk would cost more than relaying.
 
 
 class Attempt:
-    def __init__(self, job: Job, ticket: Ticket, member: Member, emit: Emit) -> None:
-        self.reader = ReplyReader(job.request, streamed=ticket.streamed)
-        self.committed = False  # output has reached the client, so there can be no other attempt
-        self._job, self._ticket, self._member, self._emit = job, ticket, member, emit
+    def __init__(self, job: Job, placement: Placed, backend: Backend, router: Router, recipient: Recipient) -> None:
+        self.placement = placement
+        self.reader = ReplyReader(job.request, streamed=placement.ticket.streamed)
+        self._job = job
+        self._backend = backend
+        self._router = router
+        self._recipient = recipient
+        self._timeouts = placement.target.spec.backend.settings.timeouts
         self._timer = asyncio.timeout(None)
-        self._aborted: BackendError | None = None
-        self._writing = False
+        self._reset_stall_timer_at = 0.0
+        self._abort_error: BackendError | None = None
+        self._has_written = False
+        self._is_writing = False
 
-    async def run(self, headers: Mapping[str, str]) -> bytes | None:
-        """Returns a plain reply, or None once a stream has been emitted."""
-        ticket, member = self._ticket, self._member
-        timeouts, call = member.config.timeouts, self._call(headers)
-        limit_s = timeouts.reply_s
-        if call.stream:
-            limit_s = min(timeouts.first_token_s, self._job.deadline - time.monotonic())
-        member.on_hang[self] = self._abort
+    async def run(self, headers: Mapping[str, str]) -> bytes:
+        """Returns what is still to be sent to the client: a whole plain reply, or the end of a stream."""
+        request = self._job.request
+        call = build_call(request, self.placement.target.spec, headers, streamed=self.placement.ticket.streamed)
         try:
             async with self._timer:
-                self._expire_in(limit_s)
-                return await (self._stream(call) if call.stream else self._plain(call))
+                self._expire_in(self._first_limit_s())
+                if not call.stream:
+                    return await self._fetch_plain(call)
+                if request.stream:
+                    return await self._relay_stream(call)
+                return await self._assemble_stream(call)
         except TimeoutError:
-            raise self._aborted or self._expiry(ticket.streamed and limit_s < timeouts.first_token_s) from None
+            raise self._abort_error or self._timeout_error() from None
         finally:
-            del member.on_hang[self]
+            if self._is_writing:
+                self._router.reader_was_slow(self._job)
 
-    def _call(self, headers: Mapping[str, str]) -> Call:
-        request, target = self._job.request, self._ticket.estimate.target
-        body = merge_fields(target.defaults, request.body)
-        body["model"] = target.served_name
-        if self._ticket.streamed:
-            body["stream"] = True
-            body["stream_options"] = (body.get("stream_options") or {}) | {"include_usage": True}
-        else:
-            body.pop("stream_options", None)
-            if body.get("stream"):  # asked of embeddings
-                del body["stream"]
-        return Call(request.endpoint, body, self._ticket.streamed, headers)
+    def abort(self, error: BackendError) -> None:
+        """Makes `run` raise the error."""
+        self._abort_error = error
+        self._expire_in(0)
 
-    async def _plain(self, call: Call) -> bytes:
-        [documents] = [documents async for documents in self._member.backend.send(call)]
-        self._member.state.output_at = time.monotonic()
+    async def _fetch_plain(self, call: Call) -> bytes:
+        [documents] = [documents async for documents in self._backend.send(call)]
         [reply] = self.reader.feed(documents)
         self.reader.end()
-        return reply
+        return self._recipient.encode_reply(reply)
 
-    async def _stream(self, call: Call) -> bytes | None:
-        reader, ticket, member = self.reader, self._ticket, self._member
-        assembler = None if self._job.request.stream else Assembler()
-        stall_s = member.config.timeouts.stall_s
+    async def _relay_stream(self, call: Call) -> bytes:
+        last_chunks = await self._read_stream(call, None)
+        last_events = self._recipient.encode_chunks(last_chunks) if last_chunks else b""
+        return last_events + self._recipient.encode_end()
+
+    async def _assemble_stream(self, call: Call) -> bytes:
+        assembler = Assembler()
+        assembler.add(await self._read_stream(call, assembler))
+        return self._recipient.encode_reply(assembler.reply())
+
+    async def _read_stream(self, call: Call, assembler: Assembler | None) -> list[bytes]:
+        """Passes the chunks on to the assembler, or else to the client. Returns those that are left at the end."""
+        reader = self.reader
         held: list[bytes] = []
-        rearm_at = 0.0
+        has_begun = False
         try:
-            async with aclosing(member.backend.send(call)) as batches:
-                async for documents in batches:
+            async with aclosing(self._backend.send(call)) as arrivals:
+                async for documents in arrivals:
                     held += reader.feed(documents)
-                    if not reader.outputs and len(held) < _MAX_HELD and not self.committed:
+                    has_begun = has_begun or reader.outputs > 0 or len(held) >= _MAX_HELD_CHUNKS
+                    if not has_begun:
                         continue
-                    now = member.state.output_at = time.monotonic()
-                    ticket.outputs = reader.outputs
-                    if ticket.first_output is None:
-                        ticket.mark_first_output(now)
-                    if now >= rearm_at:  # a timer for each chunk would cost more than relaying it
-                        rearm_at = now + stall_s / 10
-                        self._expire_in(stall_s * 1.1)
+                    self._note_output()
                     if assembler:
                         assembler.add(held)
                     elif held:
-                        self.committed = self._writing = True
-                        await self._emit(held)
-                        self._writing = False
-                        ticket.hindered |= time.monotonic() - now > _SLOW_WRITE_S
+                        await self._write(held)
                     held = []
         except Unreachable:
-            if not reader.complete:
+            if not reader.complete:  # A connection that breaks after the last finish reason has lost only the usage.
                 raise
-        held += reader.end()
-        if assembler:
-            assembler.add(held)
-            return assembler.reply()
-        if held:
-            self.committed = self._writing = True
-            await self._emit(held)
-        return None
+        return held + reader.end()
+
+    def _note_output(self) -> None:
+        self._router.output_seen(self._job, self.reader.outputs)
+        now = self._router.clock()
+        if now >= self._reset_stall_timer_at:
+            stall_s = self._timeouts.stall_s
+            self._reset_stall_timer_at = now + stall_s * _STALL_SLACK
+            self._expire_in(stall_s * (1 + _STALL_SLACK))
+
+    async def _write(self, chunks: Sequence[bytes]) -> None:
+        events = self._recipient.encode_chunks(chunks)
+        if not events:
+            return
+        if not self._has_written:
+            self._has_written = True
+            self._router.committed(self._job)
+
+        clock = self._router.clock
+        began = clock()
+        self._is_writing = True
+        await self._recipient.write(events)
+        self._is_writing = False
+        if clock() - began > _SLOW_WRITE_S:
+            self._router.reader_was_slow(self._job)
+
+    def _first_limit_s(self) -> float:
+        if not self.placement.ticket.streamed:
+            return self._timeouts.reply_s
+        return min(self._timeouts.first_token_s, self._job.deadline - self._router.clock())
 
     def _expire_in(self, seconds: float) -> None:
         if not self._timer.expired():
             self._timer.reschedule(asyncio.get_running_loop().time() + seconds)
 
-    def _abort(self, error: BackendError) -> None:
-        """Its backend has stopped answering probes. An engine may do that while it works, so only a request with
-        somewhere else to go is moved."""
-        if not self.committed and has_alternative(self._job, time.monotonic()):
-            self._aborted = error
-            self._expire_in(0)
-
-    def _expiry(self, at_deadline: bool) -> GatewayError | ClientStalled:
-        if self._writing:
+    def _timeout_error(self) -> Exception:
+        ticket = self.placement.ticket
+        timeouts = self._timeouts
+        if self._is_writing:
             return ClientStalled()
-        if self._ticket.first_output:
-            what, key = "nothing more", "stall_s"
-        elif at_deadline:
-            return deadline_missed("generation had not started by then", self._ticket.estimate.ttft_s)
-        else:
-            what, key = ("no first token", "first_token_s") if self._ticket.streamed else ("no reply", "reply_s")
-        limit_s = getattr(self._member.config.timeouts, key)
-        return BackendTimeout(f"The backend sent {what} within {limit_s:g} s (`timeouts.{key}`).")
+        if not ticket.streamed:
+            return _backend_timeout("no reply", timeouts.reply_s, "reply_s")
+        if ticket.first_output:
+            return _backend_timeout("nothing more", timeouts.stall_s, "stall_s")
+        if self._job.deadline < ticket.opened.at + timeouts.first_token_s:
+            return deadline_missed("generation had not started by then", ticket.estimate.ttft_s)
+        return _backend_timeout("no first token", timeouts.first_token_s, "first_token_s")
+
+
+def _backend_timeout(what: str, limit_s: float, setting: str) -> BackendTimeout:
+    return BackendTimeout(f"The backend sent {what} within {limit_s:g} s (`timeouts.{setting}`).")

@@ -1,1 +1,4 @@
-"""Routing decisions, given a clock and a snapshot. No I/O, and no engine is named. See docs/routing.md."""
+"""Every decision about a request, given a clock and events. Nothing here does I/O or names an engine.
+
+`router.Router` is the way in. docs/routing.md has the rules, and docs/architecture.md says who owns which state.
+"""

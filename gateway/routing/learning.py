@@ -1,63 +1,96 @@
-"""What an attempt that has ended teaches about its target and its model."""
+"""What an attempt that has ended teaches about its target and its model. A failed attempt teaches no speed."""
 
+from gateway.routing.catalog.target import Target
+from gateway.routing.decisions import Placed
 from gateway.routing.job import Job
-from gateway.routing.ledger import Mark, Ticket
-from gateway.routing.speed import Work
+from gateway.routing.prediction.work import Work
+from gateway.routing.state.ticket import Ticket, Totals
 from gateway.wire.chunks import Usage
 
-_ENOUGH_S = 0.005  # of replies that end closer together than this, one is enough to learn from
-_OVERDUE = 1.5  # an abandoned request that took this much longer than explained shows the target to be slower
+_MIN_GAP_S = 0.005  # Of replies that end closer together than this, one is enough to learn from.
+_OVERDUE = 1.5  # An abandoned request that took this much longer than explained shows the target to be slower.
 
 
-def learn_from_reply(job: Job, ticket: Ticket, end: Mark, usage: Usage | None) -> None:
-    estimate, request = ticket.estimate, job.request
-    target, speed = estimate.target, estimate.target.speed
-    if end.at - speed.heard_at < _ENOUGH_S and not estimate.cold_start_s:
+def learn_from_reply(job: Job, placement: Placed, usage: Usage, now: float) -> None:
+    target = placement.target
+    ticket = placement.ticket
+    speed = target.state.speed
+    if now - speed.measured_at < _MIN_GAP_S and not ticket.estimate.cold_start_s:
         return
-    usage = usage or Usage()
-    if usage.prompt_tokens:
-        target.workload.learn_prompt(request, usage.prompt_tokens)
-    total_tokens = usage.completion_tokens or ticket.tokens_seen
-    tokens = total_tokens / request.choices or ticket.demand.output_tokens
-    if total_tokens and job.source == "live":
-        target.workload.learn_output(request, tokens)
-    if ticket.streamed and ticket.outputs:
-        speed.tokens_per_chunk += 0.3 * (total_tokens / ticket.outputs - speed.tokens_per_chunk)
 
-    # A stream shows its start and its decoding apart. A plain reply shows only their sum.
-    first = ticket.first_output
-    elapsed_s = (first or end).at - ticket.opened.at
+    output_tokens = _learn_sizes(job, target, ticket, usage)
+    end = target.backend.ledger.totals(now)
+    start = _Start(ticket, output_tokens, end)
+    uncached_tokens = _learn_cache_hit(target, ticket, usage, start)
 
-    def work_with(uncached_tokens: float) -> Work:
-        calls, prefill_tokens, steps, sequence_steps, rivals = estimate.start_work
-        start = Work(calls, prefill_tokens - estimate.uncached_tokens + uncached_tokens, steps, sequence_steps, rivals)
-        return start if first else ticket.whole_work(end, tokens, start)
-
-    prompt_tokens = usage.prompt_tokens or ticket.demand.prompt_tokens
-    matched = prompt_tokens * estimate.match.chars / (ticket.demand.chars or 1)
-    cached: float | None = usage.cached_tokens
-    if cached is None:  # the engine does not say, so the time must
-        halfway_s = speed.predict(work_with(prompt_tokens - matched / 2)) if matched else 0.0
-        cached = matched if elapsed_s < halfway_s else 0.0
-    if matched:
-        target.prefixes.learn(estimate.match, min(1.0, cached / matched))
-
-    if job.trial:
-        speed.doubt()
-    work = work_with(max(0.0, prompt_tokens - cached))
-    if estimate.cold_start_s:
-        speed.cold_start_s = max(0.1, elapsed_s - speed.predict(work))
+    if placement.is_trial:
+        speed.reset_covariance()
+    if ticket.estimate.cold_start_s:
+        speed.observe_cold_start(start.work(uncached_tokens), start.elapsed_s, now)
     else:
-        speed.observe(work, elapsed_s)
-    if first and ticket.outputs > 1 and not ticket.hindered:
-        speed.observe(ticket.decode_work(end, tokens - speed.tokens_per_chunk + 1), end.at - first.at)
-    speed.heard_at = end.at
+        speed.observe(start.work(uncached_tokens), start.elapsed_s, now)
+
+    if ticket.first_output and ticket.chunks > 1 and not ticket.has_slow_reader:
+        # The first chunk may have held several tokens, whose steps came before it.
+        decode = ticket.decode_work(output_tokens - speed.tokens_per_chunk + 1, end)
+        speed.observe(decode, now - ticket.first_output.at, now)
 
 
-def learn_from_abandoned(ticket: Ticket, end: Mark) -> None:
+def learn_from_abandoned(placement: Placed, now: float) -> None:
     """Clients give up on slow targets. Learning only from whole replies would hide just that."""
-    speed, elapsed_s = ticket.estimate.target.speed, end.at - ticket.opened.at
-    work = ticket.whole_work(end, ticket.most_tokens)
-    if not (ticket.hindered or ticket.estimate.cold_start_s) and elapsed_s > _OVERDUE * speed.predict(work):
-        speed.observe(work, elapsed_s)
-        speed.heard_at = end.at
+    ticket = placement.ticket
+    speed = placement.target.state.speed
+    work = ticket.whole_work(ticket.max_tokens_written, placement.target.backend.ledger.totals(now))
+    elapsed_s = now - ticket.opened.at
+    if ticket.shows_speed and elapsed_s > _OVERDUE * speed.rates.seconds_for(work):
+        speed.observe(work, elapsed_s, now)
+
+
+class _Start:
+    """The timed stretch that holds a reply's prefill: up to a stream's first output, or the whole of a plain reply."""
+
+    def __init__(self, ticket: Ticket, output_tokens: float, end: Totals) -> None:
+        if ticket.first_output:
+            self.elapsed_s = ticket.first_output.at - ticket.opened.at
+            self._predicted_work = ticket.estimate.start_work
+        else:
+            self.elapsed_s = end.at - ticket.opened.at
+            self._predicted_work = ticket.whole_work(output_tokens, end)
+        self._predicted_tokens = ticket.estimate.uncached_tokens
+
+    def work(self, uncached_tokens: float) -> Work:
+        """The work in it, if the engine had to prefill so many of the prompt's tokens."""
+        return self._predicted_work.plus(Work(prefill_tokens=uncached_tokens - self._predicted_tokens))
+
+
+def _learn_sizes(job: Job, target: Target, ticket: Ticket, usage: Usage) -> float:
+    """Returns the output tokens of one choice."""
+    if usage.prompt_tokens:
+        target.workload.observe_prompt(job.request, usage.prompt_tokens)
+
+    all_tokens = usage.completion_tokens or ticket.tokens_seen
+    if ticket.streamed and ticket.chunks:
+        target.state.speed.observe_chunks(all_tokens, ticket.chunks)
+    if not all_tokens:
+        return ticket.demand.output_tokens
+
+    output_tokens = all_tokens / job.request.choices
+    if job.source == "live":  # A benchmark's lengths are made up.
+        target.workload.observe_output(job.request, output_tokens)
+    return output_tokens
+
+
+def _learn_cache_hit(target: Target, ticket: Ticket, usage: Usage, start: _Start) -> float:
+    """Returns the prompt tokens that the engine had to prefill."""
+    match = ticket.estimate.match
+    prompt_tokens = usage.prompt_tokens or ticket.demand.prompt_tokens
+    matched_tokens = prompt_tokens * ticket.demand.share_of_prompt(match.chars)
+
+    cached_tokens: float = usage.cached_tokens or 0
+    if matched_tokens:
+        if usage.cached_tokens is None:
+            # The engine does not say, so it was a hit if the time was nearer to that of a hit than of a miss.
+            halfway_s = target.state.speed.rates.seconds_for(start.work(prompt_tokens - matched_tokens / 2))
+            cached_tokens = matched_tokens if start.elapsed_s < halfway_s else 0.0
+        target.state.prefixes.observe(match, min(1.0, cached_tokens / matched_tokens))
+    return max(0.0, prompt_tokens - cached_tokens)

@@ -1,80 +1,94 @@
-"""How one target is picked from a request's candidates. A pick whose backend is full means waiting for it."""
+"""How one target is picked from a request's candidates. To pick one that has no room is to wait for it."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from itertools import count
-from math import inf, ldexp
-from operator import attrgetter
+from math import inf
+from typing import NamedTuple
 
 from gateway.config.schema import PolicyName
-from gateway.routing.cost import Estimate
+from gateway.routing.catalog.specs import TargetId
+from gateway.routing.decisions import Candidate
 from gateway.routing.job import Job
-from gateway.routing.targets import Target
-
-TRIAL_BUDGET = 0.02  # of all the seconds that requests take, the share spent on checking the targets that lose
-FIRST_TRIAL = 25  # requests, on average, after which a target that has lost its traffic is first tried again
-
-HasRoom = Callable[[Target], bool]
-_cost = attrgetter("cost_s")
 
 
-class Policy:
-    def __init__(self) -> None:
-        self._turns = count()
-        self._last_turn: dict[Target, int] = {}
-
-    def pick(self, job: Job, estimates: list[Estimate], has_room: HasRoom) -> Estimate:
-        with_room = [estimate for estimate in estimates if has_room(estimate.target)]
-        if not with_room:
-            return min(estimates, key=_cost)
-        chosen = min(with_room, key=lambda one: (self.busyness(one.target), self._last_turn.get(one.target, -1)))
-        self._last_turn[chosen.target] = next(self._turns)
-        return chosen
-
-    def busyness(self, target: Target) -> float:
-        raise NotImplementedError
+class Pick(NamedTuple):
+    candidate: Candidate
+    is_trial: bool = False
 
 
-class RoundRobin(Policy):
-    def busyness(self, target: Target) -> float:
-        return 0
+class Policy(ABC):
+    @abstractmethod
+    def pick(self, job: Job, candidates: Sequence[Candidate]) -> Pick:
+        """Changes nothing: a waiting request may be weighed many times."""
 
-
-class LeastBusy(Policy):
-    def busyness(self, target: Target) -> float:
-        return len(target.backend.ledger.open)
+    @abstractmethod
+    def placed(self, pick: Pick, candidates: Sequence[Candidate]) -> None:
+        """The request is going to the target that was picked."""
 
 
 class Predicted(Policy):
-    """The cheapest target, but for a trial now and then: one that gets no requests could never be seen to improve.
+    """The cheapest target, except for a trial of another now and then. See `state.trials`."""
 
-    A target that is passed over earns credit, and gets a request once the credit covers its cost there. So short
-    requests make the trials. They come half as often each time, down to the rate that TRIAL_BUDGET pays for.
-    """
-
-    def pick(self, job: Job, estimates: list[Estimate], has_room: HasRoom) -> Estimate:
-        best = chosen = min(estimates, key=_cost)
-        if len(estimates) == 1:
-            return best
+    def pick(self, job: Job, candidates: Sequence[Candidate]) -> Pick:
+        cheapest = _cheapest(candidates)
         if job.priority != "high":
-            due = (one for one in estimates if one is not best and _is_due(one) and has_room(one.target))
-            chosen = min(due, key=_cost, default=best)
-        if has_room(chosen.target):
-            budget_s = TRIAL_BUDGET * best.finish_s
-            for one in estimates:
-                target, ledger = one.target, one.target.backend.ledger
-                if not ledger.open or ledger.stuck:  # otherwise it is being measured already
-                    backed_off_s = ldexp(one.cost_s / FIRST_TRIAL, -target.trials)
-                    target.trial_credit_s += max(budget_s, backed_off_s) / (len(estimates) - 1)
-            job.trial = chosen is not best
-            chosen.target.trial_credit_s = 0.0
-            chosen.target.trials = chosen.target.trials + 1 if job.trial else 0
-        return chosen
+            due = [candidate for candidate in candidates if candidate is not cheapest and _is_due_a_trial(candidate)]
+            if due:
+                return Pick(_cheapest(due), is_trial=True)
+        return Pick(cheapest)
+
+    def placed(self, pick: Pick, candidates: Sequence[Candidate]) -> None:
+        losers = len(candidates) - 1
+        if not losers:
+            return
+        best_finish_s = _cheapest(candidates).estimate.finish_s
+        for candidate in candidates:
+            ledger = candidate.target.backend.ledger
+            is_being_measured = len(ledger) > 0 and not ledger.is_stuck
+            if not is_being_measured:
+                candidate.target.state.trials.passed_over(candidate.estimate.cost_s, best_finish_s, losers)
+        pick.candidate.target.state.trials.chosen(as_trial=pick.is_trial)
 
 
-def _is_due(estimate: Estimate) -> bool:
-    target = estimate.target
-    untried = target.speed.heard_at == -inf and not (target.backend.ledger.open or target.cold or target.trials)
-    return untried or estimate.cost_s <= target.trial_credit_s
+class RoundRobin(Policy):
+    """Of the targets that have room, the one whose last request was longest ago."""
+
+    def __init__(self) -> None:
+        self._turns = count()
+        self._last_turn: dict[TargetId, int] = {}
+
+    def pick(self, job: Job, candidates: Sequence[Candidate]) -> Pick:
+        with_room = [candidate for candidate in candidates if candidate.has_room]
+        if not with_room:
+            return Pick(_cheapest(candidates))
+        return Pick(min(with_room, key=self._rank))
+
+    def placed(self, pick: Pick, candidates: Sequence[Candidate]) -> None:
+        self._last_turn[pick.candidate.target.id] = next(self._turns)
+
+    def _rank(self, candidate: Candidate) -> tuple[int, ...]:
+        return (self._last_turn.get(candidate.target.id, -1),)
+
+
+class LeastBusy(RoundRobin):
+    """The target whose backend has the fewest of our requests open. Equals take turns."""
+
+    def _rank(self, candidate: Candidate) -> tuple[int, ...]:
+        return (len(candidate.target.backend.ledger), *super()._rank(candidate))
 
 
 POLICIES: dict[PolicyName, type[Policy]] = {"predicted": Predicted, "least-busy": LeastBusy, "round-robin": RoundRobin}
+
+
+def _cheapest(candidates: Sequence[Candidate]) -> Candidate:
+    return min(candidates, key=lambda candidate: candidate.estimate.cost_s)
+
+
+def _is_due_a_trial(candidate: Candidate) -> bool:
+    if not candidate.has_room:
+        return False
+    state = candidate.target.state
+    is_untried = state.speed.measured_at == -inf and not state.trials.trials
+    can_start_at_once = not candidate.target.backend.ledger and not state.is_cold
+    return (is_untried and can_start_at_once) or candidate.estimate.cost_s <= state.trials.credit_s

@@ -1,148 +1,185 @@
-"""Gives each request a place on a target: at once, after a wait in the queue, or not at all.
+"""Gives each job a place on a target: at once, after a wait in the queue, or not at all.
 
-A waiting request is bound to nothing. Whenever a place may have come free, it is weighed again against all its targets.
+A waiting job is bound to no target. Whenever a place may have come free, it is weighed again against all of them.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from math import inf
+from typing import NamedTuple
 
 from gateway.config.schema import Routing
-from gateway.errors import GatewayError, Paused, Refused
-from gateway.routing.cost import Estimate, estimate
-from gateway.routing.eligibility import eligible, preferred
+from gateway.errors import Paused
+from gateway.routing.admission import refusals
+from gateway.routing.admission.deadline import in_time
+from gateway.routing.admission.eligibility import screen
+from gateway.routing.admission.preference import Shortlist
+from gateway.routing.admission.queue import Queue, Waiter
+from gateway.routing.catalog.target import Target
+from gateway.routing.decisions import Candidate, Decision, Declined, Grounds, Placed, Queued
 from gateway.routing.job import Job
-from gateway.routing.learning import learn_from_abandoned, learn_from_reply
-from gateway.routing.ledger import Ticket
-from gateway.routing.policies import POLICIES
-from gateway.routing.queue import Queue
-from gateway.routing.targets import BackendState, Target
-from gateway.wire.chunks import Usage
+from gateway.routing.open_job import OpenJob
+from gateway.routing.policies import POLICIES, Pick
+from gateway.routing.state.backend import BackendState
 
-_STALE_S = 5.0  # an idle target not heard from for this long gets the benefit of the doubt on a deadline
-_WAIT_MARGIN = 0.25  # a new request must make its deadline even if the wait is this much longer than predicted
-_NOBODY: Mapping[BackendState | None, int] = Counter()
+_NOBODY: Mapping[BackendState, int] = Counter()
+
+
+class _MustWait(NamedTuple):
+    """The job's best candidate has no room."""
+
+    best: Candidate
+    grounds: Grounds
 
 
 class Scheduler:
-    def __init__(self, config: Routing, clock: Callable[[], float], streams: Callable[[Job, Target], bool]) -> None:
-        """`streams` tells whether a job's reply will come from a target in chunks."""
-        self.queue = Queue()
-        self._clock = clock
-        self._streams = streams
-        self.configure(config)
+    """It owns the queue and the policy."""
 
-    def configure(self, config: Routing) -> None:
-        self.config = config
-        self._policy = POLICIES[config.policy]()
+    def __init__(self, settings: Routing) -> None:
+        self._queue = Queue()
+        self.reconfigured(settings)
 
-    def submit(self, job: Job) -> None:
-        """Sets `job.ticket`, or raises the refusal, or queues the job: until `job.wake` is called."""
-        job.ticket, job.trial = None, False
-        ahead = self.queue.give_turn(job) if self.queue else _NOBODY
-        choice = self._place(job, ahead, _WAIT_MARGIN)
-        if job.ticket:
+    def reconfigured(self, settings: Routing) -> None:
+        self._settings = settings
+        self._policy = POLICIES[settings.policy]()
+
+    def queued_by_model(self) -> Counter[str]:
+        return Counter(waiter.open_job.selection.model for waiter in self._queue)
+
+    def submit(self, open_job: OpenJob, now: float) -> Decision:
+        ahead = self._queue.ahead_of(open_job) if self._queue else _NOBODY
+        outcome = self._try_to_place(open_job, ahead, now, is_queued=False)
+        if isinstance(outcome, _MustWait):
+            return self._enqueue(open_job, outcome, now)
+        return outcome
+
+    def withdraw(self, open_job: OpenJob) -> None:
+        if waiter := self._queue.find(open_job):
+            self._queue.remove(waiter)
+
+    def expire(self, open_job: OpenJob) -> None:
+        """Declines a job whose time in the queue is up. One that has left the queue meanwhile is not affected."""
+        waiter = self._queue.find(open_job)
+        if waiter is None:
             return
-        if not self.queue:
-            self.queue.give_turn(job)
-        self.queue.add(job)
-        if len(self.queue) > self.config.max_queue:
-            message = f"The gateway's queue is full, with {self.config.max_queue} requests (`routing.max_queue`)."
-            refusal = Refused(message, status=429, code="queue_full", retry_after_s=choice.wait_s)
-            if self.queue.last() is job:
-                self.queue.remove(job)
-                raise refusal
-            self._dismiss(self.queue.last(), refusal)
+        waited_s = waiter.until - waiter.since
+        if waiter.until == open_job.job.deadline:
+            self._dequeue(waiter, Declined(refusals.deadline_missed("no backend had room by then", waited_s)))
+        else:
+            self._dequeue(waiter, Declined(refusals.queue_timeout(waited_s)))
 
-    def withdraw(self, job: Job) -> None:
-        """For a queued job that will wait no longer. It may have been given a place, or refused, a moment ago."""
-        if job.ticket:
-            self.failed(job.ticket)
-        elif not job.refusal:
-            self.queue.remove(job)
-
-    def finished(self, job: Job, ticket: Ticket, usage: Usage | None) -> None:
-        backend = ticket.estimate.target.backend
-        learn_from_reply(job, ticket, backend.ledger.mark(self._clock()), usage)
-        backend.breaker.reset()
-        self._release(ticket, finished=True)
-
-    def abandoned(self, ticket: Ticket) -> None:
-        learn_from_abandoned(ticket, ticket.estimate.target.backend.ledger.mark(self._clock()))
-        self._release(ticket, finished=False)
-
-    def failed(self, ticket: Ticket) -> None:
-        self._release(ticket, finished=False)
-
-    def reconsider(self, backend: BackendState, *, changed: bool = False) -> None:
-        """Weighs again the waiting requests that could use a backend: while it has room, or all if it has `changed`."""
-        if not self.queue:
+    def fill(self, backend: BackendState, now: float) -> None:
+        """Offers a backend's free places to the jobs that are waiting, in their order."""
+        if not self._queue or not backend.condition.is_up:
             return
-        ahead: Counter[BackendState | None] = Counter()
-        for job in list(self.queue):
-            if not changed and (backend.problem or not backend.has_room):
+        ahead: Counter[BackendState] = Counter()
+        for waiter in self._queue:
+            if not backend.has_room:
                 return
-            if backend in job.selection.backends:
-                try:
-                    self._place(job, ahead, 0.0)
-                except Paused:
-                    pass  # it keeps its place
-                except GatewayError as refusal:
-                    self._dismiss(job, refusal)
-                    continue
-                if job.ticket:
-                    self._dismiss(job, None)
-                    continue
-            ahead[job.awaits] += 1
+            if backend in waiter.open_job.selection.backends and self._reweigh(waiter, ahead, now):
+                continue
+            ahead[waiter.awaits] += 1
 
-    def _place(self, job: Job, ahead: Mapping[BackendState | None, int], margin: float) -> Estimate:
-        now = self._clock()
-        targets = eligible(job, now)
-        demand = job.demand = job.demand or targets[0].workload.demand(job.request)
-        targets = preferred(job, targets, demand, now)
-        estimates = job.estimates = [estimate(target, demand, ahead[target.backend], now) for target in targets]
+    def targets_changed(self, now: float, on: BackendState | None = None) -> None:
+        """Weighs again all waiting jobs, or those that could use one backend. One with no target left is declined."""
+        ahead: Counter[BackendState] = Counter()
+        for waiter in self._queue:
+            is_affected = on is None or on in waiter.open_job.selection.backends
+            if is_affected and self._reweigh(waiter, ahead, now):
+                continue
+            ahead[waiter.awaits] += 1
+
+    def _enqueue(self, open_job: OpenJob, wait: _MustWait, now: float) -> Queued | Declined:
+        until = min(now + self._settings.queue_timeout_s, open_job.job.deadline)
+        waiter = self._queue.add(open_job, wait.best.target.backend, since=now, until=until)
+        if len(self._queue) > self._settings.max_queue:
+            error = refusals.queue_full(self._settings.max_queue, retry_after_s=wait.best.estimate.wait_s)
+            last_in_line = self._queue.last()
+            if last_in_line is waiter:
+                self._queue.remove(waiter)
+                return Declined(error, wait.grounds)
+            self._dequeue(last_in_line, Declined(error))
+        return Queued(until, wait.grounds)
+
+    def _reweigh(self, waiter: Waiter, ahead: Mapping[BackendState, int], now: float) -> bool:
+        """Returns whether the job has left the queue."""
+        outcome = self._try_to_place(waiter.open_job, ahead, now, is_queued=True)
+        match outcome:
+            case _MustWait():
+                self._queue.redirected(waiter, outcome.best.target.backend)
+                return False
+            case Declined(error=Paused()):
+                return False  # A pause ends, so the job keeps its place.
+            case _:
+                self._dequeue(waiter, outcome)
+                return True
+
+    def _dequeue(self, waiter: Waiter, decision: Placed | Declined) -> None:
+        if isinstance(decision, Placed):
+            self._queue.served(waiter)
+        else:
+            self._queue.remove(waiter)
+        waiter.open_job.listener.on_dequeued(decision)
+
+    def _try_to_place(
+        self, open_job: OpenJob, ahead: Mapping[BackendState, int], now: float, *, is_queued: bool
+    ) -> Placed | Declined | _MustWait:
+        """`ahead` counts the waiting jobs that come before this one, by the backend that they wait for."""
+        job = open_job.job
+        failures = open_job.history.failures
+        screening = screen(job.request, open_job.selection, failures, now)
+        if not screening.eligible:
+            error = refusals.no_target(job.request, open_job.selection, screening, failures, now)
+            return Declined(error, Grounds(excluded=screening.excluded))
+
+        demand = open_job.demand(screening.eligible[0].workload)
+        shortlist = Shortlist(screening.eligible, job.request, demand, now)
+        candidates = [
+            Candidate(target, target.estimate(demand, now, ahead[target.backend]), _has_room(open_job, target))
+            for target in shortlist.targets
+        ]
+        grounds = Grounds(candidates, screening.excluded | shortlist.passed_over)
+
         if job.deadline < inf:
-            estimates = _in_time(estimates, job.deadline - now, margin, now)
+            candidates = in_time(candidates, job.deadline, now, is_queued=is_queued)
+            if not candidates:
+                return _too_late(job, grounds, now)
 
-        def has_room(target: Target) -> bool:
-            backend = target.backend
-            return backend.has_room or (job.ignores_learned_limits and backend.capacity.source == "learned")
+        pick = self._policy.pick(job, candidates)
+        if not pick.candidate.has_room:
+            return _MustWait(pick.candidate, grounds)
+        return self._place(open_job, pick, candidates, grounds, now)
 
-        choice = self._policy.pick(job, estimates, has_room)
-        target, backend = choice.target, choice.target.backend
-        job.awaits = backend
-        if has_room(target):
-            job.ticket = backend.ledger.add(now, choice, demand, self._streams(job, target))
-            backend.recount(now)
-            backend.breaker.attempted(now)
-            backend.attempts[job.source] += 1
-            target.prefixes.add(demand.blocks, choice.uncached_tokens)
-        return choice
-
-    def _release(self, ticket: Ticket, finished: bool) -> None:
-        backend = ticket.estimate.target.backend
-        backend.ledger.remove(ticket, finished)
-        backend.recount(self._clock())
-        self.reconsider(backend)
-
-    def _dismiss(self, job: Job, refusal: GatewayError | None) -> None:
-        self.queue.remove(job)
-        assert job.wake is not None
-        job.refusal = refusal
-        job.wake()
+    def _place(
+        self, open_job: OpenJob, pick: Pick, candidates: Sequence[Candidate], grounds: Grounds, now: float
+    ) -> Placed:
+        self._policy.placed(pick, candidates)
+        job = open_job.job
+        target = pick.candidate.target
+        estimate = pick.candidate.estimate
+        demand = open_job.demand(target.workload)
+        streamed = _is_streamed(job, target)
+        ticket = target.backend.attempt_began(now, job.source, demand, estimate, target.state.speed, streamed=streamed)
+        target.state.prefixes.add(demand.blocks, estimate.uncached_tokens)
+        placement = Placed(target, ticket, pick.is_trial, grounds)
+        open_job.placed(placement)
+        return placement
 
 
-def _in_time(estimates: list[Estimate], left_s: float, margin: float, now: float) -> list[Estimate]:
-    def unknown(target: Target) -> bool:
-        return left_s > 0 and now - target.speed.heard_at > _STALE_S and not target.backend.ledger.open
-
-    predicted = [one for one in estimates if one.ttft_s + margin * one.wait_s <= left_s]
-    if in_time := predicted or [one for one in estimates if unknown(one.target)]:
-        return in_time
-    soonest_s = min(one.ttft_s for one in estimates)
-    raise deadline_missed(f"generation would start in about {soonest_s * 1000:.0f} ms", soonest_s - left_s)
+def _has_room(open_job: OpenJob, target: Target) -> bool:
+    backend = target.backend
+    return backend.has_room or (open_job.passes_learned_limits and backend.capacity.source == "learned")
 
 
-def deadline_missed(why: str, retry_after_s: float) -> Refused:
-    message = f"The `x-paceline-ttft-ms` deadline cannot be met: {why}."
-    return Refused(message, status=429, code="deadline_exceeded", retry_after_s=retry_after_s)
+def _is_streamed(job: Job, target: Target) -> bool:
+    """Only a stream shows when generation starts, so a plain request with a deadline is streamed too."""
+    if not job.request.generates:
+        return False
+    return job.request.stream or job.deadline < inf or target.spec.backend.traits.streams_only
+
+
+def _too_late(job: Job, grounds: Grounds, now: float) -> Declined:
+    soonest_s = min(candidate.estimate.ttft_s for candidate in grounds.candidates)
+    missed_by_s = now + soonest_s - job.deadline
+    error = refusals.deadline_missed(f"generation would start in about {soonest_s * 1000:.0f} ms", missed_by_s)
+    return Declined(error, grounds)

@@ -3,11 +3,14 @@
 from collections import OrderedDict
 from typing import Any
 
-from gateway.routing.cost import Estimate
-from gateway.telemetry.record import Record
-from gateway.telemetry.request_log import summary
+import msgspec
+
+from gateway.routing.decisions import Candidate
+from gateway.telemetry.record import LastAttempt, Record
+from gateway.telemetry.request_log import log_line
 
 KEPT = 1000
+_DECIMALS = 4
 
 
 class RecentRequests:
@@ -22,36 +25,53 @@ class RecentRequests:
 
     def explain(self, request_id: str) -> dict[str, Any] | None:
         record = self._records.get(request_id)
-        if record is None:
-            return None
-        chosen, sent_s = record.chosen, record.sent_s
-        return summary(record) | {
-            "target": record.target and record.target.name,
-            "quality": record.target and record.target.quality.recovery,
-            "trial": record.trial,
-            "predicted": chosen and _rounded(ttft_s=sent_s + chosen.ttft_s, e2e_s=sent_s + chosen.finish_s),
-            "actual": _rounded(ttft_s=record.ttft_s, e2e_s=record.e2e_s),
-            "candidates": [
-                _candidate(one, one is chosen) for one in sorted(record.estimates, key=lambda one: one.cost_s)
-            ],
-            "excluded": [
-                {"target": target.name, "quality": target.quality.recovery, "reason": reason}
-                for target, reason in record.excluded
-            ],
-            "failed_attempts": [{"target": target.name, "error": code} for target, code in record.failed_attempts],
-        }
+        return _explanation(record) if record else None
 
 
-def _candidate(estimate: Estimate, chosen: bool) -> dict[str, Any]:
-    parts = ("cost_s", "wait_s", "cold_start_s", "prefill_s", "decode_s", "delay_to_others_s")
+def _explanation(record: Record) -> dict[str, Any]:
+    journey = record.journey
+    attempt = journey.last_attempt
+    candidates = sorted(journey.grounds.candidates, key=lambda candidate: candidate.estimate.cost_s)
     return {
-        "target": estimate.target.name,
-        "chosen": chosen,
-        "quality": estimate.target.quality.recovery,
-        **_rounded(**{part: getattr(estimate, part) for part in parts}),
+        **msgspec.structs.asdict(log_line(record)),
+        **_choice(record, attempt),
+        "actual": _rounded(ttft_s=record.ttft_s, e2e_s=record.e2e_s),
+        "candidates": [_candidate(candidate, attempt) for candidate in candidates],
+        "excluded": [
+            {"target": str(target.id), "quality": target.spec.quality.recovery, "reason": reason}
+            for target, reason in journey.grounds.excluded.items()
+        ],
+        "failed_attempts": [
+            {"target": str(failed.target), "error": failed.error_code} for failed in journey.failed_attempts
+        ],
+    }
+
+
+def _choice(record: Record, attempt: LastAttempt | None) -> dict[str, Any]:
+    if attempt is None:
+        return {"target": None, "quality": None, "trial": False, "predicted": None}
+    before_sending_s = attempt.sent_at - record.arrived_at
+    return {
+        "target": str(attempt.target.id),
+        "quality": attempt.target.quality.recovery,
+        "trial": attempt.is_trial,
+        "predicted": _rounded(
+            ttft_s=before_sending_s + attempt.estimate.ttft_s,
+            e2e_s=before_sending_s + attempt.estimate.finish_s,
+        ),
+    }
+
+
+def _candidate(candidate: Candidate, attempt: LastAttempt | None) -> dict[str, Any]:
+    estimate = candidate.estimate
+    return {
+        "target": str(candidate.target.id),
+        "chosen": attempt is not None and estimate is attempt.estimate,
+        "quality": candidate.target.spec.quality.recovery,
+        **_rounded(cost_s=estimate.cost_s, **estimate.parts()),
         "uncached_tokens": round(estimate.uncached_tokens),
     }
 
 
 def _rounded(**seconds: float | None) -> dict[str, float | None]:
-    return {name: value and round(value, 4) for name, value in seconds.items()}
+    return {name: None if value is None else round(value, _DECIMALS) for name, value in seconds.items()}

@@ -1,57 +1,91 @@
-"""Prometheus gauges, read from the same snapshot as /admin/backends at each scrape, so that they cannot drift."""
+"""Prometheus gauges. Each scrape reads them from the same snapshot as /admin/backends, so the two cannot disagree."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-Snapshot = Mapping[str, Any]
-_BREAKER = {"closed": 0, "half-open": 1, "open": 2}
+from gateway.stored.status import BackendStatus, BreakerState, FleetStatus, TargetStatus
 
-_BACKEND_GAUGES: dict[str, tuple[str, Callable[[Snapshot], float | None]]] = {
-    "paceline_backend_up": ("1 if the backend passes its probes and can serve a model.", lambda one: one["up"]),
-    "paceline_backend_limit": ("Requests that the gateway keeps open at most, if known.", lambda one: one["limit"]),
-    "paceline_breaker_state": ("0 closed, 1 half-open, 2 open.", lambda one: _BREAKER[one["breaker"]]),
-    "paceline_engine_running_requests": ("Requests that the engine says it runs.", lambda one: _engine(one, "running")),
-    "paceline_engine_waiting_requests": ("Requests in the engine's own queue.", lambda one: _engine(one, "waiting")),
-    "paceline_engine_cache_usage_ratio": ("Share of the KV cache in use.", lambda one: _engine(one, "cache_usage")),
-}
-_TARGET_GAUGES = {
-    "paceline_inflight_requests": ("Requests open on the target.", "inflight"),
-    "paceline_target_up": ("1 if the backend is up and has this variant.", "up"),
-}
+_BREAKER_CODES: dict[BreakerState, int] = {"closed": 0, "half-open": 1, "open": 2}
 
 
 class Gauges(Collector):
-    def __init__(self, snapshot: Callable[[], Snapshot]) -> None:
+    def __init__(self, snapshot: Callable[[], FleetStatus]) -> None:
         self._snapshot = snapshot
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         status = self._snapshot()
-        backends = status["backends"]
-        for name, (description, read) in _BACKEND_GAUGES.items():
-            yield _gauge(name, description, ["backend"], (([one["name"]], read(one)) for one in backends))
-        for name, (description, key) in _TARGET_GAUGES.items():
-            rows = (([t["model"], t["variant"], one["name"]], t[key]) for one in backends for t in one["targets"])
-            yield _gauge(name, description, ["model", "variant", "backend"], rows)
-        about = (([one["name"], one["kind"], one["role"], str(one["optional"]).lower()], 1) for one in backends)
-        yield _gauge("paceline_backend_info", "A backend's settings.", ["backend", "kind", "role", "optional"], about)
-        queued = (([model], count) for model, count in status["queued_by_model"].items())
-        yield _gauge("paceline_queued_requests", "Requests in the gateway's queue.", ["model"], queued)
-        yield GaugeMetricFamily("paceline_queue_limit", "Requests that the queue can hold.", status["max_queue"])
+        yield from _backend_gauges(status)
+        yield from _target_gauges(status)
+        yield _backend_info(status)
+        yield from _queue_gauges(status)
 
 
-def _engine(backend: Snapshot, figure: str) -> float | None:
-    value: float | None = (backend["engine"] or {}).get(figure)
-    return value
+def _backend_gauges(status: FleetStatus) -> Iterator[GaugeMetricFamily]:
+    def gauge(name: str, description: str, read: Callable[[BackendStatus], float | None]) -> GaugeMetricFamily:
+        family = GaugeMetricFamily(name, description, labels=["backend"])
+        for backend in status.backends:
+            value = read(backend)
+            if value is not None:
+                family.add_metric([backend.name], float(value))
+        return family
+
+    yield gauge(
+        "paceline_backend_up",
+        "1 if the backend passes its probes and can serve a model.",
+        lambda backend: backend.up,
+    )
+    yield gauge(
+        "paceline_backend_limit",
+        "Requests that the gateway keeps open at most, if known.",
+        lambda backend: backend.limit,
+    )
+    yield gauge(
+        "paceline_breaker_state",
+        "0 closed, 1 half-open, 2 open.",
+        lambda backend: _BREAKER_CODES[backend.breaker],
+    )
+    yield gauge(
+        "paceline_engine_running_requests",
+        "Requests that the engine says it runs.",
+        lambda backend: backend.engine.running if backend.engine else None,
+    )
+    yield gauge(
+        "paceline_engine_waiting_requests",
+        "Requests in the engine's own queue.",
+        lambda backend: backend.engine.waiting if backend.engine else None,
+    )
+    yield gauge(
+        "paceline_engine_cache_usage_ratio",
+        "Share of the KV cache in use.",
+        lambda backend: backend.engine.cache_usage if backend.engine else None,
+    )
 
 
-def _gauge(
-    name: str, description: str, labels: list[str], rows: Iterable[tuple[list[str], float | None]]
-) -> GaugeMetricFamily:
-    family = GaugeMetricFamily(name, description, labels=labels)
-    for values, value in rows:
-        if value is not None:
-            family.add_metric(values, float(value))
+def _target_gauges(status: FleetStatus) -> Iterator[GaugeMetricFamily]:
+    def gauge(name: str, description: str, read: Callable[[TargetStatus], float]) -> GaugeMetricFamily:
+        family = GaugeMetricFamily(name, description, labels=["model", "variant", "backend"])
+        for backend in status.backends:
+            for target in backend.targets:
+                family.add_metric([target.model, target.variant, backend.name], float(read(target)))
+        return family
+
+    yield gauge("paceline_inflight_requests", "Requests open on the target.", lambda target: target.inflight)
+    yield gauge("paceline_target_up", "1 if the backend is up and has this variant.", lambda target: target.up)
+
+
+def _backend_info(status: FleetStatus) -> GaugeMetricFamily:
+    labels = ["backend", "kind", "role", "optional"]
+    family = GaugeMetricFamily("paceline_backend_info", "A backend's settings.", labels=labels)
+    for backend in status.backends:
+        family.add_metric([backend.name, backend.kind, backend.role, str(backend.optional).lower()], 1)
     return family
+
+
+def _queue_gauges(status: FleetStatus) -> Iterator[GaugeMetricFamily]:
+    queued = GaugeMetricFamily("paceline_queued_requests", "Requests in the gateway's queue.", labels=["model"])
+    for model, count in status.queued_by_model.items():
+        queued.add_metric([model], count)
+    yield queued
+    yield GaugeMetricFamily("paceline_queue_limit", "Requests that the queue can hold.", status.max_queue)

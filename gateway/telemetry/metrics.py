@@ -7,15 +7,16 @@ from typing import get_args
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Histogram
 
-from gateway.routing.targets import Target
-from gateway.telemetry.record import Outcome, Record
+from gateway.routing.catalog.specs import TargetId
+from gateway.stored.request_log import Outcome, Source
+from gateway.telemetry.record import LastAttempt, Record
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 UNKNOWN_MODEL = "unknown"
 NO_TARGET = "none"
 
-# From a GPU's first token to the hour that a plain reply may take.
+# These buckets reach from a GPU's first token to the hour that a plain reply may take.
 SECONDS = (
     *(0.01, 0.02, 0.04, 0.08, 0.15, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 7.5),
     *(10, 15, 30, 60, 120, 300, 600, 1200, 3600),
@@ -23,10 +24,13 @@ SECONDS = (
 TOKEN_SECONDS = (0.002, 0.004, 0.007, 0.01, 0.015, 0.02, 0.03, 0.04, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5, 10)
 _ERROR_SHARES = (0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 5, 10)
 
-_DECLARED_SOURCES = ("live", "bench")  # an evaluation is too long to miss its first few seconds
+_DECLARED_SOURCES: tuple[Source, ...] = ("live", "bench")  # An evaluation is so long that its start may be missed.
+_DECLARED_UNPLACED_OUTCOMES = ("client_error", "refused", "cancelled")
 _DECLARED_REFUSALS = ("no_target", "queue_full", "queue_timeout", "deadline_exceeded")
 
-_TARGET = ("model", "variant", "backend")
+_MIN_DURATION_S = 1e-6
+
+_TARGET = TargetId._fields
 _TRAFFIC = (*_TARGET, "source")
 
 
@@ -61,66 +65,80 @@ class Metrics:
             "|predicted - actual| / actual, of the time on the backend.",
             _ERROR_SHARES,
         )
-        self._series = cache(lambda *labels: _Series(self, labels))
+        self._series = cache(lambda target, source: _Series(self, target, source))
 
-    def declare(self, targets: Iterable[Target]) -> None:
+    def declare(self, targets: Iterable[TargetId]) -> None:
         """Series that start at zero let `rate()` see the first requests too."""
         for target in targets:
-            self.failovers.labels(target.model, target.variant, target.backend.name)
+            self.failovers.labels(*target)
             for source in _DECLARED_SOURCES:
-                self._series(target.model, target.variant, target.backend.name, source)
-                for outcome in ("client_error", "refused", "cancelled"):
+                self._series(target, source)
+                for outcome in _DECLARED_UNPLACED_OUTCOMES:
                     self.requests.labels(target.model, NO_TARGET, NO_TARGET, source, outcome)
                 for reason in _DECLARED_REFUSALS:
                     self.refusals.labels(target.model, source, reason)
 
     def add(self, record: Record) -> None:
-        target, chosen = record.target, record.chosen
-        for failed, _ in record.failed_attempts[: record.attempts - 1]:
-            self.failovers.labels(failed.model, failed.variant, failed.backend.name).inc()
-        if key := record.key_name:
-            self.key_requests.labels(key, record.outcome).inc()
-            self.key_tokens.labels(key, "prompt").inc(record.prompt_tokens or 0)
-            self.key_tokens.labels(key, "completion").inc(record.output_tokens or 0)
+        journey = record.journey
         model = record.model or UNKNOWN_MODEL
-        if record.outcome == "refused":
-            self.refusals.labels(model, record.source, record.error_code).inc()
-        if target is None or chosen is None:
-            self.requests.labels(model, NO_TARGET, NO_TARGET, record.source, record.outcome).inc()
-            if record.queue_s:
-                self.queue_wait.labels(model, NO_TARGET, NO_TARGET, record.source).observe(record.queue_s)
-            return
+        for failed in journey.failed_attempts[: journey.attempts - 1]:  # The last attempt was followed by no other.
+            self.failovers.labels(*failed.target).inc()
+        if record.key_name:
+            self._add_for_key(record, record.key_name)
+        if record.ending.outcome == "refused":
+            self.refusals.labels(model, record.source, record.ending.error_code).inc()
 
-        series = self._series(target.model, target.variant, target.backend.name, record.source)
-        series.requests[record.outcome].inc()
-        series.queue_wait.observe(record.queue_s)
-        series.prompt_tokens.inc(record.prompt_tokens or 0)
-        series.completion_tokens.inc(record.output_tokens or 0)
-        if record.cached_tokens:
-            series.cached.inc(record.cached_tokens)
-        if chosen.match.chars:
-            series.prefix_hits.inc()
-        if record.ttft_s is not None:
-            series.ttft.observe(record.ttft_s)
-        if record.outcome == "ok":
-            series.duration.observe(record.e2e_s)
-            if (tpot_s := record.tpot_s) is not None:
-                series.tpot.observe(tpot_s)
-            actual_s = max(1e-6, record.e2e_s - record.sent_s)
-            series.prediction_error.observe(abs(chosen.finish_s - actual_s) / actual_s)
+        if journey.last_attempt:
+            self._series(journey.last_attempt.target.id, record.source).add(record, journey.last_attempt)
+        else:
+            self._add_unplaced(record, model)
+
+    def _add_for_key(self, record: Record, key_name: str) -> None:
+        self.key_requests.labels(key_name, record.ending.outcome).inc()
+        self.key_tokens.labels(key_name, "prompt").inc(record.tokens.prompt or 0)
+        self.key_tokens.labels(key_name, "completion").inc(record.tokens.output or 0)
+
+    def _add_unplaced(self, record: Record, model: str) -> None:
+        labels = (model, NO_TARGET, NO_TARGET, record.source)
+        self.requests.labels(*labels, record.ending.outcome).inc()
+        if record.journey.queue_s:
+            self.queue_wait.labels(*labels).observe(record.journey.queue_s)
 
 
 class _Series:
-    """One target's series for one source, looked up once."""
+    """One target's series for one source. They are looked up once, because that costs more than adding to them."""
 
-    def __init__(self, metrics: Metrics, labels: tuple[str, ...]) -> None:
-        self.requests = {outcome: metrics.requests.labels(*labels, outcome) for outcome in get_args(Outcome)}
-        self.prompt_tokens = metrics.tokens.labels(*labels, "prompt")
-        self.completion_tokens = metrics.tokens.labels(*labels, "completion")
-        self.cached = metrics.cached.labels(*labels)
-        self.prefix_hits = metrics.prefix_hits.labels(*labels)
-        self.ttft = metrics.ttft.labels(*labels)
-        self.tpot = metrics.tpot.labels(*labels)
-        self.duration = metrics.duration.labels(*labels)
-        self.queue_wait = metrics.queue_wait.labels(*labels)
-        self.prediction_error = metrics.prediction_error.labels(*labels)
+    def __init__(self, metrics: Metrics, target: TargetId, source: Source) -> None:
+        labels = (*target, source)
+        self._requests = {outcome: metrics.requests.labels(*labels, outcome) for outcome in get_args(Outcome)}
+        self._prompt_tokens = metrics.tokens.labels(*labels, "prompt")
+        self._completion_tokens = metrics.tokens.labels(*labels, "completion")
+        self._cached = metrics.cached.labels(*labels)
+        self._prefix_hits = metrics.prefix_hits.labels(*labels)
+        self._ttft = metrics.ttft.labels(*labels)
+        self._tpot = metrics.tpot.labels(*labels)
+        self._duration = metrics.duration.labels(*labels)
+        self._queue_wait = metrics.queue_wait.labels(*labels)
+        self._prediction_error = metrics.prediction_error.labels(*labels)
+
+    def add(self, record: Record, attempt: LastAttempt) -> None:
+        self._requests[record.ending.outcome].inc()
+        self._queue_wait.observe(record.journey.queue_s)
+        self._prompt_tokens.inc(attempt.tokens.prompt or 0)
+        self._completion_tokens.inc(attempt.tokens.output or 0)
+        if attempt.tokens.cached:
+            self._cached.inc(attempt.tokens.cached)
+        if attempt.estimate.match.chars:
+            self._prefix_hits.inc()
+        if (ttft_s := record.ttft_s) is not None:
+            self._ttft.observe(ttft_s)
+        if record.ending.outcome == "ok":
+            self._add_times_of_whole_reply(record, attempt)
+
+    def _add_times_of_whole_reply(self, record: Record, attempt: LastAttempt) -> None:
+        self._duration.observe(record.e2e_s)
+        if (tpot_s := record.tpot_s) is not None:
+            self._tpot.observe(tpot_s)
+        before_sending_s = attempt.sent_at - record.arrived_at
+        actual_s = max(_MIN_DURATION_S, record.e2e_s - before_sending_s)
+        self._prediction_error.observe(abs(attempt.estimate.finish_s - actual_s) / actual_s)

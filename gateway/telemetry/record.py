@@ -1,53 +1,95 @@
-"""All that is kept of a request. It never holds a prompt, a reply or a key."""
+"""All that is kept of a finished request. It never holds a prompt, a reply or a key."""
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from gateway.routing.cost import Estimate
-from gateway.routing.job import Source
-from gateway.routing.targets import Target
+from msgspec import Struct
 
-Outcome = Literal["ok", "client_error", "backend_error", "refused", "cancelled"]
+from gateway.routing.catalog.specs import TargetId, TargetSpec
+from gateway.routing.decisions import Grounds
+from gateway.routing.prediction.cost import Estimate
+from gateway.stored.request_log import Outcome, Source
+
+
+class TokenCounts(Struct, frozen=True, kw_only=True):
+    """None means that a count is unknown."""
+
+    prompt: int | None = None
+    cached: int | None = None
+    output: int | None = None
+
+
+NO_TOKENS = TokenCounts()
 
 
 class FailedAttempt(NamedTuple):
-    target: Target
-    code: str
+    target: TargetId
+    error_code: str
 
 
-@dataclass(slots=True)
-class Record:
-    id: str
-    time: float  # of arrival, in seconds since the epoch
-    arrived: float  # the same moment on the monotonic clock
-    endpoint: str
-    source: Source = "live"
-    key_name: str | None = None
-    model: str | None = None  # None if the request named no known model
+class LastAttempt(Struct, frozen=True, kw_only=True):
+    target: TargetSpec
+    estimate: Estimate
+    is_trial: bool
+    sent_at: float
+    first_output_at: float | None  # It is None if the engine's reply was not streamed.
+    tokens: TokenCounts
+
+
+class Journey(Struct, frozen=True, kw_only=True):
+    """What dispatch did with a request. The defaults are those of a request that never got that far."""
+
+    grounds: Grounds = Grounds()
+    queue_s: float = 0.0
+    attempts: int = 0
+    failed_attempts: Sequence[FailedAttempt] = ()
+    last_attempt: LastAttempt | None = None
+
+
+class RequestShape(Struct, frozen=True, kw_only=True):
+    """What the body asked for. The defaults are those of a body that could not be read."""
+
     stream: bool = False
     max_tokens: int | None = None
-
-    target: Target | None = None  # of the last attempt
-    chosen: Estimate | None = None
-    trial: bool = False
-    estimates: list[Estimate] = field(default_factory=list)
-    excluded: list[tuple[Target, str]] = field(default_factory=list)
-    attempts: int = 0
-    failed_attempts: list[FailedAttempt] = field(default_factory=list)
-
-    outcome: Outcome = "cancelled"
-    status: int | None = None  # None if the client left first
-    error_code: str | None = None
-    queue_s: float = 0.0
-    sent_s: float = 0.0  # from arrival until the last attempt began
-    ttft_s: float | None = None  # None if the engine's reply was not streamed
-    e2e_s: float = 0.0
-    prompt_tokens: int | None = None
-    cached_tokens: int | None = None
-    output_tokens: int | None = None
     choices: int = 1
+
+
+class Ending(Struct, frozen=True, kw_only=True):
+    outcome: Outcome
+    status: int | None = None  # It is None if the client left first.
+    error_code: str | None = None
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    id: str
+    time: float  # This is its arrival, in seconds since the epoch.
+    arrived_at: float  # This is the same moment on the monotonic clock, like every other time named `..._at`.
+    e2e_s: float
+    endpoint: str
+    source: Source
+    key_name: str | None
+    model: str | None  # It is None if the request named no known model.
+    shape: RequestShape
+    journey: Journey
+    ending: Ending
+
+    @property
+    def tokens(self) -> TokenCounts:
+        attempt = self.journey.last_attempt
+        return attempt.tokens if attempt else NO_TOKENS
+
+    @property
+    def ttft_s(self) -> float | None:
+        attempt = self.journey.last_attempt
+        if attempt is None or attempt.first_output_at is None:
+            return None
+        return attempt.first_output_at - self.arrived_at
 
     @property
     def tpot_s(self) -> float | None:
-        steps = (self.output_tokens or 0) / self.choices - 1
-        return (self.e2e_s - self.ttft_s) / steps if self.ttft_s is not None and steps > 0 else None
+        """The mean time for each token after the first."""
+        ttft_s = self.ttft_s
+        steps = (self.tokens.output or 0) / self.shape.choices - 1
+        if ttft_s is None or steps <= 0:
+            return None
+        return (self.e2e_s - ttft_s) / steps

@@ -1,34 +1,17 @@
 """Where the scheduler sends traffic, on a fake clock, in front of engines whose speeds it is not told."""
 
-import random
 import statistics
 from collections import Counter
 
 import pytest
 
-from gateway.routing.prefix import prefix_blocks
-from gateway.wire.request import parse_request
+from gateway.routing.prediction.prefix import prefix_blocks
 from testbed.fleet_model import FleetModel
-
-GPU = {"step": 0.012, "per_seq": 0.0006, "prefill_rate": 15000, "slots": 24}
-CPU = {"step": 0.1, "per_seq": 0.02, "prefill_rate": 300, "slots": 4}
+from tests.routing.support import CPU, GPU, chat, offer
 
 
-def chat(text="hi", tokens=40, **fields):
-    return {
-        "model": "m",
-        "messages": [{"role": "user", "content": text}],
-        "max_tokens": tokens,
-        "stream": True,
-    } | fields
-
-
-def offer(fleet, rate, seconds, start=0.0, seed=7, prefixes=("",), ttft_s=float("inf"), **fields):
-    rng, at = random.Random(seed), start
-    while (at := at + rng.expovariate(rate)) < start + seconds:
-        text = rng.choice(prefixes) + f"{rng.getrandbits(24):x} " * rng.randint(20, 400)
-        fleet.send(at, chat(text, rng.randint(10, 90)) | fields, ttft_s)
-    return fleet
+def capacity(fleet):
+    return fleet.router.catalog.backends["e0"].state.capacity
 
 
 KINDS = {"streamed": {}, "plain": {"stream": False}, "no limit": {"stream": False, "max_tokens": None}}
@@ -46,10 +29,10 @@ def test_traffic_goes_to_the_fast_engine_and_beats_the_other_policies(fields):
 @each_kind
 def test_speeds_and_typical_lengths_are_learned(fields):
     fleet = offer(FleetModel([GPU]), 8, 90, **fields).run()
-    _, token_s, step_s, sequence_s, _ = fleet.catalog.targets[0].speed.rates
-    assert step_s + 6 * sequence_s == pytest.approx(GPU["step"] + 6 * GPU["per_seq"], rel=0.15)
+    rates = fleet.router.catalog.targets[0].state.speed.rates
+    assert rates.step_s + 6 * rates.sequence_s == pytest.approx(GPU["step"] + 6 * GPU["per_seq"], rel=0.15)
     if fields.get("stream", True):
-        assert 1 / token_s == pytest.approx(GPU["prefill_rate"], rel=0.25)
+        assert 1 / rates.prefill_token_s == pytest.approx(GPU["prefill_rate"], rel=0.25)
     assert statistics.fmean(one.predicted_s for one in fleet.between(30)) == pytest.approx(fleet.mean_s(30), rel=0.15)
 
 
@@ -72,9 +55,7 @@ def test_a_prefix_goes_back_to_the_engine_that_has_it(reports_cached):
 
 def test_affinity_is_unlearned_where_there_is_no_cache():
     fleet = offer(FleetModel([GPU], reports_cached=False), 1, 40, prefixes=["doc " * 5000]).run()
-    match = fleet.catalog.targets[0].prefixes.match(
-        prefix_blocks(parse_request("chat/completions", chat("doc " * 5000), 0))
-    )
+    match = fleet.router.catalog.targets[0].state.prefixes.match(prefix_blocks("doc " * 5000))
     assert match.chars > 18_000
     assert match.hit_rate < 0.1
 
@@ -116,7 +97,7 @@ def test_a_short_wait_for_the_gpu_beats_the_cpu_but_a_long_one_does_not():
 
 def test_a_cold_target_is_woken_only_when_that_is_worth_it():
     fleet = offer(FleetModel([GPU, GPU], backend={"max_concurrency": 2}), 1, 20)
-    fleet.catalog.targets[1].cold = True
+    fleet.engines["e1"].is_cold = True
     for _ in range(200):
         fleet.send(30, chat(tokens=80))
     fleet.run()
@@ -126,18 +107,19 @@ def test_a_cold_target_is_woken_only_when_that_is_worth_it():
 
 def test_a_limit_is_learned_where_the_engine_starts_to_queue():
     fleet = offer(FleetModel([GPU | {"slots": 8}]), 15, 20).run()
-    assert (fleet.states["e0"].capacity.slots, fleet.states["e0"].capacity.source) == (8, "learned")
+    assert capacity(fleet).slots == 8
+    assert capacity(fleet).source == "learned"
 
 
 def test_an_engine_without_gauges_is_never_throttled_for_a_late_first_token():
     fleet = offer(FleetModel([GPU | {"slots": 8}], gauges=False), 15, 20).run()
-    assert fleet.states["e0"].capacity.source is None
+    assert capacity(fleet).source is None
 
 
 def test_a_limit_that_has_become_too_low_is_disproved():
     fleet = offer(FleetModel([GPU | {"slots": 2}]), 10, 60)
     fleet.change(5, "e0", {"slots": 100})
-    assert fleet.run().states["e0"].capacity.source is None
+    assert capacity(fleet.run()).source is None
     assert max(one.ttft_s for one in fleet.between(30)) < 0.3
 
 
@@ -145,16 +127,16 @@ def test_a_burst_of_long_prompts_is_not_mistaken_for_a_limit():
     fleet = FleetModel([GPU | {"slots": 500}])
     for n in range(100):
         fleet.send(0.5, chat(f"{n} " * 1000, 100))
-    assert fleet.run().states["e0"].capacity.source is None
+    assert capacity(fleet.run()).source is None
 
 
 @each_kind
 def test_overload_with_a_deadline_keeps_the_peak_rate_and_refuses_the_rest_at_once(fields):
     runs = [offer(FleetModel([GPU, CPU]), rate, 30, ttft_s=1.0, **fields).run().between(10) for rate in (15, 30)]
     peak, overloaded = (sum(one.ttft_s <= 1 for one in results) for results in runs)
-    refused = [one for one in runs[1] if one.refusal]
+    refused = [one for one in runs[1] if one.error]
     assert overloaded > 0.9 * peak
-    assert statistics.fmean(one.refused_after_s == 0 for one in refused) > 0.8
+    assert statistics.fmean(one.error_after_s == 0 for one in refused) > 0.8
 
 
 def test_low_priority_is_served_while_high_priority_never_lets_up():
@@ -187,10 +169,10 @@ def test_a_queue_that_moves_fast_elsewhere_does_not_cost_high_priority_its_place
 def test_a_pause_does_not_empty_the_queue():
     fleet = FleetModel([GPU], backend={"max_concurrency": 1})
     waiting = [fleet.send(0, chat()) for _ in range(5)]
-    fleet.at(0.1, setattr, fleet.catalog.targets[0], "paused_until", 3)
+    fleet.clock.at(0.1, lambda: fleet.router.catalog.targets[0].state.paused(0.1, retry_after_s=2.9))
     late = fleet.send(5, chat())
     fleet.run()
-    assert [one.refusal for one in (*waiting, late)] == [None] * 6
+    assert [one.error for one in (*waiting, late)] == [None] * 6
     assert waiting[1].ttft_s > 3
 
 
@@ -205,14 +187,14 @@ def test_a_full_queue_turns_away_the_last_in_line_not_the_last_to_come():
     fleet = FleetModel([GPU], backend={"max_concurrency": 1}, max_queue=1)
     _, low, high = (fleet.send(n / 100, chat(), priority=name) for n, name in enumerate(("normal", "low", "high")))
     fleet.run()
-    assert (low.refusal.code, high.backend) == ("queue_full", "e0")
+    assert (low.error.code, high.backend) == ("queue_full", "e0")
 
 
 def test_round_robin_takes_turns():
     fleet = FleetModel([GPU, CPU, GPU], policy="round-robin")
     for n in range(30):
         fleet.send(n * 10, chat())
-    assert Counter(one.backend for one in fleet.run().results) == {"e0": 10, "e1": 10, "e2": 10}
+    assert Counter(one.backend for one in fleet.run().trips) == {"e0": 10, "e1": 10, "e2": 10}
 
 
 def test_benchmark_traffic_does_not_change_the_typical_length():

@@ -12,7 +12,8 @@ from gateway.wire import sse
 class Format:
     """How one request is read and its reply written. This one is OpenAI's own, in which nothing needs translating.
 
-    After `request` comes either `reply` or a run of `events`. A stream closes with `end` or `break_off`.
+    After `request`, each attempt calls `begin_reply`, and then either `reply` or a run of `events`. A stream closes
+    with `end` or `break_off`.
     """
 
     keep_alive = sse.KEEP_ALIVE  # sent on a stream that has been quiet
@@ -20,6 +21,9 @@ class Format:
     def request(self, body: dict[str, Any]) -> dict[str, Any]:
         """The client's request in OpenAI's form. Raises ClientError."""
         return body
+
+    def begin_reply(self) -> None:
+        """Forgets what was read of an earlier attempt's reply, none of which has reached the client."""
 
     def reply(self, document: bytes) -> bytes:
         """A plain reply in the client's form. Raises BackendError."""

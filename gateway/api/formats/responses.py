@@ -36,6 +36,9 @@ class Responses(Translation):
         self._echoed = _ECHOED
         self._tools: dict[str, OfferedTool] = {}
         self._wants_summary = False
+
+    def begin_reply(self) -> None:
+        super().begin_reply()
         self._items: dict[int, items.OutputItem] = {}  # by their blocks' indexes
         self._events_sent = 0
 

@@ -21,6 +21,9 @@ class Translation(Format, ABC):
 
     def __init__(self) -> None:
         self.requested_model = ""
+        self.begin_reply()
+
+    def begin_reply(self) -> None:
         self.reader = BlockReader()
         self._size_bytes = 0
         self._has_begun = False

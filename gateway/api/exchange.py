@@ -1,0 +1,137 @@
+"""One inference request and its reply, from the headers to the record."""
+
+import logging
+import time
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Send
+
+from gateway.api import headers
+from gateway.api.access import Access, Caller
+from gateway.api.body import Body, Buffer
+from gateway.api.interrupt import Interrupt
+from gateway.api.responder import Responder
+from gateway.api.routes import Route
+from gateway.dispatch.dispatch import Dispatch
+from gateway.dispatch.recipient import ClientStalled
+from gateway.errors import BackendError, ClientError, GatewayError, Refused
+from gateway.fleet.fleet import Fleet
+from gateway.routing.job import Job
+from gateway.stored.request_log import Outcome, Source
+from gateway.telemetry.record import Ending, Journey, Record, RequestShape
+from gateway.wire.request import Request, parse_request
+
+log = logging.getLogger(__name__)
+
+_OK = Ending(outcome="ok", status=200)
+_CANCELLED = Ending(outcome="cancelled")
+
+
+class Exchange:
+    def __init__(self, route: Route, sent: headers.Headers, receive: Receive, send: Send) -> None:
+        self._id = headers.request_id(sent)
+        self._time = time.time()
+        self._arrived_at = time.monotonic()
+        self._endpoint = route.endpoint
+        self._format = route.format()
+        self._headers = sent
+        self._receive = receive
+        self._responder = Responder(send, self._id, self._format)
+        self._interrupt = Interrupt()
+
+        # These are filled in as they become known, because the request may end at any point.
+        self._key_name: str | None = None
+        self._source: Source = "live"
+        self._shape = RequestShape()
+        self._model: str | None = None
+        self._journey = Journey()
+        self._ending = _CANCELLED
+        self._result: bytes | GatewayError | None = None
+
+    async def serve(self, fleet: Fleet, access: Access, buffer: Buffer) -> None:
+        """Does everything but send the reply's last bytes, or the error."""
+        try:
+            with self._interrupt:
+                self._result = await self._read_and_dispatch(fleet, access, buffer)
+            self._ending = _OK
+        except ClientDisconnect:
+            pass
+        except ClientStalled:
+            message = "The client did not read its stream for too long (`timeouts.stall_s`)."
+            self._result = ClientError(message, status=408)
+        except Exception as cause:
+            error = _as_gateway_error(cause).with_traceback(None)  # The traceback's frames hold the body.
+            status = 200 if self._responder.is_streaming else error.status
+            self._result = error
+            self._ending = Ending(outcome=_outcome_of(error), status=status, error_code=error.code)
+        finally:
+            self._responder.stop_keep_alive()
+
+    def interrupt(self, error: GatewayError) -> None:
+        self._interrupt.fire(error)
+
+    def record(self) -> Record:
+        return Record(
+            id=self._id,
+            time=self._time,
+            arrived_at=self._arrived_at,
+            e2e_s=time.monotonic() - self._arrived_at,
+            endpoint=self._endpoint,
+            source=self._source,
+            key_name=self._key_name,
+            model=self._model,
+            shape=self._shape,
+            journey=self._journey,
+            ending=self._ending,
+        )
+
+    async def finish(self) -> None:
+        """Sends the last bytes, or the error, unless the client has left."""
+        if isinstance(self._result, GatewayError):
+            await self._responder.fail(self._result)
+        elif self._result is not None:
+            await self._responder.finish(self._result, streamed=self._shape.stream)
+
+    async def _read_and_dispatch(self, fleet: Fleet, access: Access, buffer: Buffer) -> bytes:
+        """Only this frame holds the body, so it is freed before a slow client has read the reply."""
+        caller = access.identify(self._headers)
+        self._key_name = caller.name
+        self._source = headers.source(self._headers)
+        with Body(buffer) as body:
+            fields = self._format.request(await body.read(self._headers, self._receive))
+            request = parse_request(self._endpoint, fields, body.size_bytes)
+            self._interrupt.when_client_leaves(self._receive)
+            self._shape = RequestShape(stream=request.stream, max_tokens=request.max_tokens, choices=request.choices)
+            self._model = fleet.catalog.names.resolve(request.model).model
+
+            engine_headers = headers.for_engine(self._headers, self._id)
+            dispatch = Dispatch(fleet, self._job(request, caller), engine_headers, self._responder)
+            try:
+                return await dispatch.run()
+            finally:
+                self._journey = dispatch.journey()
+
+    def _job(self, request: Request, caller: Caller) -> Job:
+        return Job(
+            request,
+            priority=headers.priority(self._headers),
+            source=self._source,
+            deadline=self._arrived_at + headers.ttft_limit_s(self._headers),
+            min_quality=headers.min_quality(self._headers),
+            from_admin=caller.admin,
+        )
+
+
+def _as_gateway_error(error: Exception) -> GatewayError:
+    if isinstance(error, GatewayError):
+        return error
+    log.error("A request failed inside the gateway", exc_info=error)
+    return BackendError("The gateway failed on this request: see its log.", status=500, code="internal_error")
+
+
+def _outcome_of(error: GatewayError) -> Outcome:
+    if isinstance(error, ClientError):
+        return "client_error"
+    if isinstance(error, Refused):
+        return "refused"
+    return "backend_error"

@@ -1,0 +1,143 @@
+"""One request's way through the fleet. The router decides each step, and this carries it out."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+
+from gateway.dispatch.attempt import Attempt
+from gateway.dispatch.recipient import Recipient
+from gateway.errors import BackendError, GatewayError
+from gateway.fleet.fleet import Fleet
+from gateway.routing.decisions import Decision, Declined, Grounds, Placed, Queued
+from gateway.routing.failures import is_target_failure
+from gateway.routing.job import Job
+from gateway.telemetry.record import NO_TOKENS, FailedAttempt, Journey, LastAttempt, TokenCounts
+
+_FIRST_PROBES_S = 2.0  # A request that comes as the port opens waits this long for probes, but not for a model's load.
+
+
+class Dispatch:
+    def __init__(self, fleet: Fleet, job: Job, headers: Mapping[str, str], recipient: Recipient) -> None:
+        """`headers` go to the engine."""
+        self._fleet = fleet
+        self._router = fleet.router
+        self._job = job
+        self._headers = headers
+        self._recipient = recipient
+
+        self._dequeued: asyncio.Future[Placed | Declined] | None = None
+        self._open_attempt: Attempt | None = None
+        self._last_attempt: Attempt | None = None
+        self._attempts = 0
+        self._failed_attempts: list[FailedAttempt] = []
+        self._queue_s = 0.0
+        self._grounds = Grounds()
+
+    async def run(self) -> bytes:
+        """Returns a whole plain reply, or the end of a stream. Cancel it when the client leaves."""
+        if not self._fleet.started.is_set():
+            await self._wait_for_first_probes()
+        try:
+            step: Decision | bytes = self._router.submit(self._job, self)
+            while not isinstance(step, bytes):
+                self._keep_grounds(step.grounds)
+                if isinstance(step, Placed):
+                    step = await self._attempt(step)
+                elif isinstance(step, Queued):
+                    step = await self._wait_in_queue(step)
+                else:
+                    raise step.error
+            return step
+        finally:
+            self._router.closed(self._job)
+
+    def journey(self) -> Journey:
+        """What has happened, however `run` ended."""
+        return Journey(
+            grounds=self._grounds,
+            queue_s=self._queue_s,
+            attempts=self._attempts,
+            failed_attempts=self._failed_attempts,
+            last_attempt=_summarize(self._last_attempt) if self._last_attempt else None,
+        )
+
+    # These two make it the job's listener.
+
+    def on_dequeued(self, decision: Placed | Declined) -> None:
+        if self._dequeued and not self._dequeued.cancelled():
+            self._dequeued.set_result(decision)
+
+    def on_backend_hung(self, error: BackendError) -> None:
+        if self._open_attempt:
+            self._open_attempt.abort(error)
+
+    async def _wait_for_first_probes(self) -> None:
+        selection = self._fleet.catalog.names.resolve(self._job.request.model)
+        if not any(target.is_up for target in selection.targets):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._fleet.started.wait(), _FIRST_PROBES_S)
+
+    async def _wait_in_queue(self, queued: Queued) -> Placed | Declined:
+        loop = asyncio.get_running_loop()
+        began = self._router.clock()
+        self._dequeued = loop.create_future()
+        timer = loop.call_later(queued.until - began, self._router.queue_time_ran_out, self._job)
+        try:
+            return await self._dequeued
+        finally:
+            timer.cancel()
+            self._dequeued = None
+            self._queue_s += self._router.clock() - began
+
+    async def _attempt(self, placement: Placed) -> Decision | bytes:
+        """Returns the reply's last bytes, or the router's decision on a failure."""
+        target = placement.target
+        attempt = Attempt(self._job, placement, self._fleet.backend_of(target), self._router, self._recipient)
+        self._open_attempt = attempt
+        self._last_attempt = attempt
+        self._attempts += 1
+        self._recipient.attempt_began(target.id, self._queue_s)
+        try:
+            last_bytes = await attempt.run(self._headers)
+        except GatewayError as error:
+            if is_target_failure(error):
+                self._failed_attempts.append(FailedAttempt(target.id, error.code or "backend_error"))
+            return self._router.failed(self._job, error)
+        except asyncio.CancelledError:
+            self._router.abandoned(self._job)
+            raise
+        finally:
+            self._open_attempt = None
+        self._router.succeeded(self._job, attempt.reader.usage)
+        return last_bytes
+
+    def _keep_grounds(self, grounds: Grounds) -> None:
+        """A decision that weighed no candidates leaves the last ones in the explanation."""
+        if grounds.candidates:
+            self._grounds = grounds
+        elif grounds.excluded:
+            self._grounds = Grounds(self._grounds.candidates, grounds.excluded)
+
+
+def _summarize(attempt: Attempt) -> LastAttempt:
+    placement = attempt.placement
+    ticket = placement.ticket
+    return LastAttempt(
+        target=placement.target.spec,
+        estimate=ticket.estimate,
+        is_trial=placement.is_trial,
+        sent_at=ticket.opened.at,
+        first_output_at=ticket.first_output.at if ticket.first_output else None,
+        tokens=_count_tokens(attempt),
+    )
+
+
+def _count_tokens(attempt: Attempt) -> TokenCounts:
+    """Where the engine gave no usage, as when a stream is cut short, the counts are estimates."""
+    if usage := attempt.reader.usage:
+        return TokenCounts(prompt=usage.prompt_tokens, cached=usage.cached_tokens, output=usage.completion_tokens)
+    if not attempt.reader.outputs:
+        return NO_TOKENS
+    ticket = attempt.placement.ticket
+    output_tokens = round(ticket.tokens_seen) if ticket.streamed else None
+    return TokenCounts(prompt=round(ticket.demand.prompt_tokens), output=output_tokens)

@@ -1,0 +1,94 @@
+"""A snapshot of the fleet, for /admin/backends, `paceline status` and the gauges."""
+
+from collections import Counter
+from importlib.metadata import version
+from typing import get_args
+
+from gateway.routing.catalog.backend import RoutedBackend
+from gateway.routing.catalog.specs import TargetId
+from gateway.routing.catalog.target import Target
+from gateway.routing.prediction.speed import Speed
+from gateway.routing.router import Router
+from gateway.stored.request_log import Source
+from gateway.stored.status import BackendStatus, EngineStatus, FleetStatus, SpeedStatus, TargetStatus
+from gateway.wire.probe import Probe
+
+VERSION = version("paceline")
+
+
+def fleet_status(router: Router) -> FleetStatus:
+    config = router.catalog.config
+    queued = router.queued_by_model()
+    inflight = router.attempts_by_target()
+    return FleetStatus(
+        version=VERSION,
+        policy=config.routing.policy,
+        queued=queued.total(),
+        queued_by_model={model: queued[model] for model in config.models},
+        min_quality_by_model={name: model.min_quality for name, model in config.models.items()},
+        max_queue=config.routing.max_queue,
+        backends=[_backend(backend, inflight, router.clock()) for backend in router.catalog.backends.values()],
+    )
+
+
+def _backend(backend: RoutedBackend, inflight: Counter[TargetId], now: float) -> BackendStatus:
+    settings = backend.spec.settings
+    state = backend.state
+    capacity = state.capacity
+    return BackendStatus(
+        name=backend.spec.name,
+        kind=settings.kind,
+        role=settings.role,
+        optional=settings.optional,
+        up=backend.condition.is_up,
+        state=backend.health(now),
+        problem=backend.condition.problem,
+        breaker=state.breaker.state(now),
+        inflight=len(state.ledger),
+        limit=capacity.known_limit,
+        limit_source=capacity.source,
+        foreign_requests=round(capacity.foreign_requests, 1),
+        slowdown=round(state.ledger.progress(now).slowdown, 2),
+        engine=_engine(state.last_probe),
+        requests={source: state.attempts[source] for source in get_args(Source)},
+        targets=[_target(target, inflight[target.id]) for target in backend.targets],
+    )
+
+
+def _engine(probe: Probe | None) -> EngineStatus | None:
+    if probe is None or probe.load is None:
+        return None
+    return EngineStatus(running=probe.load.running, waiting=probe.load.waiting, cache_usage=probe.load.cache_usage)
+
+
+def _target(target: Target, inflight: int) -> TargetStatus:
+    quality = target.spec.quality
+    return TargetStatus(
+        name=str(target.id),
+        model=target.id.model,
+        variant=target.id.variant,
+        checkpoint=target.spec.checkpoint,
+        up=target.is_up,
+        problem=target.condition.problem,
+        cold=target.state.is_cold,
+        inputs=sorted(target.inputs) if target.inputs else None,
+        context=target.context,
+        quality=quality.recovery,
+        quality_source=quality.source,
+        reference=quality.reference,
+        inflight=inflight,
+        speed=_speed(target.state.speed),
+    )
+
+
+def _speed(speed: Speed) -> SpeedStatus | None:
+    if not speed.observations:
+        return None
+    rates = speed.rates
+    return SpeedStatus(
+        observations=speed.observations,
+        prefill_tokens_per_s=round(1 / rates.prefill_token_s, 1),
+        decode_tokens_per_s=round(1 / (rates.step_s + rates.sequence_s), 2),
+        step_s=round(rates.step_s, 6),
+        sequence_s=round(rates.sequence_s, 6),
+    )

@@ -1,0 +1,79 @@
+"""Which targets may take a request now, and why each of the others may not."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gateway.errors import ContextExceeded, MediaUnsupported, Unfit, Unreachable
+from gateway.routing.catalog.selection import Selection
+from gateway.routing.catalog.target import Target
+from gateway.routing.failures import Failures
+from gateway.wire.request import Request
+
+
+class Screening(NamedTuple):
+    considered: Sequence[Target]  # These are the model's own targets, or those of the fallback that stands in.
+    eligible: list[Target]
+    excluded: dict[Target, str]  # Each reason reads on from the target's name.
+
+
+def screen(request: Request, selection: Selection, failures: Failures, now: float) -> Screening:
+    excluded = dict(selection.below_floor)
+    considered = selection.targets
+    if fallback := _fallback_in_force(request, selection, failures):
+        for target in considered:
+            excluded[target] = f"is down: {target.condition.problem or 'it did not answer'}"
+        considered = fallback
+
+    eligible = []
+    for target in considered:
+        if reason := _why_not(request, target, failures, now):
+            excluded[target] = reason
+        else:
+            eligible.append(target)
+    return Screening(considered, eligible, excluded)
+
+
+def unfitness(request: Request, target: Target) -> Unfit | None:
+    """Why the target could never take this request. What is unknown about it excludes nothing."""
+    for kind in request.media:
+        if target.inputs is not None and kind not in target.inputs:
+            return MediaUnsupported(f"does not take {kind} input")
+    context = target.context
+    if context and _is_surely_longer(request, context):
+        return ContextExceeded(
+            f"has a maximum context length of {context} tokens, and the prompt has at least {request.fewest_tokens}"
+        )
+    if objection := target.spec.backend.traits.objection(request):
+        return Unfit(objection)
+    return None
+
+
+def _fallback_in_force(request: Request, selection: Selection, failures: Failures) -> Sequence[Target] | None:
+    """When none of the model's own targets answers, the first fallback that could take the request stands in."""
+    if not selection.fallbacks or any(_answers(target, failures) for target in selection.targets):
+        return None
+    for targets in selection.fallbacks:
+        if any(_answers(target, failures) and not unfitness(request, target) for target in targets):
+            return targets
+    return None
+
+
+def _answers(target: Target, failures: Failures) -> bool:
+    return target.is_up and not isinstance(failures.get(target.id), Unreachable)
+
+
+def _why_not(request: Request, target: Target, failures: Failures, now: float) -> str | None:
+    if unfit := unfitness(request, target):
+        return unfit.message
+    if failure := failures.get(target.id):
+        return f"failed ({failure.code})"
+    if not target.is_up:
+        return f"is down: {target.condition.problem}"
+    if target.state.is_paused(now):
+        return "asked for a pause"
+    return None
+
+
+def _is_surely_longer(request: Request, tokens: int) -> bool:
+    """The characters are checked first, because counting words reads the whole prompt."""
+    return not request.batched and len(request.text) > tokens and request.fewest_tokens > tokens

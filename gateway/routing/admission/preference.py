@@ -1,0 +1,42 @@
+"""Rules that pass over some eligible targets, but only while that leaves another."""
+
+from collections.abc import Callable
+
+from gateway.routing.catalog.target import Target
+from gateway.routing.prediction.workload import Demand
+from gateway.wire.request import Request
+
+
+class Shortlist:
+    """The eligible targets that the rules leave, and why each of the others was passed over."""
+
+    def __init__(self, eligible: list[Target], request: Request, demand: Demand, now: float) -> None:
+        self.targets = eligible
+        self.passed_over: dict[Target, str] = {}
+        if len(eligible) > 1:
+            self._apply_rules(request, demand, now)
+
+    def _apply_rules(self, request: Request, demand: Demand, now: float) -> None:
+        self._pass_over(lambda target: target.backend.breaker.state(now) == "open", "has an open breaker")
+
+        for kind in dict.fromkeys(request.media):
+            rejecting = {target for target in self.targets if target.state.rejects_media(now, kind)}
+            self._pass_over(rejecting.__contains__, f"has just turned down {kind} input")
+
+        if not request.batched:
+            needed_tokens = demand.prompt_tokens + demand.output_tokens
+            self._pass_over(lambda target: _is_shorter(target, needed_tokens), "probably has too short a context")
+
+        if any(target.role != "overflow" and target.backend.has_room for target in self.targets):
+            self._pass_over(lambda target: target.role == "overflow", "is for overflow, and a primary has room")
+
+    def _pass_over(self, applies_to: Callable[[Target], bool], reason: str) -> None:
+        affected = [target for target in self.targets if applies_to(target)]
+        if 0 < len(affected) < len(self.targets):
+            self.passed_over.update(dict.fromkeys(affected, reason))
+            self.targets = [target for target in self.targets if target not in self.passed_over]
+
+
+def _is_shorter(target: Target, tokens: float) -> bool:
+    context = target.context
+    return context is not None and context < tokens

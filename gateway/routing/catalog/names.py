@@ -1,0 +1,110 @@
+"""The names that a request's `model` may hold, and what each one selects."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from gateway.config.schema import ModelConfig
+from gateway.errors import NotFound
+from gateway.routing.catalog.selection import Selection, shortfalls
+from gateway.routing.catalog.target import Target
+
+_MAX_QUOTED_CHARS = 200
+
+_Groups = dict[str, list[Target]]
+
+
+class Names:
+    def __init__(self, models: Mapping[str, ModelConfig], targets: Sequence[Target]) -> None:
+        by_model: _Groups = {model: [] for model in models}
+        for target in targets:
+            by_model[target.id.model].append(target)
+
+        unpinned: dict[str, Selection] = {}
+        for model, settings in models.items():
+            selection = _select_model(model, models, by_model)
+            for name in (model, *settings.aliases):
+                unpinned[name] = replace(selection, name=name)
+
+        by_name = {name: by_model[selection.model] for name, selection in unpinned.items()}
+        by_variant = _by_variant(by_name)
+        by_checkpoint = _by_checkpoint(targets)
+
+        # Where two readings of a name clash, the later one here wins. So a whole configured name wins over one that
+        # must be split, and a model wins over a checkpoint.
+        self._selections = _backend_pins(by_variant | by_checkpoint | by_name)
+        self._selections |= _variant_pins(by_variant | by_checkpoint)
+        self._selections |= unpinned
+
+        variant_names = dict.fromkeys(target.id.variant_name for target in targets)
+        self.listed = [selection for selection in unpinned.values() if selection.all_targets]
+        self.listed += [self._selections[name] for name in variant_names if name not in unpinned]
+
+    def resolve(self, name: str) -> Selection:
+        if name in self._selections:
+            return self._selections[name]
+        name = name[:_MAX_QUOTED_CHARS]
+        similar = difflib.get_close_matches(name, self._selections, n=1)
+        hint = f"Did you mean `{similar[0]}`?" if similar else "GET /v1/models lists the names."
+        raise NotFound(f"The model `{name}` does not exist. {hint}", param="model")
+
+
+def _select_model(model: str, models: Mapping[str, ModelConfig], by_model: _Groups) -> Selection:
+    settings = models[model]
+    below_floor: dict[Target, str] = {}
+    for owner in (model, *settings.fallbacks):
+        # A fallback must meet its own model's floor as well as this one's.
+        floors = [floor for floor in (settings.min_quality, models[owner].min_quality) if floor is not None]
+        if floors:
+            below_floor |= shortfalls(_without_manual(by_model[owner]), max(floors))
+
+    selection = Selection(
+        name=model,
+        model=model,
+        targets=_without_manual(by_model[model]),
+        fallbacks=[_without_manual(by_model[fallback]) for fallback in settings.fallbacks],
+        min_quality=settings.min_quality,
+    )
+    return selection.without(below_floor)
+
+
+def _by_variant(by_name: _Groups) -> _Groups:
+    groups = defaultdict(list)
+    for name, targets in by_name.items():
+        for target in targets:
+            groups[f"{name}:{target.id.variant}"].append(target)
+    return dict(groups)
+
+
+def _by_checkpoint(targets: Sequence[Target]) -> _Groups:
+    """Where models share a checkpoint on a backend, the first one stands for it, and its defaults apply."""
+    groups: _Groups = {}
+    for target in targets:
+        group = groups.setdefault(target.spec.checkpoint, [])
+        if all(other.backend is not target.backend for other in group):
+            group.append(target)
+    return groups
+
+
+def _backend_pins(groups: _Groups) -> dict[str, Selection]:
+    pinned = defaultdict(list)
+    for name, targets in groups.items():
+        for target in targets:
+            pinned[f"{name}@{target.id.backend}"].append(target)
+    return {
+        name: Selection(name=name, model=targets[0].id.model, targets=targets, pins_backend=True)
+        for name, targets in pinned.items()
+    }
+
+
+def _variant_pins(groups: _Groups) -> dict[str, Selection]:
+    """A manual backend is reached by its own name, or by a variant that lives nowhere else."""
+    return {
+        name: Selection(name=name, model=targets[0].id.model, targets=_without_manual(targets) or targets)
+        for name, targets in groups.items()
+    }
+
+
+def _without_manual(targets: Sequence[Target]) -> list[Target]:
+    return [target for target in targets if target.role != "manual"]

@@ -1,0 +1,61 @@
+"""A target as one config sees it: that config's facts, joined to the state that outlives it."""
+
+from dataclasses import dataclass
+
+from gateway.routing.catalog.specs import TargetId, TargetSpec
+from gateway.routing.prediction.cost import Estimate, estimate
+from gateway.routing.prediction.workload import Demand, Workload
+from gateway.routing.state.backend import BackendState
+from gateway.routing.state.condition import DRAINED, Condition
+from gateway.routing.state.target import TargetState
+from gateway.wire.request import Input
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Target:
+    """It holds nothing of its own. Whatever must last through a reload is kept by `id`, or in the states."""
+
+    spec: TargetSpec
+    state: TargetState
+    backend: BackendState
+    workload: Workload  # The model's targets share it.
+
+    @property
+    def id(self) -> TargetId:
+        return self.spec.id
+
+    @property
+    def role(self) -> str:
+        return self.spec.backend.settings.role
+
+    @property
+    def inputs(self) -> frozenset[Input] | None:
+        return self.spec.inputs or self.state.reported_inputs
+
+    @property
+    def context(self) -> int | None:
+        return self.spec.context or self.state.reported_context
+
+    @property
+    def probed_condition(self) -> Condition:
+        """What the probes say, whether or not its backend is drained."""
+        of_backend = self.backend.condition
+        return self.state.condition if of_backend.is_up else of_backend
+
+    @property
+    def condition(self) -> Condition:
+        return DRAINED if self.backend.is_drained else self.probed_condition
+
+    @property
+    def is_up(self) -> bool:
+        return self.condition.is_up
+
+    def estimate(self, demand: Demand, now: float, queued_ahead: int) -> Estimate:
+        state = self.state
+        return estimate(
+            demand=demand,
+            match=state.prefixes.match(demand.blocks),
+            occupancy=self.backend.occupancy(now, queued_ahead),
+            rates=state.speed.rates,
+            cold_start_s=state.speed.cold_start_s if state.is_cold else 0.0,
+        )

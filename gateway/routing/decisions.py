@@ -1,0 +1,57 @@
+"""What the router answers: a job is placed, queued or declined."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from gateway.errors import BackendError, GatewayError
+from gateway.routing.catalog.target import Target
+from gateway.routing.prediction.cost import Estimate
+from gateway.routing.state.ticket import Ticket
+
+
+class Candidate(NamedTuple):
+    target: Target
+    estimate: Estimate
+    has_room: bool
+
+
+class Grounds(NamedTuple):
+    """What a decision rested on, for the request's explanation."""
+
+    candidates: Sequence[Candidate] = ()
+    excluded: Mapping[Target, str] = {}  # Each of the other targets has its reason here.
+
+
+class Placed(NamedTuple):
+    """The job holds a place on a target. The caller makes the attempt, and tells the router how it goes."""
+
+    target: Target
+    ticket: Ticket
+    is_trial: bool
+    grounds: Grounds
+
+
+class Queued(NamedTuple):
+    """The job's listener will hear the next decision. If none has come by `until`, the caller tells the router."""
+
+    until: float
+    grounds: Grounds
+
+
+class Declined(NamedTuple):
+    """The job gets no attempt, or no further one. The error is for the client."""
+
+    error: GatewayError
+    grounds: Grounds = Grounds()
+
+
+Decision = Placed | Queued | Declined
+
+
+class Listener(Protocol):
+    """Hears what the router decides about one job because of some other event. It must not call the router back."""
+
+    def on_dequeued(self, decision: Placed | Declined) -> None: ...
+
+    def on_backend_hung(self, error: BackendError) -> None:
+        """The attempt should be failed with this error, because the job has somewhere better to go."""

@@ -1,0 +1,38 @@
+"""What a new request would find on a backend. It is all that the cost model knows of the backend's load."""
+
+from collections.abc import Sequence
+from math import inf
+
+from msgspec import Struct
+
+
+class Progress(Struct, frozen=True, kw_only=True):
+    """How far the gateway's open requests on a backend have come. The defaults are those of an idle backend."""
+
+    slowdown: float = 1.0  # They are taking this many times as long as the learned speeds explain. It is at least 1.
+    remaining_tokens: Sequence[float] = ()  # There is one for each request, in rising order.
+    mean_output_tokens: float = 0.0
+    mean_uncached_tokens: float = 0.0
+
+
+class Occupancy(Struct, frozen=True, kw_only=True):
+    other_requests: float = 0  # These are ours, other senders', and those that will leave our queue for it first.
+    slots: float = inf
+    backlog_tokens: float = 0.0  # These prompt tokens were sent, and are probably not prefilled yet.
+    prefill_share: float = 0.0  # This share of the last few seconds went into prefilling.
+    progress: Progress = Progress()
+
+    @property
+    def batch(self) -> float:
+        """The requests that would run together, the new one included."""
+        return min(self.other_requests + 1, self.slots)
+
+    @property
+    def departures(self) -> float:
+        """The requests that must finish before the new one gets a slot."""
+        return self.other_requests + 1 - self.batch
+
+    @property
+    def requests_ahead(self) -> float:
+        """The requests that the engine may serve first without our knowing, because its slots are unknown."""
+        return self.other_requests if self.slots == inf else 0

@@ -1,0 +1,62 @@
+"""A target's learned speed."""
+
+from math import inf
+
+from gateway.routing.prediction.fit import Fit
+from gateway.routing.prediction.work import Rates, Work, decode_steps
+from gateway.stored.calibration import Sample
+
+# The priors are those of a mid-range GPU. They are optimistic, so a new target gets traffic. Its first replies
+# replace them.
+_PRIORS = Rates(call_s=0.005, prefill_token_s=1 / 20_000, step_s=0.01, sequence_s=0.0005, request_ahead_s=0.0005)
+_JITTER_S = 0.01  # Any measured time may be off by this much.
+_PRIOR_COLD_START_S = 15.0
+_MIN_COLD_START_S = 0.1
+_CHUNK_WEIGHT = 0.3  # The newest stream has this weight in the tokens per chunk.
+
+
+class Speed:
+    def __init__(self) -> None:
+        self.rates = _PRIORS
+        self.cold_start_s = _PRIOR_COLD_START_S
+        self.tokens_per_chunk = 1.0
+        self.measured_at = -inf  # This is when a reply last confirmed or corrected the rates.
+        self._fit = Fit(_PRIORS, _JITTER_S)
+
+    @property
+    def observations(self) -> int:
+        return self._fit.observations
+
+    def observe(self, work: Work, seconds: float, now: float) -> None:
+        self._fit.observe(work, seconds)
+        self.rates = Rates._make(self._fit.rates)
+        self.measured_at = now
+
+    def observe_cold_start(self, work: Work, seconds: float, now: float) -> None:
+        """Whatever the work does not explain is taken to be the model's load."""
+        self.cold_start_s = max(_MIN_COLD_START_S, seconds - self.rates.seconds_for(work))
+        self.measured_at = now
+
+    def observe_chunks(self, tokens: float, chunks: int) -> None:
+        self.tokens_per_chunk += _CHUNK_WEIGHT * (tokens / chunks - self.tokens_per_chunk)
+
+    def observe_sample(self, sample: Sample, now: float) -> None:
+        """Learns from a benchmark's request. The requests beside it are taken to be of the same size."""
+        uncached_tokens = max(0, sample.prompt_tokens - (sample.cached_tokens or 0))
+        batch = max(1.0, sample.concurrency)
+
+        # The prompts that were ahead of it were half prefilled, on average.
+        prefill = Work(calls=1, prefill_tokens=uncached_tokens * (1 + sample.ahead / 2))
+        self.observe(prefill.plus(decode_steps(1, batch)), sample.ttft_s, now)
+
+        steps = sample.output_tokens - 1
+        if sample.tpot_s and steps > 0:
+            others_prefills = Work(prefill_tokens=uncached_tokens * (batch - 1))
+            self.observe(others_prefills.plus(decode_steps(steps, batch)), sample.tpot_s * steps, now)
+
+    def reset_covariance(self) -> None:
+        """Lets the next observation overrule what was learned before."""
+        self._fit.reset_covariance()
+
+    def mark_unmeasured(self) -> None:
+        self.measured_at = -inf

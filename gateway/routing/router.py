@@ -1,0 +1,217 @@
+"""The way into routing. Its caller reports events, and carries out the decisions that come back.
+
+The gateway is one such caller, on the real clock. A simulation is another, and gets the same decisions.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Collection
+
+from gateway.errors import (
+    BackendError,
+    BackendTimeout,
+    ClientError,
+    DeadlineMissed,
+    GatewayError,
+    HintsRefused,
+    HostSilent,
+    Unreachable,
+)
+from gateway.routing.admission.eligibility import screen
+from gateway.routing.catalog.backend import RoutedBackend
+from gateway.routing.catalog.catalog import Catalog
+from gateway.routing.catalog.selection import Selection
+from gateway.routing.catalog.specs import TargetId
+from gateway.routing.catalog.target import Target
+from gateway.routing.decisions import Decision, Declined, Listener, Placed
+from gateway.routing.failures import RepeatBudget, hold_against, is_target_failure
+from gateway.routing.job import Job
+from gateway.routing.learning import learn_from_abandoned, learn_from_reply
+from gateway.routing.open_job import OpenJob
+from gateway.routing.scheduler import Scheduler
+from gateway.routing.state.condition import Condition
+from gateway.stored.status import Health
+from gateway.wire.chunks import Usage
+from gateway.wire.probe import Probe
+
+_NO_USAGE = Usage()
+
+
+class Router:
+    def __init__(self, catalog: Catalog, clock: Callable[[], float]) -> None:
+        self.catalog = catalog
+        self.clock = clock
+        self._scheduler = Scheduler(catalog.config.routing)
+        self._repeats = RepeatBudget()
+        self._open: dict[Job, OpenJob] = {}
+
+    @property
+    def open_jobs(self) -> Collection[Job]:
+        return self._open.keys()
+
+    def queued_by_model(self) -> Counter[str]:
+        return self._scheduler.queued_by_model()
+
+    def attempts_by_target(self) -> Counter[TargetId]:
+        """The attempts that are open now."""
+        return Counter(one.placement.target.id for one in self._open.values() if one.placement)
+
+    # These are the events of a job's life. It begins with `submit`, and always ends with `closed`.
+
+    def submit(self, job: Job, listener: Listener) -> Decision:
+        self._repeats.request_arrived()
+        try:
+            selection = self._select(job)
+        except ClientError as error:
+            return Declined(error)
+        open_job = self._open[job] = OpenJob(job, selection, listener)
+        return self._scheduler.submit(open_job, self.clock())
+
+    def queue_time_ran_out(self, job: Job) -> None:
+        self._scheduler.expire(self._open[job])
+
+    def output_seen(self, job: Job, chunks: int) -> None:
+        """So many of the stream's chunks have held output by now."""
+        now = self.clock()
+        placement = self._placement(job)
+        target = placement.target
+        ticket = placement.ticket
+        target.backend.output_seen(now)
+        ticket.output_reached(chunks)
+        if ticket.first_output is None:
+            ticket.output_began(target.backend.ledger.totals(now))
+            target.state.output_began()
+
+    def committed(self, job: Job) -> None:
+        """Output is about to reach the client, so this attempt is the job's last."""
+        self._open[job].committed()
+
+    def reader_was_slow(self, job: Job) -> None:
+        self._placement(job).ticket.reader_was_slow()
+
+    def succeeded(self, job: Job, usage: Usage | None) -> None:
+        now = self.clock()
+        open_job = self._open[job]
+        placement = open_job.attempt_ended()
+        for suspect in open_job.history.suspects:
+            suspect.blamed(now)
+        learn_from_reply(job, placement, usage or _NO_USAGE, now)
+        placement.target.backend.attempt_succeeded(now, placement.ticket)
+        self._scheduler.fill(placement.target.backend, now)
+
+    def failed(self, job: Job, error: GatewayError) -> Decision:
+        """The attempt has ended in an error. The decision is about the next one."""
+        now = self.clock()
+        open_job = self._open[job]
+        target = self._placement(job).target
+
+        if isinstance(error, DeadlineMissed):  # The gateway gave up on a slow target, as a client might.
+            self.abandoned(job)
+        hold_against(target, job.request, error, now, committed=open_job.is_committed)
+        self._release(open_job, now)
+        if open_job.is_committed or not is_target_failure(error):
+            return Declined(error)
+
+        open_job.history.add(target, error)
+        self._allow_repeat(open_job, target, now)
+        return self._scheduler.submit(open_job, now)
+
+    def abandoned(self, job: Job) -> None:
+        """The client has left during an attempt."""
+        learn_from_abandoned(self._placement(job), self.clock())
+
+    def closed(self, job: Job) -> None:
+        """Gives back whatever the job still holds: a place in the queue, or one on a target."""
+        open_job = self._open.pop(job, None)
+        if open_job is None:
+            return
+        self._scheduler.withdraw(open_job)
+        if open_job.placement:
+            self._release(open_job, self.clock())
+
+    # These are the events of the fleet.
+
+    def probe_began(self, backend: RoutedBackend) -> None:
+        backend.state.probe_began(self.clock())
+
+    def probe_passed(self, backend: RoutedBackend, probe: Probe) -> None:
+        conditions_before = backend.target_conditions
+        was_down = backend.state.condition.health is Health.DOWN
+        backend.state.probe_passed(self.clock(), probe)
+        for target in backend.targets:
+            if was_down:
+                target.state.engine_restarted()
+            target.state.probed(probe.models[target.spec.served_name])
+        self._after_probe(backend, conditions_before)
+
+    def probe_failed(self, backend: RoutedBackend, error: BackendError) -> None:
+        conditions_before = backend.target_conditions
+        is_silent = isinstance(error, BackendTimeout | HostSilent)
+        is_only_busy = is_silent and backend.state.had_output_during_probe
+        if not is_only_busy:
+            backend.state.probe_failed(error, backend.spec.settings.health.failures)
+            if is_silent and not backend.state.condition.is_up:
+                self._move_jobs_off(backend, error)
+        self._after_probe(backend, conditions_before)
+
+    def start_failed(self, backend: RoutedBackend, error: BackendError) -> None:
+        conditions_before = backend.target_conditions
+        backend.state.went_down(error)
+        self._after_probe(backend, conditions_before)
+
+    def drained(self, backend: RoutedBackend, is_drained: bool) -> None:
+        backend.state.drained(is_drained)
+        self._scheduler.targets_changed(self.clock(), on=backend.state)
+
+    def reconfigured(self, catalog: Catalog) -> None:
+        """Open attempts finish where they are. Whatever is decided from now on follows the new config."""
+        self.catalog = catalog
+        self._scheduler.reconfigured(catalog.config.routing)
+        for backend in catalog.backends.values():
+            backend.state.reconfigured(backend.spec.settings)
+        for job, open_job in self._open.items():
+            with contextlib.suppress(ClientError):  # A job whose name is gone keeps its old targets.
+                open_job.reselected(self._select(job))
+        self._scheduler.targets_changed(self.clock())
+
+    def _select(self, job: Job) -> Selection:
+        return self.catalog.names.resolve(job.request.model).at_least(job.min_quality)
+
+    def _placement(self, job: Job) -> Placed:
+        placement = self._open[job].placement
+        assert placement is not None, "This event belongs to an open attempt."
+        return placement
+
+    def _release(self, open_job: OpenJob, now: float) -> None:
+        placement = open_job.attempt_ended()
+        placement.target.backend.attempt_ended_early(now, placement.ticket)
+        self._scheduler.fill(placement.target.backend, now)
+
+    def _allow_repeat(self, open_job: OpenJob, target: Target, now: float) -> None:
+        """Each target gets one try, with two exceptions."""
+        history = open_job.history
+        if history.may_forgive(target, HintsRefused):  # The backend will leave the hints out this time.
+            history.forgive(target, HintsRefused)
+        elif history.may_forgive(target, Unreachable):
+            is_the_last_hope = target.is_up and not _has_alternative(open_job, now)
+            if is_the_last_hope and self._repeats.try_to_spend():
+                history.forgive(target, Unreachable)
+
+    def _move_jobs_off(self, backend: RoutedBackend, error: BackendError) -> None:
+        """An engine may stop answering probes while it works, so only a job with somewhere else to go is moved."""
+        now = self.clock()
+        for open_job in self._open.values():
+            is_there = open_job.placement is not None and open_job.placement.target.backend is backend.state
+            if is_there and not open_job.is_committed and _has_alternative(open_job, now):
+                open_job.listener.on_backend_hung(error)
+
+    def _after_probe(self, backend: RoutedBackend, conditions_before: list[Condition]) -> None:
+        if backend.target_conditions == conditions_before:
+            self._scheduler.fill(backend.state, self.clock())
+        else:
+            self._scheduler.targets_changed(self.clock(), on=backend.state)
+
+
+def _has_alternative(open_job: OpenJob, now: float) -> bool:
+    """Whether a job whose present target has failed it, or is down, has another."""
+    return bool(screen(open_job.job.request, open_job.selection, open_job.history.failures, now).eligible)

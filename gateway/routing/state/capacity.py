@@ -1,0 +1,93 @@
+"""How many requests a backend runs at once, and how many of its requests come from elsewhere."""
+
+from math import ceil, inf
+
+from gateway.stored.status import LimitSource
+
+_PEAK_MEMORY_S = 60.0  # A peak that is not seen again stands for this long.
+_HEADROOM = 0.125  # This share is sent beyond a learned limit, so that a guess that is too low gets disproved.
+_SURPLUS_WEIGHT = 0.5  # The newest reading has this weight. Gauges lag, so one reading is not trusted alone.
+_NEGLIGIBLE_REQUESTS = 0.1
+
+
+class Capacity:
+    def __init__(self, max_concurrency: int | None) -> None:
+        self.slots: float = inf  # The engine runs this many requests at once.
+        self.limit: float = inf  # The gateway keeps at most this many requests open on it.
+        self.source: LimitSource | None = None
+        self._reported_slots: int | None = None
+        self._learner = _SlotLearner()
+        self._surplus = 0.0  # The engine has had this many more requests than we sent, on average.
+        self.reconfigured(max_concurrency)
+
+    @property
+    def known_limit(self) -> int | None:
+        return None if self.limit == inf else int(self.limit)
+
+    @property
+    def foreign_requests(self) -> float:
+        """The requests on the engine that others sent."""
+        return self._surplus if self._surplus > _NEGLIGIBLE_REQUESTS else 0.0
+
+    def reconfigured(self, max_concurrency: int | None) -> None:
+        self._max_concurrency = max_concurrency
+        self._derive_limit()
+
+    def slots_reported(self, slots: int | None) -> None:
+        self._reported_slots = slots
+        self._derive_limit()
+
+    def load_reported(self, now: float, running: int, waiting: int, ours: int) -> None:
+        self._note_surplus(running + waiting - ours)
+        self._learner.observe(now, running, waiting)
+        self._derive_limit()
+
+    def no_load_reported(self) -> None:
+        self._note_surplus(0)
+
+    def _note_surplus(self, surplus: int) -> None:
+        self._surplus += _SURPLUS_WEIGHT * (surplus - self._surplus)
+
+    def _derive_limit(self) -> None:
+        learned_slots = self._learner.slots
+        engine_slots = self._reported_slots or learned_slots or inf
+        self.slots = min(self._max_concurrency or inf, engine_slots)
+        if self._max_concurrency:
+            self.source = "config"
+            self.limit = self._max_concurrency
+        elif self._reported_slots:
+            self.source = "engine"
+            self.limit = self._reported_slots
+        elif learned_slots:
+            self.source = "learned"
+            self.limit = learned_slots + ceil(learned_slots * _HEADROOM)
+        else:
+            self.source = None
+            self.limit = inf
+
+
+class _SlotLearner:
+    """Finds an engine's slots from its gauges. Timing alone could not tell a queue from a long thought.
+
+    The slots are full when requests wait, in two readings in a row, while the number running stays at its peak.
+    """
+
+    def __init__(self) -> None:
+        self.slots: int | None = None
+        self._peak = 0
+        self._peak_expires_at = 0.0
+        self._was_queueing = False
+
+    def observe(self, now: float, running: int, waiting: int) -> None:
+        is_growing = running > self._peak
+        if running >= self._peak or now > self._peak_expires_at:
+            self._peak = running
+            self._peak_expires_at = now + _PEAK_MEMORY_S
+        if self.slots and running > self.slots:
+            self.slots = None
+
+        is_near_peak = running > self._peak * (1 - _HEADROOM)
+        is_queueing = waiting > 0 and is_near_peak
+        if is_queueing and self._was_queueing and not is_growing:
+            self.slots = self._peak
+        self._was_queueing = is_queueing

@@ -1,0 +1,26 @@
+"""What an engine says of itself when it is probed. Backends write it, and routing reads it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gateway.wire.gauges import Load
+from gateway.wire.request import Input
+
+
+@dataclass(frozen=True, slots=True)
+class ServedModel:
+    """What an engine tells about one model. None means that it does not say."""
+
+    context: int | None = None
+    inputs: frozenset[Input] | None = None
+    cold: bool = False  # It can serve, but the next request must wait for a load.
+    problem: str | None = None  # This says in one line why it cannot serve now, and gives the remedy.
+    fatal: bool = False  # The problem lies in the checkpoint, so waiting will not help.
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    models: Mapping[str, ServedModel]  # There is one for each served name that the backend was built with.
+    slots: int | None = None  # The engine runs this many requests at once.
+    load: Load | None = None
+    warnings: Sequence[str] = ()

@@ -1,0 +1,105 @@
+"""The order of the queue, its limits, and what a reload does to it."""
+
+import pytest
+
+from gateway.errors import BackendError, Overloaded
+from gateway.routing.decisions import Declined, Placed, Queued
+from tests.routing.support import Desk, chat, config
+
+ONE_AT_A_TIME = {"max_concurrency": 1}
+PRIORITIES = {"h": "high", "n": "normal", "l": "low"}
+
+
+def order_of_service(running, waiting):
+    """Lets each request finish in turn. Returns the indexes of the waiting ones."""
+    order = []
+    while len(order) < len(waiting):
+        running.finish()
+        [index] = [n for n, caller in enumerate(waiting) if isinstance(caller.decision, Placed) and n not in order]
+        order.append(index)
+        running = waiting[index]
+    return order
+
+
+# A turn comes 1, 5 or 25 after the last turn of the same or a higher priority. Equal turns keep their order of arrival.
+@pytest.mark.parametrize(
+    ("arrivals", "served"),
+    [
+        ("lnh", "hnl"),  # Their turns are 25, 5 and 1.
+        ("nnh", "hnn"),  # 5, 10 and 1.
+        ("nhhhhhh", "hhhhnhh"),  # 5, and 1 to 6.
+        ("lnnnnnn", "nnnnlnn"),  # 25, and 5 to 30.
+        ("nnnnnnl", "nnnnnnl"),  # 5 to 30, and 55.
+    ],
+)
+def test_higher_priorities_pass_lower_ones_but_cannot_starve_them(arrivals, served):
+    desk = Desk(config(a=ONE_AT_A_TIME))
+    running = desk.submit()
+    waiting = [desk.submit(priority=PRIORITIES[letter]) for letter in arrivals]
+    assert "".join(arrivals[index] for index in order_of_service(running, waiting)) == served
+
+
+def test_a_request_that_is_failing_over_goes_first():
+    desk = Desk(config({"policy": "round-robin"}, a=ONE_AT_A_TIME, b=ONE_AT_A_TIME))
+    failing = desk.submit()
+    running = desk.submit()
+    waiting = desk.submit(chat(model="m"), priority="high")
+    desk.router.drained(desk.backend("a"), True)
+    assert isinstance(failing.fail(BackendError("garbled")), Queued)
+    assert order_of_service(running, [waiting, failing]) == [1, 0]
+
+
+@pytest.mark.parametrize(("deadline", "until", "code"), [(1000, 110, "queue_timeout"), (50, 50, "deadline_exceeded")])
+def test_a_wait_ends_at_the_timeout_or_the_deadline_whichever_is_first(deadline, until, code):
+    desk = Desk(config({"queue_timeout_s": 100}, a=ONE_AT_A_TIME))
+    desk.now = 10
+    desk.submit()
+    caller = desk.submit(deadline=deadline)
+    assert caller.decision.until == until
+    desk.router.queue_time_ran_out(caller.job)
+    assert caller.decision.error.code == code
+    assert not desk.router.queued_by_model()
+
+
+def test_a_timeout_that_comes_just_after_a_place_changes_nothing():
+    desk = Desk(config(a=ONE_AT_A_TIME))
+    running = desk.submit()
+    waiting = desk.submit()
+    running.finish()
+    desk.router.queue_time_ran_out(waiting.job)
+    assert isinstance(waiting.decision, Placed)
+
+
+def test_a_place_that_is_never_used_goes_to_the_next_in_line():
+    desk = Desk(config(a=ONE_AT_A_TIME))
+    running, first, second = (desk.submit() for _ in range(3))
+    running.finish()
+    desk.router.closed(first.job)
+    assert isinstance(second.decision, Placed)
+
+
+@pytest.mark.parametrize(
+    ("reloaded", "expected"),
+    [
+        (config(a=ONE_AT_A_TIME), Queued),
+        (config(a={"max_concurrency": 2}), Placed),
+        (config(a=ONE_AT_A_TIME, b={}), Placed),
+        (config(a={"enabled": False}), Declined),
+        (config(a={"role": "manual"}), Declined),
+    ],
+    ids=["unchanged", "a higher limit", "another backend", "disabled", "manual"],
+)
+def test_a_reload_weighs_every_waiting_request_again(reloaded, expected):
+    desk = Desk(config(a=ONE_AT_A_TIME))
+    desk.submit()
+    waiting = desk.submit()
+    desk.reload(reloaded)
+    assert isinstance(waiting.decision, expected)
+
+
+def test_a_failure_and_a_pause_count_although_a_reload_came_during_the_attempt():
+    desk = Desk(config(a={}))
+    caller = desk.submit()
+    desk.reload(config(a={}))
+    assert isinstance(caller.fail(Overloaded("busy", retry_after_s=30)), Declined)
+    assert desk.submit().decision.error.retry_after_s == 30
