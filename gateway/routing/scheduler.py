@@ -15,6 +15,7 @@ from gateway.routing.admission.deadline import in_time
 from gateway.routing.admission.eligibility import screen
 from gateway.routing.admission.preference import Shortlist
 from gateway.routing.admission.queue import Queue, Waiter
+from gateway.routing.admission.scan import Scan
 from gateway.routing.catalog.target import Target
 from gateway.routing.decisions import Candidate, Decision, Declined, Grounds, Placed, Queued
 from gateway.routing.job import Job
@@ -42,6 +43,7 @@ class Scheduler:
     def reconfigured(self, settings: Routing) -> None:
         self._settings = settings
         self._policy = POLICIES[settings.policy]()
+        self._scans: Counter[BackendState] = Counter()
 
     def queued_by_model(self) -> Counter[str]:
         return Counter(waiter.open_job.selection.model for waiter in self._queue)
@@ -70,14 +72,19 @@ class Scheduler:
 
     def fill(self, backend: BackendState, now: float) -> None:
         """Offers a backend's free places to the jobs that are waiting, in their order."""
-        if not self._queue or not backend.condition.is_up:
+        if not self._queue or not backend.condition.is_up or backend.is_drained:
             return
+        scan = Scan(len(self._queue), scans_before=self._scans[backend])
+        self._scans[backend] += 1
         ahead: Counter[BackendState] = Counter()
-        for waiter in self._queue:
+        for position, waiter in enumerate(self._queue):
             if not backend.has_room:
                 return
-            if backend in waiter.open_job.selection.backends and self._reweigh(waiter, ahead, now):
-                continue
+            awaits_it = waiter.awaits is backend
+            if backend in waiter.open_job.selection.backends and scan.wants(position, awaits_this_backend=awaits_it):
+                if self._reweigh(waiter, ahead, now):
+                    continue
+                scan.weighed_in_vain(awaits_this_backend=awaits_it)
             ahead[waiter.awaits] += 1
 
     def targets_changed(self, now: float, on: BackendState | None = None) -> None:

@@ -52,8 +52,9 @@ class AnyEngine:
         return None
 
 
-def catalog_of(config, earlier=None):
-    return Catalog(config, {name: AnyEngine() for name in config.backends if config.backends[name].enabled}, earlier)
+def catalog_of(config, earlier=None, traits=None):
+    enabled = {name: AnyEngine() for name, settings in config.backends.items() if settings.enabled}
+    return Catalog(config, enabled | (traits or {}), earlier)
 
 
 class Caller:
@@ -87,9 +88,9 @@ class Caller:
 class Desk:
     """A router with no engines behind it. The test sets the time, and says how each attempt ends."""
 
-    def __init__(self, config):
+    def __init__(self, config, traits=None):
         self.now = 0.0
-        self.router = Router(catalog_of(config), lambda: self.now)
+        self.router = Router(catalog_of(config, traits=traits), lambda: self.now)
         self._pass_probes(self.router.catalog)
 
     def submit(self, body=None, **job_fields):

@@ -103,3 +103,49 @@ def test_a_failure_and_a_pause_count_although_a_reload_came_during_the_attempt()
     desk.reload(config(a={}))
     assert isinstance(caller.fail(Overloaded("busy", retry_after_s=30)), Declined)
     assert desk.submit().decision.error.retry_after_s == 30
+
+
+class Refuser:
+    """An engine that objects to every request but those that ask for it, and counts how often it is asked."""
+
+    streams_only = False
+
+    def __init__(self):
+        self.asked = 0
+
+    def objection(self, request):
+        self.asked += 1
+        return None if request.text == "welcome" else "does not take this"
+
+
+def long_queue_beside_a_free_backend():
+    desk = Desk(config(full=ONE_AT_A_TIME, free=ONE_AT_A_TIME), traits={"free": Refuser()})
+    for _ in range(1001):
+        desk.submit()
+    return desk
+
+
+def test_one_event_weighs_only_a_bounded_part_of_a_long_queue():
+    desk = long_queue_beside_a_free_backend()
+    refuser = desk.backend("free").spec.traits
+    refuser.asked = 0
+    desk.pass_probe(desk.backend("free"))
+    assert 0 < refuser.asked <= 100
+
+
+def test_a_request_at_the_end_of_a_long_queue_gets_the_backend_that_it_waits_for_at_once():
+    desk = long_queue_beside_a_free_backend()
+    running, waiting = (desk.submit(chat("welcome", model="m@free")) for _ in range(2))
+    running.finish()
+    assert isinstance(waiting.decision, Placed)
+
+
+def test_every_request_in_a_long_queue_is_weighed_again_before_long():
+    desk = long_queue_beside_a_free_backend()
+    [free] = desk.backend("free").targets
+    free.state.paused(desk.now, retry_after_s=1)
+    waiting = desk.submit(chat("welcome"))
+    desk.now = 1
+    for _ in range(32):
+        desk.pass_probe(desk.backend("free"))
+    assert waiting.backend == "free"
