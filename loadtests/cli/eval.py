@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from gateway.stored.eee.writer import path_name
-from loadtests.cli.common import add_gateway_flags, between
+from loadtests.cli.common import INTERRUPTED_EXIT_CODE, add_gateway_flags, between
 from loadtests.client.connect import find_gateway
 from loadtests.errors import Failure
 from loadtests.quality.asking import Asker
@@ -22,7 +22,6 @@ from loadtests.quality.variants import choose_lineup, find_variants
 
 log = logging.getLogger(__name__)
 
-_INTERRUPTED = 130  # A shell reports this exit code after Ctrl-C.
 _FOLDER_ID_LENGTH = 8
 
 
@@ -91,7 +90,7 @@ def _evaluate(args: argparse.Namespace) -> int:
             show_summary(summary, folder.path, as_json=args.json)
 
     if interrupted:
-        return _INTERRUPTED
+        return INTERRUPTED_EXIT_CODE
     return 0 if summary.complete else 1
 
 

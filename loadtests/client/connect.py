@@ -6,11 +6,11 @@ import os
 import time
 from collections.abc import Iterator
 
+from gateway.wire.caller import DEFAULT_GATEWAY_URL
 from loadtests.client.gateway import GatewayClient
 from loadtests.client.processes import child_process, free_port
 from loadtests.errors import Failure, UsageError
 
-DEFAULT_URL = "http://127.0.0.1:4000"
 START_POLL_S = 0.2
 
 log = logging.getLogger(__name__)
@@ -30,10 +30,10 @@ def find_gateway(
         return _running_gateway(url)
     if config:
         return _own_gateway("--config", config)
-    if or_default and not GatewayClient(DEFAULT_URL).readiness():
-        log.warning("No gateway answers at %s, so the default one is started for this run.", DEFAULT_URL)
+    if or_default and not GatewayClient(DEFAULT_GATEWAY_URL).readiness():
+        log.warning("No gateway answers at %s, so the default one is started for this run.", DEFAULT_GATEWAY_URL)
         return _own_gateway()
-    return _running_gateway(DEFAULT_URL)
+    return _running_gateway(DEFAULT_GATEWAY_URL)
 
 
 @contextlib.contextmanager

@@ -1,26 +1,26 @@
 """How the load tests call a server outside the timed requests: its address, its key and the HTTP client."""
 
 import logging
-import os
 
 import httpx
 
+from gateway.errors import ConfigError
+from gateway.wire import caller
 from gateway.wire.urls import BaseUrls, InvalidUrl, UrlWithSecrets, base_urls
 from loadtests.errors import UsageError
 
 KEY_REFUSED = (401, 403)
 
 logging.getLogger("httpx").setLevel(logging.WARNING)  # Under Locust, it would print every call.
-# Proxies are ignored, so that the key goes only to the server that was named.
-http = httpx.Client(timeout=10, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
+http = httpx.Client(timeout=10, limits=httpx.Limits(max_keepalive_connections=0), **caller.direct_connection())
 
 
 def authorization() -> dict[str, str]:
-    """The header that carries PACELINE_API_KEY, if that is set."""
-    key = os.environ.get("PACELINE_API_KEY", "").strip()
-    if not key:
-        return {}
-    return {"authorization": f"Bearer {key}"}
+    """The header that carries PACELINE_API_KEY, if that is set. A key that cannot be sent is bad usage."""
+    try:
+        return caller.authorization()
+    except ConfigError as error:
+        raise UsageError(str(error)) from None
 
 
 def server_urls(url: str) -> BaseUrls:

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from gateway.wire.caller import DEFAULT_GATEWAY_URL
 from loadtests.client import targets
-from loadtests.client.connect import DEFAULT_URL
 from loadtests.client.gateway import GatewayClient
 from loadtests.run.options import OPTIONS, read_workload
 from loadtests.run.prepare import PreparedRun, prepare_run
@@ -37,7 +37,7 @@ def prepare_from(locust_options: argparse.Namespace) -> PreparedRun:
     workload = read_workload(options)
     _apply_users(options, workload.profile)
 
-    url = options.host or os.environ.get("PACELINE_URL") or DEFAULT_URL
+    url = options.host or os.environ.get("PACELINE_URL") or DEFAULT_GATEWAY_URL
     gateway = None
     if targets.needs_gateway(options.target):
         gateway = _gateway_at(url)

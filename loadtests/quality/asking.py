@@ -10,9 +10,10 @@ import httpx
 import msgspec
 
 from gateway.errors import BackendError
-from gateway.wire.caller import authorization, direct_connection
+from gateway.wire.caller import direct_connection
 from gateway.wire.chunks import BROKEN_OFF, DecodedMessage, decode_chat
 from loadtests.client.bad_replies import BadReply, ErrorReply
+from loadtests.client.http import authorization
 from loadtests.quality.display import AskingProgress
 from loadtests.quality.folder import Answer, EvalFolder
 from loadtests.quality.matching import is_correct, without_reasoning

@@ -227,6 +227,13 @@ def test_bad_usage(run, quiz, caplog, flags, message):
     assert message in caplog.text
 
 
+def test_a_key_that_cannot_be_sent_is_named_but_never_printed(run, quiz, monkeypatch, caplog):
+    monkeypatch.setenv("PACELINE_API_KEY", "sk-secret\nsecond line")
+    run(*quiz, code=2)
+    assert "PACELINE_API_KEY" in caplog.text
+    assert "sk-secret" not in caplog.text
+
+
 def test_an_imported_record_of_another_checkpoint_is_noticed(gateway, run, tmp_path):
     record = write_record(tmp_path / "r.json", "org/full", result(0.5, seeds=[0.4, 0.6]))
     printed = run("--import", record, "--url", gateway.url, "--target", "m", "--json", code=1)
