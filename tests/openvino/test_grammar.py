@@ -4,13 +4,13 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from gateway.backends.openvino.messages import Verdict
+from gateway.backends.openvino.messages import GrammarVerdict
 from gateway.backends.openvino.process.child import Child, ChildDied
 from gateway.backends.openvino.process.grammar_screen import GrammarScreen
 from gateway.errors import Unfit
 
 GRAMMAR = {"type": "json_schema", "json_schema": {"type": "object"}}
-STARTED = VALID = Verdict(None)
+STARTED = VALID = GrammarVerdict(None)
 
 
 def compiler(monkeypatch, *answers):
@@ -32,7 +32,7 @@ async def test_a_crash_or_a_timeout_fails_only_its_own_request(monkeypatch, mish
 
 
 async def test_a_refusal_is_remembered(monkeypatch):
-    child, screen = compiler(monkeypatch, STARTED, Verdict("no text matches it")), GrammarScreen()
+    child, screen = compiler(monkeypatch, STARTED, GrammarVerdict("no text matches it")), GrammarScreen()
     for _ in range(2):
         with pytest.raises(Unfit, match="no text matches it"):
             await screen.require_valid(GRAMMAR, "model")

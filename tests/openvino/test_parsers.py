@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.backends.openvino.request.fields import Function
+from gateway.backends.openvino.request.fields import FunctionDefinition
 from gateway.backends.openvino.worker.output.arguments import convert, parameter_types
 from gateway.backends.openvino.worker.output.parser import ReplyParser
 from gateway.backends.openvino.worker.output.text import Detokenizer
@@ -25,7 +25,7 @@ SCHEMA = {
 
 
 def parse(pieces, thinking=False, may_think=False, tools=True, single_call=False):
-    functions = [Function("f", SCHEMA)] if tools else []
+    functions = [FunctionDefinition("f", SCHEMA)] if tools else []
     parser = ReplyParser(thinking=thinking, may_think=may_think, functions=functions, single_call=single_call)
     deltas = [parser.feed(piece) for piece in pieces] + [parser.feed("", last=True)]
     calls = []
@@ -92,7 +92,9 @@ def test_xml_values_survive(text, count):
 
 
 def test_a_long_string_argument_streams_before_it_ends():
-    parser = ReplyParser(thinking=False, may_think=False, functions=[Function("f", SCHEMA)], single_call=False)
+    parser = ReplyParser(
+        thinking=False, may_think=False, functions=[FunctionDefinition("f", SCHEMA)], single_call=False
+    )
     (call,) = parser.feed("<tool_call>\n<function=f>\n<parameter=text>\nfirst words")["tool_calls"]
     assert call["function"] == {"name": "f", "arguments": '{"text": "first words'}
 

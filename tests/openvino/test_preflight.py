@@ -8,7 +8,7 @@ import pytest
 from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, Unloadable, read_checkpoint
 from gateway.backends.openvino.preflight import memory
 from gateway.backends.openvino.preflight.devices import CPU, Device, list_devices
-from gateway.backends.openvino.preflight.memory import GIB, Claim, Room
+from gateway.backends.openvino.preflight.memory import GIB, FreeMemory, MemoryClaim
 from gateway.backends.openvino.worker.main import place
 from gateway.config.openvino import OpenVinoBackendConfig
 from tests.openvino.support import TINY
@@ -158,7 +158,11 @@ def test_each_slot_costs_its_linear_attention_state():
     ],
 )
 def test_variants_on_one_device_add_up(monkeypatch, keys, free_gib, second_is_short_of):
-    first, second, room = Claim("desk", plan(**keys)), Claim("desk", plan(**keys)), Room(free_gib * GIB, "free RAM")
+    first, second, room = (
+        MemoryClaim("desk", plan(**keys)),
+        MemoryClaim("desk", plan(**keys)),
+        FreeMemory(free_gib * GIB, "free RAM"),
+    )
     monkeypatch.setattr(memory, "claims", {first})
     assert memory.shortage(first, settings(**keys), room) is None
     shortage = memory.shortage(second, settings(**keys), room)
@@ -167,8 +171,10 @@ def test_variants_on_one_device_add_up(monkeypatch, keys, free_gib, second_is_sh
 
 def test_what_an_integrated_gpu_has_taken_is_not_counted_twice(monkeypatch):
     keys = {"device": "GPU.0", "force_load": True}
-    monkeypatch.setattr(memory, "claims", {Claim("desk", plan(**keys), loaded=True)})
-    assert memory.shortage(Claim("desk", plan(**keys)), settings(**keys), Room(30 * GIB, "free RAM")) is None
+    monkeypatch.setattr(memory, "claims", {MemoryClaim("desk", plan(**keys), loaded=True)})
+    assert (
+        memory.shortage(MemoryClaim("desk", plan(**keys)), settings(**keys), FreeMemory(30 * GIB, "free RAM")) is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -194,4 +200,4 @@ def test_a_cgroup_limit_counts_and_its_page_cache_is_free(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert memory.measure_room(tmp_path) == Room(300, "the cgroup's memory limit")
+    assert memory.measure_room(tmp_path) == FreeMemory(300, "the cgroup's memory limit")

@@ -124,7 +124,7 @@ async def test_a_forced_load_is_stopped_at_the_cap(monkeypatch):
 async def test_a_load_is_stopped_before_the_machine_runs_out(monkeypatch):
     monkeypatch.setattr(supervisor, "WATCH_INTERVAL_S", 0)
     readings = iter([8, 8, 4, 2])
-    monkeypatch.setattr(memory, "measure_room", lambda: memory.Room(next(readings, 0) * memory.GIB, "free RAM"))
+    monkeypatch.setattr(memory, "measure_room", lambda: memory.FreeMemory(next(readings, 0) * memory.GIB, "free RAM"))
     async with started() as backend:
         assert "about to exhaust free RAM" in (await status(backend)).problem
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 
 from gateway.backends.base import Backend, Call, Probe
 from gateway.backends.openvino.media.loader import MediaLoader
-from gateway.backends.openvino.messages import Job
+from gateway.backends.openvino.messages import WorkerJob
 from gateway.backends.openvino.process.grammar_screen import GrammarScreen
 from gateway.backends.openvino.process.supervisor import Supervisor
 from gateway.backends.openvino.request.conversation import read_conversation
@@ -64,7 +64,7 @@ class OpenVinoBackend(Backend):
         supervisor = self._by_name[call.body["model"]]
         _, ready = supervisor.serving()
         chat = call.endpoint == "chat/completions"
-        job = Job(next(self._job_ids), parse_fields(call.body, chat))
+        job = WorkerJob(next(self._job_ids), parse_fields(call.body, chat))
         job.grammar = build_grammar(job.fields, ready.tool_form)
         if job.grammar:
             await self._screens[supervisor].require_valid(job.grammar, ready.path)

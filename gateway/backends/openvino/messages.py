@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.backends.openvino.request.fields import Fields
+from gateway.backends.openvino.request.fields import RequestFields
 from gateway.backends.openvino.request.grammar import Grammar, ToolForm
 from gateway.errors import ClientError, ContextExceeded, EngineError, GatewayError, Unfit
 from gateway.wire.request import Input
@@ -16,17 +16,17 @@ from gateway.wire.request import Input
 HEADER = struct.Struct("!Q")
 
 
-class Message(msgspec.Struct, tag=True):
+class ChildMessage(msgspec.Struct, tag=True):
     pass
 
 
-class Open(Message):
+class OpenCheckpoint(ChildMessage):
     checkpoint: str
     label: str
     config: str  # OpenVinoBackendConfig as JSON
 
 
-class Plan(Message):
+class LoadPlan(ChildMessage):
     """What a load would take, known before any weights are downloaded."""
 
     device: str
@@ -39,15 +39,15 @@ class Plan(Message):
     warnings: list[str]
 
 
-class Load(Message):
+class StartLoad(ChildMessage):
     pass
 
 
-class Progress(Message):
+class LoadProgress(ChildMessage):
     text: str
 
 
-class LoadFailed(Message):
+class LoadFailed(ChildMessage):
     problem: str
     fatal: bool
 
@@ -60,8 +60,8 @@ class PixelBudget(msgspec.Struct):
     most: int
 
 
-class Ready(Message):
-    plan: Plan  # made again from the downloaded files
+class Loaded(ChildMessage):
+    plan: LoadPlan  # made again from the downloaded files
     path: str
     tool_form: ToolForm
     image_budget: PixelBudget | None
@@ -77,62 +77,72 @@ class Pixels(msgspec.Struct):
     fps: float = 0
 
 
-class Job(Message):
+class WorkerJob(ChildMessage):
     id: int
-    fields: Fields
+    fields: RequestFields
     messages: list[dict[str, Any]] | None = None  # as a chat template takes them; None for a text completion
     grammar: Grammar | None = None
     images: list[Pixels] = []
     videos: list[Pixels] = []
 
 
-class Cancel(Message):
+class CancelJob(ChildMessage):
     id: int
 
 
 _ERRORS = {kind.__name__: kind for kind in (ClientError, Unfit, ContextExceeded, EngineError)}
 
 
-class Failure(msgspec.Struct):
+class JobFailure(msgspec.Struct):
     kind: str
     message: str
     param: str | None
 
     @classmethod
-    def of(cls, error: GatewayError) -> "Failure":
+    def of(cls, error: GatewayError) -> "JobFailure":
         return cls(type(error).__name__, error.message, error.param)
 
     def error(self) -> GatewayError:
         return _ERRORS[self.kind](self.message, param=self.param)
 
 
-class Report(Message):
+class StepReport(ChildMessage):
     """One step's output."""
 
     chunks: dict[int, list[bytes]] = {}
-    ended: dict[int, Failure | None] = {}
+    ended: dict[int, JobFailure | None] = {}
     running: int = 0
     cache_usage: float | None = None
 
 
-class Trial(Message):
+class GrammarTrial(ChildMessage):
     grammar: str  # as JSON
 
 
-class Verdict(Message):
+class GrammarVerdict(ChildMessage):
     fault: str | None
 
 
 _decoder = msgspec.msgpack.Decoder(
-    Open | Plan | Load | Progress | LoadFailed | Ready | Job | Cancel | Report | Trial | Verdict
+    OpenCheckpoint
+    | LoadPlan
+    | StartLoad
+    | LoadProgress
+    | LoadFailed
+    | Loaded
+    | WorkerJob
+    | CancelJob
+    | StepReport
+    | GrammarTrial
+    | GrammarVerdict
 )
 
 
-def encode(message: Message) -> bytes:
+def encode(message: ChildMessage) -> bytes:
     payload = msgspec.msgpack.encode(message)
     return HEADER.pack(len(payload)) + payload
 
 
-def decode(payload: bytes) -> Message:
-    message: Message = _decoder.decode(payload)
+def decode(payload: bytes) -> ChildMessage:
+    message: ChildMessage = _decoder.decode(payload)
     return message

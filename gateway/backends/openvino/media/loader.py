@@ -4,7 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 from gateway.backends.openvino.media.fetch import download, read_data_url
-from gateway.backends.openvino.messages import Pixels, Ready
+from gateway.backends.openvino.messages import Loaded, Pixels
 from gateway.backends.openvino.request.conversation import MediaPart
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError, Unfit
@@ -15,7 +15,7 @@ class MediaLoader:
         self._limits = limits
         self._decoders = ThreadPoolExecutor(2, "media")  # few, since a decoded photo can take 250 MB
 
-    async def load(self, parts: list[MediaPart], ready: Ready) -> tuple[list[Pixels], list[Pixels]]:
+    async def load(self, parts: list[MediaPart], ready: Loaded) -> tuple[list[Pixels], list[Pixels]]:
         """The images and the videos, one file at a time."""
         if len(parts) > self._limits.max_items:
             message = f"A request may hold at most {self._limits.max_items} images and videos (`media.max_items`)."
@@ -31,7 +31,7 @@ class MediaLoader:
                 raise ClientError(message, param="messages") from None
         return loaded["image"], loaded["video"]
 
-    def _decode(self, kind: str, source: str | bytes, ready: Ready) -> Pixels:
+    def _decode(self, kind: str, source: str | bytes, ready: Loaded) -> Pixels:
         from gateway.backends.openvino.media import decoding  # its libraries take 60 MB, which text never needs
 
         data = read_data_url(source, self._limits) if isinstance(source, str) else source

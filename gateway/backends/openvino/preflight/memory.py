@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from gateway.backends.openvino.messages import Plan
+from gateway.backends.openvino.messages import LoadPlan
 from gateway.config.openvino import OpenVinoBackendConfig
 
 GIB = 2**30
@@ -19,15 +19,15 @@ _CGROUP_V1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_")
 
 
 @dataclass(frozen=True)
-class Room:
+class FreeMemory:
     free_bytes: int
     source: str
 
 
 @dataclass(eq=False)
-class Claim:
+class MemoryClaim:
     backend: str
-    plan: Plan
+    plan: LoadPlan
     pid: int | None = None
     loaded: bool = False
 
@@ -52,10 +52,10 @@ class Claim:
         return 0
 
 
-claims: set[Claim] = set()  # of all backends, since they share the machine
+claims: set[MemoryClaim] = set()  # of all backends, since they share the machine
 
 
-def shortage(claim: Claim, config: OpenVinoBackendConfig, room: Room) -> str | None:
+def shortage(claim: MemoryClaim, config: OpenVinoBackendConfig, room: FreeMemory) -> str | None:
     """Why the claim cannot be met beside the others, and the choices."""
     others, plan = claims - {claim}, claim.plan
     promised = sum(other.pending_bytes() for other in others)
@@ -77,7 +77,7 @@ def shortage(claim: Claim, config: OpenVinoBackendConfig, room: Room) -> str | N
     return None
 
 
-def overrun(claim: Claim, config: OpenVinoBackendConfig, room: Room) -> str | None:
+def overrun(claim: MemoryClaim, config: OpenVinoBackendConfig, room: FreeMemory) -> str | None:
     """Which bound a load in progress is about to break."""
     if room.free_bytes < RESERVE_BYTES:
         return room.source
@@ -85,14 +85,14 @@ def overrun(claim: Claim, config: OpenVinoBackendConfig, room: Room) -> str | No
     return "`memory_limit_gib`" if config.memory_limit_gib and used > config.memory_limit_gib * GIB else None
 
 
-def measure_room(root: Path = Path("/")) -> Room:
-    rooms = [Room(psutil.virtual_memory().available, "free RAM")]
+def measure_room(root: Path = Path("/")) -> FreeMemory:
+    rooms = [FreeMemory(psutil.virtual_memory().available, "free RAM")]
     for folder, (limit, usage, prefix) in _cgroups(root):
         with contextlib.suppress(OSError, ValueError, KeyError):  # no such controller, or "max"
             free = int((folder / limit).read_text()) - int((folder / usage).read_text())
             stat = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
             page_cache = int(stat[f"{prefix}active_file"]) + int(stat[f"{prefix}inactive_file"])
-            rooms.append(Room(free + page_cache, "the cgroup's memory limit"))
+            rooms.append(FreeMemory(free + page_cache, "the cgroup's memory limit"))
     return min(rooms, key=lambda room: room.free_bytes)
 
 

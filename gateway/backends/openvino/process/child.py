@@ -34,11 +34,11 @@ class Child:
     def alive(self) -> bool:
         return self._process.returncode is None
 
-    def send(self, message: messages.Message) -> None:
+    def send(self, message: messages.ChildMessage) -> None:
         if not self._writer.is_closing():
             self._writer.write(messages.encode(message))
 
-    async def receive(self) -> messages.Message:
+    async def receive(self) -> messages.ChildMessage:
         try:
             (size,) = messages.HEADER.unpack(await self._reader.readexactly(messages.HEADER.size))
             return messages.decode(await self._reader.readexactly(size))

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 
-from gateway.backends.openvino.messages import Trial, Verdict
+from gateway.backends.openvino.messages import GrammarTrial, GrammarVerdict
 from gateway.backends.openvino.process.child import Child, ChildDied
 from gateway.backends.openvino.request.grammar import Grammar
 from gateway.errors import EngineError, Unfit
@@ -41,7 +41,7 @@ class GrammarScreen:
         verdict = None
         try:
             child = await self._running_child(model_path)
-            child.send(Trial(grammar))
+            child.send(GrammarTrial(grammar))
             async with asyncio.timeout(COMPILE_LIMIT_S):
                 verdict = await child.receive()
         except ChildDied:
@@ -52,7 +52,7 @@ class GrammarScreen:
         finally:
             if verdict is None:
                 await self.close()
-        assert isinstance(verdict, Verdict)
+        assert isinstance(verdict, GrammarVerdict)
         return verdict.fault
 
     async def _running_child(self, model_path: str) -> Child:

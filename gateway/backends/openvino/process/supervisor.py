@@ -9,7 +9,17 @@ from pathlib import PurePath
 from typing import TypeVar
 
 from gateway.backends.base import ServedModel
-from gateway.backends.openvino.messages import Cancel, Job, Load, LoadFailed, Open, Plan, Progress, Ready, Report
+from gateway.backends.openvino.messages import (
+    CancelJob,
+    Loaded,
+    LoadFailed,
+    LoadPlan,
+    LoadProgress,
+    OpenCheckpoint,
+    StartLoad,
+    StepReport,
+    WorkerJob,
+)
 from gateway.backends.openvino.preflight import memory
 from gateway.backends.openvino.process.child import Child, ChildDied
 from gateway.config.openvino import OpenVinoBackendConfig
@@ -21,7 +31,7 @@ FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 300
 STABLE_S = 60  # a worker that served this long starts the back-off afresh
 HUNG_S = 600  # a busy worker reports after each step, but encoding a video on a CPU can take minutes
 WATCH_INTERVAL_S = 0.02
-Answer = TypeVar("Answer", Plan, Ready, Report)
+Answer = TypeVar("Answer", LoadPlan, Loaded, StepReport)
 
 
 class _Down(Exception):
@@ -45,10 +55,10 @@ class Supervisor:
         self.status = ServedModel(problem="it is loading")
         self.warnings: list[str] = []
         self.settled = asyncio.Event()  # the first load has succeeded or failed
-        self.report = Report()
+        self.report = StepReport()
         self._backend, self._config, self._checkpoint, self._turn = backend, config, checkpoint, turn
-        self._serving: tuple[Child, Ready] | None = None
-        self._claim: memory.Claim | None = None
+        self._serving: tuple[Child, Loaded] | None = None
+        self._claim: memory.MemoryClaim | None = None
         self._pause_s = FIRST_PAUSE_S
         self._streams: dict[int, _Stream] = {}
         self._deadline: asyncio.Timeout | None = None
@@ -58,12 +68,12 @@ class Supervisor:
         """Sequences that the worker has been given and has not finished."""
         return sum(stream.choices for stream in self._streams.values())
 
-    def serving(self) -> tuple[Child, Ready]:
+    def serving(self) -> tuple[Child, Loaded]:
         if self._serving is None:
             raise Unreachable(f"{self.label} is not loaded: {self.status.problem}.")
         return self._serving
 
-    async def generate(self, job: Job) -> AsyncGenerator[list[bytes], None]:
+    async def generate(self, job: WorkerJob) -> AsyncGenerator[list[bytes], None]:
         child, _ = self.serving()
         try:
             child.send(job)
@@ -83,7 +93,7 @@ class Supervisor:
                 raise stream.error
         finally:
             if self._streams.pop(job.id, None):
-                child.send(Cancel(job.id))
+                child.send(CancelJob(job.id))
 
     async def run(self) -> None:
         """Until it is cancelled."""
@@ -107,8 +117,8 @@ class Supervisor:
         try:
             async with self._turn:
                 child = await Child.spawn("main")
-                child.send(Open(self._checkpoint, self.label, self._config.model_dump_json()))
-                claim = self._admit(await self._expect(child, Plan), child.pid)
+                child.send(OpenCheckpoint(self._checkpoint, self.label, self._config.model_dump_json()))
+                claim = self._admit(await self._expect(child, LoadPlan), child.pid)
             if not load:
                 claim.pid, self.status = None, replace(self.status, problem=None)
                 return
@@ -127,8 +137,8 @@ class Supervisor:
             if child:
                 await child.close()
 
-    def _admit(self, plan: Plan, pid: int) -> memory.Claim:
-        claim, room = memory.Claim(self._backend, plan, pid), memory.measure_room()
+    def _admit(self, plan: LoadPlan, pid: int) -> memory.MemoryClaim:
+        claim, room = memory.MemoryClaim(self._backend, plan, pid), memory.measure_room()
         self.warnings = list(plan.warnings)
         if shortage := memory.shortage(claim, self._config, room):
             if not self._config.force_load:
@@ -141,10 +151,10 @@ class Supervisor:
         self.status = replace(self.status, context=plan.context, inputs=plan.inputs)
         return claim
 
-    async def _load(self, child: Child, claim: memory.Claim) -> Ready:
+    async def _load(self, child: Child, claim: memory.MemoryClaim) -> Loaded:
         started = time.monotonic()
-        child.send(Load())
-        loading = asyncio.create_task(self._expect(child, Ready))
+        child.send(StartLoad())
+        loading = asyncio.create_task(self._expect(child, Loaded))
         try:
             while not (await asyncio.wait([loading], timeout=WATCH_INTERVAL_S))[0]:
                 if bound := memory.overrun(claim, self._config, memory.measure_room()):
@@ -163,14 +173,14 @@ class Supervisor:
         log.info("%s: ready on %s after %.1f s", self.label, ready.plan.device, time.monotonic() - started)
         return ready
 
-    async def _serve(self, child: Child, ready: Ready) -> None:
+    async def _serve(self, child: Child, ready: Loaded) -> None:
         self._serving, self.status = (child, ready), ServedModel(ready.plan.context, ready.plan.inputs)
         self.settled.set()
         started = time.monotonic()
         try:
             async with asyncio.timeout(None) as self._deadline:
                 while True:
-                    self.report = await self._expect(child, Report)
+                    self.report = await self._expect(child, StepReport)
                     for job_id, chunks in self.report.chunks.items():
                         if stream := self._streams.get(job_id):
                             stream.chunks += chunks
@@ -181,7 +191,7 @@ class Supervisor:
         except TimeoutError:
             raise _Down("the OpenVINO worker hung and is being restarted") from None
         finally:
-            self._serving, self._deadline, self.report = None, None, Report()
+            self._serving, self._deadline, self.report = None, None, StepReport()
             if time.monotonic() - started > STABLE_S:
                 self._pause_s = FIRST_PAUSE_S
 
@@ -191,7 +201,7 @@ class Supervisor:
             self._deadline.reschedule(limit if expected else None)
 
     async def _expect(self, child: Child, kind: type[Answer]) -> Answer:
-        while isinstance(message := await child.receive(), Progress):
+        while isinstance(message := await child.receive(), LoadProgress):
             log.info("%s: %s", self.label, message.text)
         if isinstance(message, LoadFailed):
             raise _Down(message.problem, message.fatal)

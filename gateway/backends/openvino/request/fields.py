@@ -43,15 +43,15 @@ UNSUPPORTED: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Function(Struct):
+class FunctionDefinition(Struct):
     name: Annotated[str, Meta(pattern=r'^[^\s<>"\\]+\Z')]
     parameters: Schema | None = None
     strict: bool | None = None
 
 
-class Tool(Struct):
+class ToolDefinition(Struct):
     type: Literal["function"]
-    function: Function
+    function: FunctionDefinition
 
 
 class NamedSchema(Struct):
@@ -70,7 +70,7 @@ class StructuredOutputs(Struct, forbid_unknown_fields=True):
     grammar: str | None = None
 
 
-class Fields(Struct):
+class RequestFields(Struct):
     prompt: Any = None  # `parse_fields` makes it a list of prompts, each text or token ids
     n: Annotated[int, Meta(ge=1)] = 1
     max_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
@@ -95,15 +95,19 @@ class Fields(Struct):
     continue_final_message: bool = False
     chat_template_kwargs: dict[str, Any] = {}
     tools: list[dict[str, Any]] = []  # kept whole, for the template
-    tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
+    tool_choice: Literal["none", "auto", "required"] | ToolDefinition = "auto"
     parallel_tool_calls: bool = True
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None
 
     @property
-    def functions(self) -> list[Function]:
+    def functions(self) -> list[FunctionDefinition]:
         """Those that the model may call."""
-        return [] if self.tool_choice == "none" else [msgspec.convert(tool, Tool).function for tool in self.tools]
+        return (
+            []
+            if self.tool_choice == "none"
+            else [msgspec.convert(tool, ToolDefinition).function for tool in self.tools]
+        )
 
     @property
     def choices(self) -> int:
@@ -130,7 +134,7 @@ def objection(endpoint: Endpoint, body: Mapping[str, Any], batches: bool) -> str
     return None
 
 
-def parse_fields(body: dict[str, Any], chat: bool) -> Fields:
+def parse_fields(body: dict[str, Any], chat: bool) -> RequestFields:
     given = {name: value for name, value in body.items() if value is not None}
     if "max_completion_tokens" in given:
         given["max_tokens"] = given["max_completion_tokens"]
@@ -143,8 +147,8 @@ def parse_fields(body: dict[str, Any], chat: bool) -> Fields:
     given["prompt"] = None if chat else _prompts(given.get("prompt"))
     if not chat:
         given |= {"logprobs": given.get("logprobs", False) is not False, "tools": []}
-    fields: Fields = _convert(given, Fields, "")
-    _convert(fields.tools, list[Tool], "tools")
+    fields: RequestFields = _convert(given, RequestFields, "")
+    _convert(fields.tools, list[ToolDefinition], "tools")
     fields.stop = [stop for stop in fields.stop if stop]
     if fields.choices > MAX_CHOICES:
         raise ClientError(f"`n` times the number of prompts may be at most {MAX_CHOICES}.", param="n")

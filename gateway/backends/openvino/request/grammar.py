@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from gateway.backends.openvino.request.fields import Fields, Function, Schema, Tool
+from gateway.backends.openvino.request.fields import FunctionDefinition, RequestFields, Schema, ToolDefinition
 from gateway.errors import ClientError, Unfit
 
 ToolForm = Literal["xml", "json"]
@@ -18,10 +18,10 @@ _SUBSCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf",
 _NAMED_SUBSCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
-def build_grammar(fields: Fields, form: ToolForm) -> Grammar | None:
+def build_grammar(fields: RequestFields, form: ToolForm) -> Grammar | None:
     functions, answer = fields.functions, _answer(fields)
     forced = fields.tool_choice not in ("none", "auto")
-    if isinstance(fields.tool_choice, Tool):
+    if isinstance(fields.tool_choice, ToolDefinition):
         functions = [function for function in functions if function.name == fields.tool_choice.function.name]
     if forced and not functions:
         raise ClientError("`tool_choice` asks for a function that is not in `tools`.", param="tool_choice")
@@ -29,7 +29,7 @@ def build_grammar(fields: Fields, form: ToolForm) -> Grammar | None:
     # A pattern describes the whole output, calls included. A schema describes only an answer.
     may_call = answer["type"] == "json_schema" if answer else any(function.strict for function in functions)
     if functions and (forced or may_call):
-        single = isinstance(fields.tool_choice, Tool) or not fields.parallel_tool_calls
+        single = isinstance(fields.tool_choice, ToolDefinition) or not fields.parallel_tool_calls
         calls = [_call(function, form) for function in functions]
         tags = {"tags": calls, "stop_after_first": single}
         if forced:
@@ -44,7 +44,7 @@ def build_grammar(fields: Fields, form: ToolForm) -> Grammar | None:
     return grammar
 
 
-def _answer(fields: Fields) -> Grammar | None:
+def _answer(fields: RequestFields) -> Grammar | None:
     asked: list[Grammar] = []
     if (wanted := fields.response_format) and wanted.type != "text":
         if wanted.type == "json_schema" and not wanted.json_schema:
@@ -74,7 +74,7 @@ def _literal(text: str) -> Grammar:
     return {"type": "const_string", "value": text}
 
 
-def _call(function: Function, form: ToolForm) -> Grammar:
+def _call(function: FunctionDefinition, form: ToolForm) -> Grammar:
     schema = function.parameters or {}
     if function.strict:
         _require_enforced(schema)

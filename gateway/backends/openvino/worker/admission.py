@@ -9,7 +9,7 @@ from collections.abc import Collection
 from gateway.backends.openvino.worker.reply import Choice
 
 
-class Admission:
+class BatchAdmission:
     def __init__(self, slots: int, capacity_tokens: int | None) -> None:
         """`capacity_tokens` is None where OpenVINO's own eviction works."""
         self._slots, self._capacity_tokens = slots, capacity_tokens

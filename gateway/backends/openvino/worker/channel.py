@@ -19,18 +19,18 @@ class Channel:
         _bind_to_gateway()
         self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # OpenVINO prints to standard output
-        self._inbox: deque[messages.Message] = deque()
+        self._inbox: deque[messages.ChildMessage] = deque()
         self._arrival = threading.Condition()
         threading.Thread(target=self._read, daemon=True).start()
 
-    def send(self, message: messages.Message) -> None:
+    def send(self, message: messages.ChildMessage) -> None:
         try:
             self._output.write(messages.encode(message))
             self._output.flush()
         except BrokenPipeError:
             os._exit(0)
 
-    def receive(self) -> messages.Message:
+    def receive(self) -> messages.ChildMessage:
         with self._arrival:
             self._arrival.wait_for(lambda: self._inbox)
             return self._inbox.popleft()

@@ -7,14 +7,14 @@ from typing import Any
 import openvino_genai as genai
 
 from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint
-from gateway.backends.openvino.messages import Job
+from gateway.backends.openvino.messages import WorkerJob
 from gateway.backends.openvino.preflight.cache_size import CacheSize
 from gateway.backends.openvino.preflight.devices import Device
-from gateway.backends.openvino.request.fields import Fields
-from gateway.backends.openvino.worker.admission import Admission
-from gateway.backends.openvino.worker.jobs import Jobs
-from gateway.backends.openvino.worker.model import Model, media_arguments, token_tensor
-from gateway.backends.openvino.worker.reply import Choice, Reply
+from gateway.backends.openvino.request.fields import RequestFields
+from gateway.backends.openvino.worker.admission import BatchAdmission
+from gateway.backends.openvino.worker.jobs import OpenJobs
+from gateway.backends.openvino.worker.model import LoadedModel, media_arguments, token_tensor
+from gateway.backends.openvino.worker.reply import Choice, JobReply
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import EngineError
 
@@ -34,9 +34,9 @@ class BatchingEngine:
         pipeline = genai.ContinuousBatchingPipeline(
             checkpoint.path, scheduler, device.name, _properties(device, config)
         )
-        self.model = Model(checkpoint, cache.context, pipeline.get_tokenizer(), pipeline.get_config)
+        self.model = LoadedModel(checkpoint, cache.context, pipeline.get_tokenizer(), pipeline.get_config)
         self._pipeline = pipeline
-        self._admission = Admission(config.slots, cache.tokens if cache.state_blocks else None)
+        self._admission = BatchAdmission(config.slots, cache.tokens if cache.state_blocks else None)
         self._request_ids = itertools.count()
         self._handles: dict[Choice, Any] = {}
 
@@ -46,7 +46,7 @@ class BatchingEngine:
             self._pipeline.step()
         handle.read_all()
 
-    def serve(self, jobs: Jobs) -> None:
+    def serve(self, jobs: OpenJobs) -> None:
         """An error in a step leaves the pipeline unusable, so it ends the process, and the gateway starts another."""
         jobs.report(0, 0)
         while True:
@@ -69,7 +69,7 @@ class BatchingEngine:
         media = media_arguments(choice.reply.job)
         return self._pipeline.add_request(request_id, prompt.text, generation_config=choice.config, **media)
 
-    def _step(self, jobs: Jobs) -> None:
+    def _step(self, jobs: OpenJobs) -> None:
         if longest := self._admission.to_cut_short(self._handles):
             with jobs.isolated(longest.reply.job):
                 longest.run_out()
@@ -109,13 +109,13 @@ class SerialEngine:
         pipeline = (genai.VLMPipeline if checkpoint.vision else genai.LLMPipeline)(
             checkpoint.path, device.name, **properties
         )
-        self.model = Model(checkpoint, cache.context, pipeline.get_tokenizer(), pipeline.get_generation_config)
+        self.model = LoadedModel(checkpoint, cache.context, pipeline.get_tokenizer(), pipeline.get_generation_config)
         self._pipeline = pipeline
 
     def warm_up(self) -> None:
         self._generate(_warm_up_choice(self.model), lambda: None)
 
-    def serve(self, jobs: Jobs) -> None:
+    def serve(self, jobs: OpenJobs) -> None:
         def between_tokens() -> None:
             jobs.report(1)
             jobs.receive(idle=False)
@@ -159,6 +159,6 @@ def _properties(device: Device, config: OpenVinoBackendConfig) -> dict[str, Any]
     return ({"ENABLE_CPU_PINNING": False} if device.name == "CPU" else {}) | config.properties
 
 
-def _warm_up_choice(model: Model) -> Choice:
+def _warm_up_choice(model: LoadedModel) -> Choice:
     """The first request touches the weights and compiles kernels."""
-    return Reply(Job(0, Fields(prompt=["Hello"], max_tokens=2, ignore_eos=True)), model, "").choices[0]
+    return JobReply(WorkerJob(0, RequestFields(prompt=["Hello"], max_tokens=2, ignore_eos=True)), model, "").choices[0]

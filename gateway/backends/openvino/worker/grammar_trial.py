@@ -10,7 +10,7 @@ import openvino as ov
 import openvino.opset13 as ops
 import openvino_genai as genai
 
-from gateway.backends.openvino.messages import Trial, Verdict
+from gateway.backends.openvino.messages import GrammarTrial, GrammarVerdict
 from gateway.backends.openvino.request.grammar import Grammar
 from gateway.backends.openvino.worker.channel import Channel
 from gateway.backends.openvino.worker.faults import plain_reason
@@ -46,9 +46,9 @@ def _fault(pipeline: Any, grammar: Grammar) -> str | None:
 def main() -> None:
     channel = Channel()
     pipeline = _blank_pipeline(genai.Tokenizer(sys.argv[1]))
-    channel.send(Verdict(None))
-    while isinstance(trial := channel.receive(), Trial):
-        channel.send(Verdict(_fault(pipeline, json.loads(trial.grammar))))
+    channel.send(GrammarVerdict(None))
+    while isinstance(trial := channel.receive(), GrammarTrial):
+        channel.send(GrammarVerdict(_fault(pipeline, json.loads(trial.grammar))))
 
 
 if __name__ == "__main__":

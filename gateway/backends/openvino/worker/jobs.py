@@ -4,20 +4,20 @@ import contextlib
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from gateway.backends.openvino.messages import Cancel, Failure, Job, Report
+from gateway.backends.openvino.messages import CancelJob, JobFailure, StepReport, WorkerJob
 from gateway.backends.openvino.worker.channel import Channel
 from gateway.backends.openvino.worker.faults import is_out_of_memory, plain_reason
-from gateway.backends.openvino.worker.model import Model
-from gateway.backends.openvino.worker.reply import Choice, Reply
+from gateway.backends.openvino.worker.model import LoadedModel
+from gateway.backends.openvino.worker.reply import Choice, JobReply
 from gateway.errors import ClientError, EngineError, GatewayError
 
 
-class Jobs:
-    def __init__(self, channel: Channel, model: Model, label: str) -> None:
+class OpenJobs:
+    def __init__(self, channel: Channel, model: LoadedModel, label: str) -> None:
         self._channel, self._model, self._label = channel, model, label
-        self._replies: dict[int, Reply] = {}
+        self._replies: dict[int, JobReply] = {}
         self._waiting: deque[Choice] = deque()
-        self._ended: dict[int, Failure | None] = {}
+        self._ended: dict[int, JobFailure | None] = {}
 
     def receive(self, idle: bool) -> None:
         """Takes what has arrived. An idle engine with nothing queued waits for it."""
@@ -25,9 +25,9 @@ class Jobs:
         while wait or self._channel.has_message():
             wait = False
             match self._channel.receive():
-                case Job() as job:
+                case WorkerJob() as job:
                     self._open(job)
-                case Cancel(job_id):
+                case CancelJob(job_id):
                     self._drop(job_id)
 
     def next_choice(self, admits: Callable[[Choice], bool] = lambda _: True) -> Choice | None:
@@ -37,13 +37,13 @@ class Jobs:
         return self._waiting.popleft() if self._waiting and admits(self._waiting[0]) else None
 
     @contextlib.contextmanager
-    def isolated(self, job: Job) -> Iterator[None]:
+    def isolated(self, job: WorkerJob) -> Iterator[None]:
         """Whatever goes wrong inside fails this job and no other."""
         try:
             yield
         except Exception as error:
             self._drop(job.id)
-            self._ended[job.id] = Failure.of(self._explain(error, job))
+            self._ended[job.id] = JobFailure.of(self._explain(error, job))
 
     def report(self, running: int, cache_usage: float | None = None) -> None:
         chunks = {}
@@ -54,15 +54,15 @@ class Jobs:
                 del self._replies[job_id]
             if reply.chunks:
                 chunks[job_id], reply.chunks = reply.chunks, []
-        self._channel.send(Report(chunks, self._ended, running, cache_usage))
+        self._channel.send(StepReport(chunks, self._ended, running, cache_usage))
         self._ended = {}
 
-    def _open(self, job: Job) -> None:
+    def _open(self, job: WorkerJob) -> None:
         with self.isolated(job):
-            reply = self._replies[job.id] = Reply(job, self._model, self._label)
+            reply = self._replies[job.id] = JobReply(job, self._model, self._label)
             self._waiting += reply.choices
 
-    def _explain(self, error: Exception, job: Job) -> GatewayError:
+    def _explain(self, error: Exception, job: WorkerJob) -> GatewayError:
         if isinstance(error, GatewayError):
             return error
         if "'max_length' must be greater" in str(error):

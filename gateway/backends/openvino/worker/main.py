@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gateway.backends.openvino.checkpoints import sources
 from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, Unloadable
-from gateway.backends.openvino.messages import Load, LoadFailed, Open, Plan, Progress, Ready
+from gateway.backends.openvino.messages import Loaded, LoadFailed, LoadPlan, LoadProgress, OpenCheckpoint, StartLoad
 from gateway.backends.openvino.preflight.cache_size import CacheSize, size_cache
 from gateway.backends.openvino.preflight.devices import CPU, Device, choose_device, hazard, list_devices
 from gateway.backends.openvino.worker.channel import Channel
@@ -14,14 +14,14 @@ from gateway.config.openvino import OpenVinoBackendConfig
 
 
 @dataclass(frozen=True)
-class Placement:
+class DeviceAssignment:
     checkpoint: Checkpoint
     device: Device
     cache: CacheSize
     warnings: list[str]
 
-    def plan(self) -> Plan:
-        return Plan(
+    def plan(self) -> LoadPlan:
+        return LoadPlan(
             device=self.device.name,
             context=self.cache.context,
             inputs=self.checkpoint.inputs,
@@ -33,14 +33,14 @@ class Placement:
         )
 
 
-def place(checkpoint: Checkpoint, devices: list[Device], config: OpenVinoBackendConfig) -> Placement:
+def place(checkpoint: Checkpoint, devices: list[Device], config: OpenVinoBackendConfig) -> DeviceAssignment:
     device = choose_device(config.device, devices, checkpoint.is_moe)
     warnings = list(checkpoint.warnings)
     if danger := hazard(device, checkpoint.is_moe):
         if not config.force_load:
             raise Unloadable(f"{danger}: use device CPU or a smaller, dense build, or set `force_load: true`")
         warnings.append(danger)
-    return Placement(checkpoint, device, size_cache(checkpoint, device, config), warnings)
+    return DeviceAssignment(checkpoint, device, size_cache(checkpoint, device, config), warnings)
 
 
 def _devices(config: OpenVinoBackendConfig) -> list[Device]:
@@ -54,25 +54,25 @@ def _devices(config: OpenVinoBackendConfig) -> list[Device]:
 def main() -> None:
     channel = Channel()
     order = channel.receive()
-    assert isinstance(order, Open)
+    assert isinstance(order, OpenCheckpoint)
     config = OpenVinoBackendConfig.model_validate_json(order.config)
     checkpoint = None
 
     def progress(text: str) -> None:
-        channel.send(Progress(text))
+        channel.send(LoadProgress(text))
 
     try:
         devices = _devices(config)
         checkpoint = sources.describe(order.checkpoint)
         channel.send(place(checkpoint, devices, config).plan())
-        assert isinstance(channel.receive(), Load)
+        assert isinstance(channel.receive(), StartLoad)
         if checkpoint.path is None:
             checkpoint = sources.obtain(order.checkpoint, progress)
         placement = place(checkpoint, devices, config)
 
         # Imported late, so that a preflight is quick and takes little memory.
         from gateway.backends.openvino.worker.engines import BatchingEngine, SerialEngine
-        from gateway.backends.openvino.worker.jobs import Jobs
+        from gateway.backends.openvino.worker.jobs import OpenJobs
 
         progress(f"loading on {placement.device.name}")
         engine = (BatchingEngine if config.batches else SerialEngine)(
@@ -83,8 +83,8 @@ def main() -> None:
         channel.send(_failure(error, checkpoint.path if checkpoint else None))
         return
     model = engine.model
-    channel.send(Ready(placement.plan(), str(checkpoint.path), model.template.tool_form, *model.pixel_budgets()))
-    engine.serve(Jobs(channel, model, order.label))
+    channel.send(Loaded(placement.plan(), str(checkpoint.path), model.template.tool_form, *model.pixel_budgets()))
+    engine.serve(OpenJobs(channel, model, order.label))
 
 
 def _failure(error: Exception, path: Path | None) -> LoadFailed:

@@ -13,7 +13,7 @@ import openvino as ov
 import openvino_genai as genai
 
 from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, read_json
-from gateway.backends.openvino.messages import Job, PixelBudget, Pixels
+from gateway.backends.openvino.messages import PixelBudget, Pixels, WorkerJob
 from gateway.backends.openvino.request.conversation import media_tag
 from gateway.backends.openvino.request.grammar import Grammar
 from gateway.backends.openvino.worker.output.parser import THINK_CLOSE, THINK_OPEN
@@ -27,7 +27,7 @@ _PLACEHOLDER_KEYS = ("image_token_id", "video_token_id", "image_token_index", "v
 
 
 @dataclass
-class Prompt:
+class EncodedPrompt:
     text: str
     ids: list[int]
     tokens: int | None  # with media, only the pipeline can count them
@@ -35,7 +35,7 @@ class Prompt:
     thinking: bool  # it ends inside a think block
 
 
-class Model:
+class LoadedModel:
     def __init__(self, checkpoint: Checkpoint, context: int, tokenizer: Any, defaults: Any) -> None:
         """`defaults` returns a fresh copy of the checkpoint's generation config."""
         self.vision, self.context = checkpoint.vision, context
@@ -78,12 +78,12 @@ class Model:
         most = settings.get("max_pixels") or size.get("longest_edge", 2**24)
         return PixelBudget(settings["patch_size"] * settings["merge_size"], least, most)
 
-    def prompts(self, job: Job) -> list[Prompt]:
+    def prompts(self, job: WorkerJob) -> list[EncodedPrompt]:
         if job.messages is None:
             return [self._prompt(source, job) for source in job.fields.prompt]
         return [self._prompt(self.template.render(job.messages, job.fields), job)]
 
-    def _prompt(self, source: str | list[int], job: Job) -> Prompt:
+    def _prompt(self, source: str | list[int], job: WorkerJob) -> EncodedPrompt:
         chat = job.messages is not None
         media = job.images + job.videos
         if isinstance(source, str):
@@ -108,9 +108,9 @@ class Model:
         if chat and self.vision and self._bos:
             text = text.removeprefix(self._bos)  # the pipeline tokenises the text again, and adds its own
         timestamps = sum(video.shape[0] for video in job.videos) * _TIMESTAMP_TOKENS
-        return Prompt(text, ids, None if media else len(ids), least_tokens + timestamps, thinking)
+        return EncodedPrompt(text, ids, None if media else len(ids), least_tokens + timestamps, thinking)
 
-    def _refuse_stray_tags(self, prompt: str, job: Job) -> None:
+    def _refuse_stray_tags(self, prompt: str, job: WorkerJob) -> None:
         """The pipeline puts media wherever the rendered prompt has a tag, and has no way to escape one."""
         ours = [media_tag("image", index) for index in range(len(job.images))]
         ours += [media_tag("video", index) for index in range(len(job.videos))]
@@ -122,14 +122,14 @@ class Model:
                 param="prompt" if job.messages is None else "messages",
             )
 
-    def too_long(self, job: Job, prompt_tokens: str) -> ContextExceeded:
+    def too_long(self, job: WorkerJob, prompt_tokens: str) -> ContextExceeded:
         asked = f", and {_reserved(job)} more are asked for" if _reserved(job) > 1 else ""
         return ContextExceeded(
             f"This model's maximum context length is {self.context} tokens. The prompt has {prompt_tokens}{asked}.",
             param="prompt" if job.messages is None else "messages",
         )
 
-    def generation_config(self, job: Job, prompt: Prompt, index: int) -> Any:
+    def generation_config(self, job: WorkerJob, prompt: EncodedPrompt, index: int) -> Any:
         fields, config = job.fields, self._defaults()
         config.apply_chat_template, config.num_beams, config.num_return_sequences = False, 1, 1
         # `max_length` refuses a long prompt, media included, but bounds the output only without `max_new_tokens`.
@@ -162,7 +162,7 @@ def structured_output(grammar: Grammar) -> Any:
     )
 
 
-def _after_thinking(job: Job) -> Grammar:
+def _after_thinking(job: WorkerJob) -> Grammar:
     """A grammar binds only the answer, unless it is a pattern that spells out the end of the reasoning itself."""
     assert job.grammar
     if job.fields.structured_outputs and THINK_CLOSE in (job.fields.structured_outputs.regex or ""):
@@ -171,11 +171,11 @@ def _after_thinking(job: Job) -> Grammar:
     return {"type": "sequence", "elements": [reasoning, {"type": "const_string", "value": "\n\n"}, job.grammar]}
 
 
-def _reserved(job: Job) -> int:
+def _reserved(job: WorkerJob) -> int:
     return job.fields.max_tokens or job.fields.min_tokens or 1
 
 
-def media_arguments(job: Job) -> dict[str, Any]:
+def media_arguments(job: WorkerJob) -> dict[str, Any]:
     def tensor(pixels: Pixels) -> Any:
         return ov.Tensor(np.frombuffer(pixels.data, np.uint8).reshape(pixels.shape).copy())
 

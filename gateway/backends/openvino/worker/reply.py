@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
-from gateway.backends.openvino.messages import Job
-from gateway.backends.openvino.worker.model import Model, Prompt
+from gateway.backends.openvino.messages import WorkerJob
+from gateway.backends.openvino.worker.model import EncodedPrompt, LoadedModel
 from gateway.backends.openvino.worker.output.parser import THINK_CLOSE, ReplyParser
 from gateway.backends.openvino.worker.output.text import Detokenizer, split_at_marker
 
 
-class Reply:
-    def __init__(self, job: Job, model: Model, label: str) -> None:
+class JobReply:
+    def __init__(self, job: WorkerJob, model: LoadedModel, label: str) -> None:
         self.job, self.chat = job, job.messages is not None
         self.chunks: list[bytes] = []
         self.dropped = False  # cancelled or failed: its choices are to be let go
@@ -51,7 +51,7 @@ class Reply:
 class Choice:
     """One sequence. It decides itself when it is finished, and the engine then lets it go."""
 
-    def __init__(self, reply: Reply, index: int, prompt: Prompt, model: Model) -> None:
+    def __init__(self, reply: JobReply, index: int, prompt: EncodedPrompt, model: LoadedModel) -> None:
         fields = self._fields = reply.job.fields
         self.reply, self.prompt = reply, prompt
         self.config = model.generation_config(reply.job, prompt, index)

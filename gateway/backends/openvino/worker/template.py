@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from gateway.backends.openvino.request.fields import Fields
+from gateway.backends.openvino.request.fields import RequestFields
 from gateway.backends.openvino.request.grammar import ToolForm
 from gateway.errors import ClientError, Unfit
 
@@ -35,7 +35,7 @@ class ChatTemplate:
         source = re.sub(r"(\{%-?\s*)generation(\s*-?%\})", r"\1if true\2", source).replace("endgeneration", "endif")
         self._template = environment.from_string(source) if source else None
 
-    def render(self, messages: list[dict[str, Any]], fields: Fields) -> str:
+    def render(self, messages: list[dict[str, Any]], fields: RequestFields) -> str:
         if self._template is None:
             raise Unfit("This checkpoint has no chat template: use /v1/completions.")
         tools = fields.tools if fields.functions else None

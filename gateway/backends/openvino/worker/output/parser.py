@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, TypeVar
 
-from gateway.backends.openvino.request.fields import Function
+from gateway.backends.openvino.request.fields import FunctionDefinition
 from gateway.backends.openvino.worker.output.arguments import convert, parameter_types
 from gateway.backends.openvino.worker.output.text import split_at_marker
 
@@ -21,7 +21,9 @@ Parsing = Generator[None, None, T]  # yields to wait for more text
 
 
 class ReplyParser:
-    def __init__(self, *, thinking: bool, may_think: bool, functions: Sequence[Function], single_call: bool) -> None:
+    def __init__(
+        self, *, thinking: bool, may_think: bool, functions: Sequence[FunctionDefinition], single_call: bool
+    ) -> None:
         """`thinking`: the prompt opened a think block. `may_think`: the model may open one itself."""
         self.thinking = thinking
         self.calls = 0
