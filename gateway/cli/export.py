@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -24,19 +25,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     name = Path(args.checkpoint).resolve().name
-    out = (args.out or Path(f"{name}-{args.weight_format}-ov")).absolute()
+    variant = f"{args.weight_format}-ov"
+    out = Path(args.out or f"{name}-{variant}").absolute()
     try:
-        export(args.checkpoint, args.weight_format, out, args.python, lambda text: print(text, file=sys.stderr))
+        export(args.checkpoint, args.weight_format, out, args.python, on_progress=_tell)
     except (Unloadable, OSError) as error:
-        print(f"Cannot export {args.checkpoint}: {error}", file=sys.stderr)
+        _tell(f"Cannot export {args.checkpoint}: {error}")
         return 1
-    variants = {f"{args.weight_format}-ov": {"checkpoint": str(out), "backends": ["openvino"]}}
-    config = {
-        "backends": {"openvino": {"kind": "openvino", "device": "CPU"}},
-        "models": {re.sub(r"[^\w.-]+", "-", name.lower()): {"variants": variants}},
-    }
-    print(f"Wrote {out}. Serve it with `paceline serve --model DIR`, or with this config:", file=sys.stderr)
-    print(
-        json.dumps(config) if args.json else yaml.safe_dump(config, sort_keys=False, default_flow_style=None).rstrip()
-    )
+
+    _tell(f"Wrote {out}. Serve it with `paceline serve --model DIR`, or with this config:")
+    config = _serving_config(name, variant, out)
+    if args.json:
+        print(json.dumps(config))
+    else:
+        print(yaml.safe_dump(config, sort_keys=False, default_flow_style=None).rstrip())
     return 0
+
+
+def _serving_config(name: str, variant: str, folder: Path) -> dict[str, Any]:
+    model = re.sub(r"[^\w.-]+", "-", name.lower())
+    variants = {variant: {"checkpoint": str(folder), "backends": ["openvino"]}}
+    return {
+        "backends": {"openvino": {"kind": "openvino", "device": "CPU"}},
+        "models": {model: {"variants": variants}},
+    }
+
+
+def _tell(line: str) -> None:
+    """Standard output holds only the config, so that it can be redirected to a file."""
+    print(line, file=sys.stderr)

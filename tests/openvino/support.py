@@ -1,5 +1,6 @@
 """What the embedded engine's tests share."""
 
+import asyncio
 import base64
 import contextlib
 import json
@@ -9,7 +10,11 @@ from pathlib import Path
 
 import psutil
 
+from gateway.backends.openvino.backend import OpenVinoBackend
+from gateway.config.openvino import OpenVinoBackendConfig
+
 TINY = Path(__file__).parents[1] / "fixtures" / "tiny-qwen35"
+DENSE = str(TINY / "dense")
 REFERENCE = json.loads((TINY / "reference.json").read_text())
 EXACT = {"KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "INFERENCE_PRECISION_HINT": "f32"}
 
@@ -20,6 +25,51 @@ def embedded(properties=None, **settings):
 
 def model(checkpoint, *backends):
     return {"variants": {"base": {"checkpoint": str(checkpoint), "backends": list(backends)}}}
+
+
+def create_backend(checkpoint=DENSE, **settings):
+    """It serves the checkpoint as `m`."""
+    return OpenVinoBackend("cpu", OpenVinoBackendConfig(**embedded(**settings)), {"m": checkpoint})
+
+
+@contextlib.asynccontextmanager
+async def started(checkpoint=DENSE, **settings):
+    backend = create_backend(checkpoint, **settings)
+    try:
+        await backend.start()
+        yield backend
+    finally:
+        await backend.close()
+
+
+async def status(backend):
+    return (await backend.probe()).models["m"]
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0)
+
+
+@contextlib.contextmanager
+def fast_forward(monkeypatch):
+    """Adds an hour to the event loop's clock at each turn, so that limits stay too long to hit healthy work."""
+    loop = asyncio.get_running_loop()
+    clock = loop.time
+    skipped_s = 0
+
+    async def skip():
+        nonlocal skipped_s
+        while True:
+            skipped_s += 3600
+            await asyncio.sleep(0)
+
+    monkeypatch.setattr(loop, "time", lambda: clock() + skipped_s)
+    skipping = loop.create_task(skip())
+    try:
+        yield
+    finally:
+        skipping.cancel()
 
 
 def data_url(data, header="application/octet-stream"):

@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from gateway.backends.openvino.media.decoding import decode_image, decode_video, fit
+from gateway.backends.openvino.media.image import decode_image
+from gateway.backends.openvino.media.resizing import fit
+from gateway.backends.openvino.media.video import decode_video
 from gateway.backends.openvino.messages import PixelBudget
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError
@@ -142,7 +144,7 @@ def test_a_portrait_video_is_turned_upright():
 
 
 def test_the_pixel_budget_is_for_the_whole_video():
-    decoded = decode_video(video([0] * 40), LIMITS, PixelBudget(step=16, least=1, most=8 * 48 * 32))
+    decoded = decode_video(video([0] * 40), LIMITS, PixelBudget(step=16, min_pixels=1, max_pixels=8 * 48 * 32))
     assert decoded.shape == (8, 32, 48, 3)
 
 

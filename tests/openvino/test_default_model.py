@@ -7,6 +7,8 @@ import pytest
 from testbed.servers import eventually, http
 from tests.openvino.support import embedded, model, part
 
+pytestmark = pytest.mark.slow  # The first run downloads the model.
+
 QUESTION = "What is the capital of France?"
 
 

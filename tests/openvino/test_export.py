@@ -10,7 +10,7 @@ import psutil
 import pytest
 import yaml
 
-from gateway.backends.openvino.export.exporter import exporter_options
+from gateway.backends.openvino.export.options import exporter_options
 from testbed.servers import PACELINE, eventually
 from tests.openvino.support import TINY, has_ended
 
@@ -47,13 +47,17 @@ def export(*arguments):
     return subprocess.run(export_command(*arguments), capture_output=True, text=True)
 
 
-def test_the_printed_config_serves_the_result_which_is_never_overwritten(tmp_path):
+def test_the_printed_config_names_the_result_which_is_never_overwritten(tmp_path):
     done = export(tmp_path, "print('noise')")
     assert list(yaml.safe_load(done.stdout)["models"]) == ["my-model"]
     assert (tmp_path / "out/preprocessor_config.json").read_text() == "{}"
-    (tmp_path / "paceline.yaml").write_text(done.stdout)
-    assert subprocess.run([*PACELINE, "check", "--config", tmp_path / "paceline.yaml"]).returncode == 0
     assert "already exists" in export(tmp_path, "").stderr
+
+
+@pytest.mark.slow
+def test_the_printed_config_serves_the_result(tmp_path):
+    (tmp_path / "paceline.yaml").write_text(export(tmp_path, "").stdout)
+    assert subprocess.run([*PACELINE, "check", "--config", tmp_path / "paceline.yaml"]).returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 import trustme
 
-from gateway.backends.openvino.media import fetch
+from gateway.backends.openvino.media import data_url, fetch
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError
 from tests.openvino.support import web_server
@@ -139,13 +139,13 @@ def test_azures_host_address_is_not_public(text):
     ["data:image/png;base64,+/8=", "DATA:image/png;name=a.png;BASE64,+/\r\n8", "data:;base64,-_8%3D", "data:,%FB%FF"],
 )
 def test_data_urls_as_tools_write_them(url):
-    assert fetch.read_data_url(url, LIMITS) == b"\xfb\xff"
+    assert data_url.read_data_url(url, LIMITS) == b"\xfb\xff"
 
 
 @pytest.mark.parametrize("url", ["data:image/png", "data:;base64,!!!!", "data:;base64,A", "data:;base64," + "A" * 1400])
 def test_bad_data_urls_are_refused(url):
     with pytest.raises(ClientError):
-        fetch.read_data_url(url, LIMITS)
+        data_url.read_data_url(url, LIMITS)
 
 
 @pytest.mark.parametrize(
@@ -160,23 +160,23 @@ def test_bad_data_urls_are_refused(url):
 def test_a_data_url_may_hold_exactly_max_bytes(encode):
     data = bytes(range(256)) * 400
     limits = MediaLimits(max_bytes=len(data))
-    assert fetch.read_data_url(encode(data), limits) == data
+    assert data_url.read_data_url(encode(data), limits) == data
     with pytest.raises(ClientError, match="max_bytes"):
-        fetch.read_data_url(encode(data + b"!"), limits)
+        data_url.read_data_url(encode(data + b"!"), limits)
 
 
 @pytest.mark.parametrize("url", ["data:," + "%41" * 1001, "data:;base64," + "A" * 1336], ids=["escapes", "base64"])
 def test_a_data_url_that_is_too_long_is_not_decoded(url, monkeypatch):
-    monkeypatch.delattr(fetch, "unquote_to_bytes")
+    monkeypatch.delattr(data_url, "unquote_to_bytes")
     with pytest.raises(ClientError, match="max_bytes"):
-        fetch.read_data_url(url, LIMITS)
+        data_url.read_data_url(url, LIMITS)
 
 
 def test_escapes_are_decoded_in_little_memory():
     url, limits = "data:," + "%41" * 200_000, MediaLimits()
     tracemalloc.start()
     try:
-        assert fetch.read_data_url(url, limits) == b"A" * 200_000
+        assert data_url.read_data_url(url, limits) == b"A" * 200_000
         assert tracemalloc.get_traced_memory()[1] < 10 * len(url)
     finally:
         tracemalloc.stop()

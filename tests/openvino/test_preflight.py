@@ -5,11 +5,13 @@ import gguf
 import numpy as np
 import pytest
 
-from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, Unloadable, read_checkpoint
-from gateway.backends.openvino.preflight import memory
+from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, Unloadable
+from gateway.backends.openvino.checkpoints.sources import read_checkpoint
+from gateway.backends.openvino.preflight import free_memory
+from gateway.backends.openvino.preflight.assignment import assign_device
 from gateway.backends.openvino.preflight.devices import CPU, Device, list_devices
-from gateway.backends.openvino.preflight.memory import GIB, FreeMemory, MemoryClaim
-from gateway.backends.openvino.worker.main import place
+from gateway.backends.openvino.preflight.free_memory import FreeMemory
+from gateway.backends.openvino.preflight.memory import GIB, MemoryClaim, MemoryClaims
 from gateway.config.openvino import OpenVinoBackendConfig
 from tests.openvino.support import TINY
 
@@ -41,7 +43,7 @@ def settings(**keys):
 
 
 def plan(checkpoint=QWEN_35B, devices=(CPU, IGPU, ARC), **keys):
-    return place(checkpoint, list(devices), settings(**keys)).plan()
+    return assign_device(checkpoint, list(devices), settings(**keys)).plan()
 
 
 @pytest.fixture
@@ -157,24 +159,29 @@ def test_each_slot_costs_its_linear_attention_state():
         ({"device": "GPU.1"}, 4, "the memory of GPU.1"),
     ],
 )
-def test_variants_on_one_device_add_up(monkeypatch, keys, free_gib, second_is_short_of):
-    first, second, room = (
-        MemoryClaim("desk", plan(**keys)),
-        MemoryClaim("desk", plan(**keys)),
-        FreeMemory(free_gib * GIB, "free RAM"),
-    )
-    monkeypatch.setattr(memory, "claims", {first})
-    assert memory.shortage(first, settings(**keys), room) is None
-    shortage = memory.shortage(second, settings(**keys), room)
-    assert f"but {second_is_short_of} leaves" in shortage if second_is_short_of else shortage is None
+def test_variants_on_one_device_add_up(keys, free_gib, second_is_short_of):
+    free = FreeMemory(free_gib * GIB, "free RAM")
+    claims = MemoryClaims()
+    first = MemoryClaim("desk", plan(**keys))
+    claims.add(first)
+    assert claims.shortage(first, settings(**keys), free) is None
+    shortage = claims.shortage(MemoryClaim("desk", plan(**keys)), settings(**keys), free)
+    if second_is_short_of:
+        assert f"but {second_is_short_of} leaves" in shortage
+    else:
+        assert shortage is None
 
 
-def test_what_an_integrated_gpu_has_taken_is_not_counted_twice(monkeypatch):
+def test_what_an_integrated_gpu_has_taken_is_not_counted_twice():
     keys = {"device": "GPU.0", "force_load": True}
-    monkeypatch.setattr(memory, "claims", {MemoryClaim("desk", plan(**keys), loaded=True)})
-    assert (
-        memory.shortage(MemoryClaim("desk", plan(**keys)), settings(**keys), FreeMemory(30 * GIB, "free RAM")) is None
-    )
+    free = FreeMemory(30 * GIB, "free RAM")
+    first = MemoryClaim("desk", plan(**keys))
+    second = MemoryClaim("desk", plan(**keys))
+    claims = MemoryClaims()
+    claims.add(first)
+    assert "after the other checkpoints" in claims.shortage(second, settings(**keys), free)
+    first.note_loaded(first.plan)
+    assert claims.shortage(second, settings(**keys), free) is None
 
 
 @pytest.mark.parametrize(
@@ -200,4 +207,4 @@ def test_a_cgroup_limit_counts_and_its_page_cache_is_free(tmp_path, files):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert memory.measure_room(tmp_path) == FreeMemory(300, "the cgroup's memory limit")
+    assert free_memory.measure(tmp_path) == FreeMemory(300, "the cgroup's memory limit")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.openvino.support import EXACT, REFERENCE, TINY, chunks, data_url, embedded, model, part, web_server
+from tests.openvino.support import DENSE, EXACT, REFERENCE, TINY, chunks, data_url, embedded, model, part, web_server
 
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 PARAMETERS = {
@@ -23,11 +23,21 @@ TOOLS = [
 @pytest.fixture(scope="module")
 def gateway(module_rig):
     media = {"allow_networks": ["127.0.0.1/32"], "max_items": 3}
-    special = {"serial": embedded(EXACT, batching=False), "cramped": embedded(cache_tokens=512)}
-    models = {name: model(TINY / name, "cpu") for name in ("dense", "moe")}
-    models |= {name: model(TINY / "dense", name) for name in special}
-    models["biased"] = model(TINY / "dense", "cpu") | {"defaults": {"logit_bias": {"5": 10}}}
-    return module_rig.gateway({"backends": {"cpu": embedded(EXACT, media=media), **special}, "models": models})
+    backends = {"cpu": embedded(EXACT, media=media), "serial": embedded(EXACT, batching=False)}
+    models = {
+        "dense": model(DENSE, "cpu"),
+        "serial": model(DENSE, "serial"),
+        "biased": model(DENSE, "cpu") | {"defaults": {"logit_bias": {"5": 10}}},
+    }
+    return module_rig.gateway({"backends": backends, "models": models})
+
+
+@pytest.fixture(scope="module")
+def second_gateway(module_rig):
+    """It has the workers that only slow tests need."""
+    backends = {"cpu": embedded(EXACT), "cramped": embedded(cache_tokens=512)}
+    models = {"moe": model(TINY / "moe", "cpu"), "cramped": model(DENSE, "cramped")}
+    return module_rig.gateway({"backends": backends, "models": models})
 
 
 def say(text):
@@ -54,8 +64,17 @@ def generate(gateway, content="hello", model="dense", **fields):
     return [tokens[index] for index in sorted(tokens)], events[-1]["usage"]
 
 
-@pytest.mark.parametrize(("name", "weights"), [("dense", "dense"), ("moe", "moe"), ("serial", "dense")])
-def test_greedy_tokens_equal_those_of_transformers(gateway, name, weights):
+@pytest.mark.parametrize(
+    ("fixture", "name", "weights"),
+    [
+        ("gateway", "dense", "dense"),
+        ("gateway", "serial", "dense"),
+        pytest.param("second_gateway", "moe", "moe", marks=pytest.mark.slow),
+    ],
+)
+def test_greedy_tokens_equal_those_of_transformers(request, fixture, name, weights):
+    gateway = request.getfixturevalue(fixture)
+
     def run(case):
         (tokens,), usage = generate(gateway, [part(item) for item in REFERENCE["cases"][case]], name)
         return case, {"prompt_tokens": usage["prompt_tokens"], "token_ids": tokens}
@@ -178,10 +197,12 @@ def test_a_seed_repeats_and_choices_differ(gateway, name):
     assert sample(top_k=1)[0] == generate(gateway, model=name, ignore_eos=True)[0]
 
 
-def test_requests_that_together_overfill_the_cache_all_finish(gateway):
+@pytest.mark.slow
+def test_requests_that_together_overfill_the_cache_all_finish(second_gateway):
     def lengths(**fields):
         def run(size):
-            return generate(gateway, str(size) * size, "cramped", ignore_eos=True, **fields)[1]["completion_tokens"]
+            _, usage = generate(second_gateway, str(size) * size, "cramped", ignore_eos=True, **fields)
+            return usage["completion_tokens"]
 
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(run, range(10, 90, 10)))
@@ -196,8 +217,10 @@ def test_stop_token_ids_and_min_tokens(gateway):
     assert len(generate(gateway, stop_token_ids=[tokens[2]], min_tokens=8)[0][0]) > 8
 
 
-@pytest.mark.parametrize("name", ["dense", "serial"])
-@pytest.mark.parametrize("media", [[], [part("large.png")]], ids=["text", "image"])
+@pytest.mark.parametrize("name", ["dense", pytest.param("serial", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "media", [pytest.param([], marks=pytest.mark.slow), [part("large.png")]], ids=["text", "image"]
+)
 def test_the_context_limit_is_exact(gateway, name, media):
     content = [*media, part("x" * 4000)]
     reply = ask(gateway, content, name, max_tokens=None, ignore_eos=True)

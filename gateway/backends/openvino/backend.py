@@ -11,10 +11,12 @@ from gateway.backends.openvino.messages import WorkerJob
 from gateway.backends.openvino.process.grammar_screen import GrammarScreen
 from gateway.backends.openvino.process.supervisor import Supervisor
 from gateway.backends.openvino.request.conversation import read_conversation
-from gateway.backends.openvino.request.fields import objection, parse_fields
+from gateway.backends.openvino.request.fields import parse_fields
 from gateway.backends.openvino.request.grammar import build_grammar
+from gateway.backends.openvino.request.support import objection
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unfit
+from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import Load
 from gateway.wire.request import Request
 
@@ -24,33 +26,35 @@ class OpenVinoBackend(Backend):
 
     def __init__(self, name: str, config: OpenVinoBackendConfig, checkpoints: Mapping[str, str]) -> None:
         """`checkpoints` maps served names to checkpoints. Names that share a checkpoint share its worker."""
-        turn = asyncio.Lock()
-        shared = {path: Supervisor(name, config, path, turn) for path in checkpoints.values()}
+        preflight_lock = asyncio.Lock()
+        by_checkpoint = {
+            checkpoint: Supervisor(name, config, checkpoint, preflight_lock) for checkpoint in checkpoints.values()
+        }
         self._config = config
-        self._supervisors = list(shared.values())
-        self._by_name = {served: shared[path] for served, path in checkpoints.items()}
-        self._screens = {supervisor: GrammarScreen() for supervisor in self._supervisors}
+        self._supervisors = list(by_checkpoint.values())
+        self._by_served_name = {served: by_checkpoint[checkpoint] for served, checkpoint in checkpoints.items()}
+        self._grammar_screens = {supervisor: GrammarScreen() for supervisor in self._supervisors}
         self._media = MediaLoader(config.media)
         self._job_ids = itertools.count()
-        self._tasks: list[asyncio.Task[None]] = []
 
     def objection(self, request: Request) -> str | None:
-        return objection(request.endpoint, request.body, self._config.batches)
+        return objection(request.endpoint, request.body, batches=self._config.batches)
 
     async def start(self) -> None:
-        self._tasks = [asyncio.create_task(supervisor.run()) for supervisor in self._supervisors]
         for supervisor in self._supervisors:
-            await supervisor.settled.wait()
+            supervisor.start()
+        for supervisor in self._supervisors:
+            await supervisor.wait_for_first_load()
 
     async def probe(self) -> Probe:
-        supervisors = self._supervisors
-        running = sum(min(each.report.running, each.choices) for each in supervisors)
-        usages = [each.report.cache_usage for each in supervisors if each.report.cache_usage is not None]
+        warnings = []
+        for supervisor in self._supervisors:
+            warnings += [f"{supervisor.label}: {warning}" for warning in supervisor.warnings]
         return Probe(
-            models={name: supervisor.status for name, supervisor in self._by_name.items()},
+            models={name: supervisor.status for name, supervisor in self._by_served_name.items()},
             slots=self._config.slots,
-            load=Load(running, sum(each.choices for each in supervisors) - running, max(usages, default=None)),
-            warnings=[f"{each.label}: {warning}" for each in supervisors for warning in each.warnings],
+            load=_combined([supervisor.load for supervisor in self._supervisors]),
+            warnings=warnings,
         )
 
     async def check(self) -> Probe:
@@ -59,29 +63,46 @@ class OpenVinoBackend(Backend):
         return await self.probe()
 
     async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
-        if reason := objection(call.endpoint, call.body, self._config.batches):  # routing has not seen the defaults
+        # Routing asked about the client's own fields. The call also holds the config's defaults.
+        if reason := objection(call.endpoint, call.body, batches=self._config.batches):
             raise Unfit(f"The backend {reason}.")
-        supervisor = self._by_name[call.body["model"]]
-        _, ready = supervisor.serving()
-        chat = call.endpoint == "chat/completions"
-        job = WorkerJob(next(self._job_ids), parse_fields(call.body, chat))
-        job.grammar = build_grammar(job.fields, ready.tool_form)
-        if job.grammar:
-            await self._screens[supervisor].require_valid(job.grammar, ready.path)
-        if chat:
-            job.messages, parts = read_conversation(call.body["messages"])
-            if missing := {part.kind for part in parts} - ready.plan.inputs:
-                raise Unfit(f"{supervisor.label} does not take {' or '.join(sorted(missing))} input.", param="messages")
-            job.images, job.videos = await self._media.load(parts, ready)
-        async with contextlib.aclosing(supervisor.generate(job)) as stream:
+        supervisor = self._by_served_name[call.body["model"]]
+        job = await self._prepare_job(call, supervisor)
+        # The worker is asked for again, since it may have been replaced while media were fetched.
+        async with contextlib.aclosing(supervisor.worker().generate(job)) as stream:
             async for chunks in stream:
                 yield chunks
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        for supervisor in self._supervisors:
-            supervisor.release()
-            await self._screens[supervisor].close()
+        await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors))
+        for screen in self._grammar_screens.values():
+            await screen.close()
         self._media.close()
+
+    async def _prepare_job(self, call: Call, supervisor: Supervisor) -> WorkerJob:
+        loaded = supervisor.worker().loaded
+        is_chat = ENDPOINTS[call.endpoint].is_chat
+        fields = parse_fields(call.body, is_chat=is_chat)
+        grammar = build_grammar(fields, loaded.tool_form)
+        if grammar:
+            await self._grammar_screens[supervisor].require_valid(grammar, loaded.path)
+        if not is_chat:
+            return WorkerJob(next(self._job_ids), fields, grammar=grammar)
+
+        conversation = read_conversation(call.body["messages"])
+        unsupported = {part.kind for part in conversation.media} - loaded.plan.inputs
+        if unsupported:
+            kinds = " or ".join(sorted(unsupported))
+            raise Unfit(f"{supervisor.label} does not take {kinds} input.", param="messages")
+        images, videos = await self._media.load(conversation.media, loaded)
+        return WorkerJob(next(self._job_ids), fields, conversation.messages, grammar, images, videos)
+
+
+def _combined(loads: list[Load]) -> Load:
+    """Each checkpoint has a cache of its own, so the fullest one stands for the backend."""
+    cache_usages = [load.cache_usage for load in loads if load.cache_usage is not None]
+    return Load(
+        running=sum(load.running for load in loads),
+        waiting=sum(load.waiting or 0 for load in loads),
+        cache_usage=max(cache_usages, default=None),
+    )

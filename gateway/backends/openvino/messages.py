@@ -1,19 +1,28 @@
 """What the gateway and its child processes say to each other, as length-prefixed MessagePack.
 
-A worker's life: Open -> Plan, Load -> Ready, then Job and Cancel -> Report. LoadFailed may take the place of an answer.
+The gateway sends        The child answers
+OpenCheckpoint           LoadPlan, or LoadFailed
+StartLoad                any number of LoadProgress, then Loaded or LoadFailed
+WorkerJob, CancelJob     a StepReport after each step of the engine
+GrammarTrial             GrammarVerdict; this child is the grammar compiler, not a worker
 """
 
 import struct
-from typing import Any
+from typing import Self
 
 import msgspec
 
+from gateway.backends.openvino.request.conversation import TemplateMessage
 from gateway.backends.openvino.request.fields import RequestFields
 from gateway.backends.openvino.request.grammar import Grammar, ToolForm
-from gateway.errors import ClientError, ContextExceeded, EngineError, GatewayError, Unfit
+from gateway.errors import ClientError, ContextExceeded, EngineError, GatewayError, MediaUnsupported, Unfit
 from gateway.wire.request import Input
 
-HEADER = struct.Struct("!Q")
+HEADER = struct.Struct("!Q")  # the length of the message that follows
+
+_ERRORS_BY_NAME = {
+    error.__name__: error for error in (ClientError, Unfit, ContextExceeded, MediaUnsupported, EngineError)
+}
 
 
 class ChildMessage(msgspec.Struct, tag=True):
@@ -22,8 +31,8 @@ class ChildMessage(msgspec.Struct, tag=True):
 
 class OpenCheckpoint(ChildMessage):
     checkpoint: str
-    label: str
-    config: str  # OpenVinoBackendConfig as JSON
+    label: str  # the checkpoint's name in replies, which shows no local path
+    config_json: str  # an OpenVinoBackendConfig
 
 
 class LoadPlan(ChildMessage):
@@ -49,15 +58,15 @@ class LoadProgress(ChildMessage):
 
 class LoadFailed(ChildMessage):
     problem: str
-    fatal: bool
+    fatal: bool  # waiting will not help
 
 
 class PixelBudget(msgspec.Struct):
-    """Sides are multiples of `step`, and the area lies between `least` and `most`. A video's area is of all frames."""
+    """The sizes that a vision model takes. For a video, the pixels of all frames count together."""
 
-    step: int
-    least: int
-    most: int
+    step: int  # each side is a multiple of it, and a square with this side costs one token
+    min_pixels: int
+    max_pixels: int
 
 
 class Loaded(ChildMessage):
@@ -73,50 +82,66 @@ class Pixels(msgspec.Struct):
 
     shape: tuple[int, ...]
     data: bytes
-    tokens: int = 0  # it costs at least this many
+    min_tokens: int = 0  # what it costs at least
     fps: float = 0
+
+    @property
+    def frames(self) -> int:
+        """The length of a video."""
+        return self.shape[0]
 
 
 class WorkerJob(ChildMessage):
+    """One request, checked and with its media decoded."""
+
     id: int
     fields: RequestFields
-    messages: list[dict[str, Any]] | None = None  # as a chat template takes them; None for a text completion
+    messages: list[TemplateMessage] | None = None  # None for a text completion
     grammar: Grammar | None = None
     images: list[Pixels] = []
     videos: list[Pixels] = []
+
+    @property
+    def is_chat(self) -> bool:
+        return self.messages is not None
+
+    @property
+    def prompt_param(self) -> str:
+        """The request field that an error about the prompt names."""
+        return "messages" if self.is_chat else "prompt"
 
 
 class CancelJob(ChildMessage):
     id: int
 
 
-_ERRORS = {kind.__name__: kind for kind in (ClientError, Unfit, ContextExceeded, EngineError)}
-
-
 class JobFailure(msgspec.Struct):
+    """A GatewayError on its way from the worker to the gateway."""
+
     kind: str
     message: str
     param: str | None
 
     @classmethod
-    def of(cls, error: GatewayError) -> "JobFailure":
+    def of(cls, error: GatewayError) -> Self:
         return cls(type(error).__name__, error.message, error.param)
 
-    def error(self) -> GatewayError:
-        return _ERRORS[self.kind](self.message, param=self.param)
+    def to_error(self) -> GatewayError:
+        error_type = _ERRORS_BY_NAME.get(self.kind, EngineError)
+        return error_type(self.message, param=self.param)
 
 
 class StepReport(ChildMessage):
-    """One step's output."""
+    """One step's output, by job id."""
 
     chunks: dict[int, list[bytes]] = {}
-    ended: dict[int, JobFailure | None] = {}
-    running: int = 0
-    cache_usage: float | None = None
+    ended: dict[int, JobFailure | None] = {}  # None for a job that finished
+    running: int = 0  # sequences in the batch
+    cache_usage: float | None = None  # from 0 to 1
 
 
 class GrammarTrial(ChildMessage):
-    grammar: str  # as JSON
+    grammar_json: str
 
 
 class GrammarVerdict(ChildMessage):
@@ -141,6 +166,11 @@ _decoder = msgspec.msgpack.Decoder(
 def encode(message: ChildMessage) -> bytes:
     payload = msgspec.msgpack.encode(message)
     return HEADER.pack(len(payload)) + payload
+
+
+def payload_size(header: bytes) -> int:
+    size_bytes: int = HEADER.unpack(header)[0]
+    return size_bytes
 
 
 def decode(payload: bytes) -> ChildMessage:

@@ -3,34 +3,68 @@
 import math
 import mmap
 import struct
+from dataclasses import dataclass
 from typing import Any
 
+MAGIC = b"GGUF"
+
+# GGUF's numbers for the types of values. The scalars map to the codes of `struct`.
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
-_STRING, _ARRAY, _UINT32, _UINT64 = 8, 9, 4, 10
+_UINT32 = 4
+_STRING = 8
+_ARRAY = 9
+_UINT64 = 10
+
+_DEFAULT_ALIGNMENT = 32
 
 
-def read_header(data: mmap.mmap) -> tuple[dict[str, Any], int]:
-    """The metadata, with None for arrays, and the length that the whole file must have."""
+@dataclass(frozen=True)
+class GgufHeader:
+    metadata: dict[str, Any]  # with None in place of each array
+    file_bytes: int  # the length that the whole file must have
+
+
+def read_header(data: mmap.mmap) -> GgufHeader:
+    data.seek(len(MAGIC))
+    _read(data, _UINT32)  # the format's version
+    tensor_count = _read(data, _UINT64)
+    key_count = _read(data, _UINT64)
+
+    metadata = {}
+    for _ in range(key_count):
+        key = _read(data, _STRING)
+        value_type = _read(data, _UINT32)
+        metadata[key] = _read(data, value_type)
+
+    tensors_bytes = max((_read_tensor_end(data) for _ in range(tensor_count)), default=0)
+    header_bytes = data.tell()
+    padding_bytes = -header_bytes % metadata.get("general.alignment", _DEFAULT_ALIGNMENT)
+    return GgufHeader(metadata, file_bytes=header_bytes + padding_bytes + tensors_bytes)
+
+
+def _read_tensor_end(data: mmap.mmap) -> int:
+    """Reads one tensor's entry, and returns where its values end, counted from the first tensor's start."""
     from gguf import GGML_QUANT_SIZES, GGMLQuantizationType  # slow to import, and IR folders do not need it
 
-    def read(kind: int) -> Any:
-        if kind == _STRING:
-            return data.read(read(_UINT64)).decode(errors="replace")
-        if kind == _ARRAY:
-            item_kind, count = read(_UINT32), read(_UINT64)
-            for _ in range(count):
-                read(item_kind)
-            return None
-        layout = "<" + _SCALARS[kind]
-        return struct.unpack(layout, data.read(struct.calcsize(layout)))[0]
+    _read(data, _STRING)  # its name
+    rank = _read(data, _UINT32)
+    shape = [_read(data, _UINT64) for _ in range(rank)]
+    quantization = GGMLQuantizationType(_read(data, _UINT32))
+    offset = _read(data, _UINT64)
+    block_values, block_bytes = GGML_QUANT_SIZES[quantization]
+    return int(offset + math.prod(shape) // block_values * block_bytes)
 
-    data.seek(8)  # past the magic number and the version
-    tensors, keys = read(_UINT64), read(_UINT64)
-    metadata = {read(_STRING): read(read(_UINT32)) for _ in range(keys)}
-    end = 0
-    for _ in range(tensors):
-        read(_STRING)
-        elements = math.prod([read(_UINT64) for _ in range(read(_UINT32))])
-        block_elements, block_bytes = GGML_QUANT_SIZES[GGMLQuantizationType(read(_UINT32))]
-        end = max(end, read(_UINT64) + elements // block_elements * block_bytes)
-    return metadata, data.tell() + -data.tell() % metadata.get("general.alignment", 32) + end
+
+def _read(data: mmap.mmap, value_type: int) -> Any:
+    if value_type == _STRING:
+        length = _read(data, _UINT64)
+        return data.read(length).decode(errors="replace")
+    if value_type == _ARRAY:
+        item_type = _read(data, _UINT32)
+        count = _read(data, _UINT64)
+        for _ in range(count):
+            _read(data, item_type)
+        return None
+    layout = "<" + _SCALARS[value_type]
+    (value,) = struct.unpack(layout, data.read(struct.calcsize(layout)))
+    return value

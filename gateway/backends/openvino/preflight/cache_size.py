@@ -2,59 +2,94 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint
 from gateway.backends.openvino.preflight.devices import Device
 from gateway.config.openvino import OpenVinoBackendConfig
 
 NPU_CONTEXT = 4096  # an NPU compiles for a fixed length; the MAX_PROMPT_LEN property changes it
-_VALUE_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
+_GPU_BLOCK_TOKENS = 16
+_CPU_BLOCK_TOKENS = 32
+_FLOAT_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
+_MIN_TOKENS_PER_STATE = 256
+_MAX_TOKENS_PER_STATE = 2048
 
 
 @dataclass(frozen=True)
 class CacheSize:
-    context: int
-    tokens: int
+    context: int  # the longest sequence
+    tokens: int  # what all sequences may hold together
     kv_blocks: int
     state_blocks: int  # each holds the linear-attention state of one sequence at one position
-    blocks_per_state: int  # how often that state is kept for the prefix cache
+    blocks_per_state: int  # the prefix cache keeps that state once in this many KV blocks
     total_bytes: int
 
 
 def size_cache(checkpoint: Checkpoint, device: Device, config: OpenVinoBackendConfig) -> CacheSize:
-    model = checkpoint.text_config
     context = min(checkpoint.context, config.cache_tokens)
-    if device.name.startswith("NPU"):
+    if device.is_npu:
         context = min(context, int(config.properties.get("MAX_PROMPT_LEN", NPU_CONTEXT)))
-    block_tokens = 16 if device.is_gpu else 32
     tokens = min(config.cache_tokens, context * config.slots)
+
+    block_tokens = _GPU_BLOCK_TOKENS if device.is_gpu else _CPU_BLOCK_TOKENS
+    block_bytes = block_tokens * _kv_bytes_per_token(checkpoint, _kv_precision(device, config))
     kv_blocks = math.ceil(tokens / block_tokens) + config.slots  # each sequence ends in a partly used block
 
-    compressed = device.name == "CPU" and config.batches
-    precision = str(config.properties.get("KV_CACHE_PRECISION", "u8" if compressed else "f16")).lower()
-    linear_layers = model.get("layer_types", []).count("linear_attention")
-    block_bytes = block_tokens * _token_bytes(model, linear_layers, precision)
-    state_bytes = _state_bytes(model, linear_layers)
-    # Kept states may take as much memory as the KV cache, but lie 256 to 2,048 tokens apart.
-    blocks_per_state = min(max(state_bytes // max(1, block_bytes), 256 // block_tokens), 2048 // block_tokens)
-    kept_states = math.ceil(kv_blocks / blocks_per_state) if config.batches else 0
-    state_blocks = config.slots + kept_states if state_bytes else 0
-    total_bytes = kv_blocks * block_bytes + state_blocks * state_bytes
-    return CacheSize(context, tokens, kv_blocks, state_blocks, blocks_per_state, total_bytes)
+    state_bytes = _state_bytes(checkpoint)
+    blocks_per_state = _blocks_per_state(state_bytes, block_bytes, block_tokens)
+    state_blocks = 0
+    if state_bytes:
+        state_blocks = config.slots
+        if config.batches:  # only then is there a prefix cache
+            state_blocks += math.ceil(kv_blocks / blocks_per_state)
+
+    return CacheSize(
+        context=context,
+        tokens=tokens,
+        kv_blocks=kv_blocks,
+        state_blocks=state_blocks,
+        blocks_per_state=blocks_per_state,
+        total_bytes=kv_blocks * block_bytes + state_blocks * state_bytes,
+    )
 
 
-def _token_bytes(model: dict[str, Any], linear_layers: int, precision: str) -> int:
-    heads = model.get("num_attention_heads") or model.get("n_head", 1)
-    head_size = model.get("head_dim") or (model.get("hidden_size") or model.get("n_embd", 0)) // heads
-    layers = (model.get("num_hidden_layers") or model.get("n_layer", 0)) - linear_layers
-    # Quantised values carry scales and zero points.
-    head_bytes = head_size * _VALUE_BYTES[precision] if precision in _VALUE_BYTES else head_size * 9 // 8 + 4
-    return int(2 * layers * model.get("num_key_value_heads", heads) * head_bytes)
+def _kv_precision(device: Device, config: OpenVinoBackendConfig) -> str:
+    default = "u8" if device.is_cpu and config.batches else "f16"
+    return str(config.properties.get("KV_CACHE_PRECISION", default)).lower()
 
 
-def _state_bytes(model: dict[str, Any], linear_layers: int) -> int:
-    key_heads, value_heads = model.get("linear_num_key_heads", 0), model.get("linear_num_value_heads", 0)
-    key_size, value_size = model.get("linear_key_head_dim", 0), model.get("linear_value_head_dim", 0)
-    convolution = (2 * key_heads * key_size + value_heads * value_size) * model.get("linear_conv_kernel_dim", 0)
-    return int(4 * linear_layers * (value_heads * key_size * value_size + convolution))
+def _kv_bytes_per_token(checkpoint: Checkpoint, precision: str) -> int:
+    """Each setting has a second name in configs that follow GPT-2's."""
+    heads = checkpoint.number("num_attention_heads", "n_head", default=1)
+    kv_heads = checkpoint.number("num_key_value_heads", default=heads)
+    hidden_size = checkpoint.number("hidden_size", "n_embd")
+    head_size = checkpoint.number("head_dim", default=hidden_size // heads)
+    attention_layers = checkpoint.number("num_hidden_layers", "n_layer") - checkpoint.linear_attention_layers
+    return 2 * attention_layers * kv_heads * _head_bytes(head_size, precision)  # a key and a value
+
+
+def _head_bytes(head_size: int, precision: str) -> int:
+    if precision in _FLOAT_BYTES:
+        return head_size * _FLOAT_BYTES[precision]
+    scales_and_zero_points_bytes = head_size // 8 + 4
+    return head_size + scales_and_zero_points_bytes
+
+
+def _state_bytes(checkpoint: Checkpoint) -> int:
+    """The linear-attention state of one sequence. It is 0 for a model that has no such layers."""
+    key_heads = checkpoint.number("linear_num_key_heads")
+    key_size = checkpoint.number("linear_key_head_dim")
+    value_heads = checkpoint.number("linear_num_value_heads")
+    value_size = checkpoint.number("linear_value_head_dim")
+    recurrent_values = value_heads * key_size * value_size
+    convolution_channels = 2 * key_heads * key_size + value_heads * value_size
+    convolution_values = convolution_channels * checkpoint.number("linear_conv_kernel_dim")
+    return checkpoint.linear_attention_layers * (recurrent_values + convolution_values) * _FLOAT_BYTES["f32"]
+
+
+def _blocks_per_state(state_bytes: int, block_bytes: int, block_tokens: int) -> int:
+    """Spaces the kept states so that they take about as much memory as the KV cache, within fixed bounds."""
+    for_equal_memory = state_bytes // max(1, block_bytes)
+    fewest = _MIN_TOKENS_PER_STATE // block_tokens
+    most = _MAX_TOKENS_PER_STATE // block_tokens
+    return min(max(for_equal_memory, fewest), most)

@@ -5,8 +5,13 @@ import contextlib
 import os
 import signal
 import sys
+from typing import Self
 
 from gateway.backends.openvino import messages
+
+# The modules that children run. They are named in strings because importing them would load OpenVINO.
+WORKER = "gateway.backends.openvino.worker.main"
+GRAMMAR_COMPILER = "gateway.backends.openvino.worker.grammar_trial"
 
 
 class ChildDied(Exception):
@@ -16,13 +21,17 @@ class ChildDied(Exception):
 class Child:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin and process.stdout
-        self._process, self._writer, self._reader = process, process.stdin, process.stdout
         self.pid = process.pid
+        self._process = process
+        self._writer = process.stdin
+        self._reader = process.stdout
 
     @classmethod
-    async def spawn(cls, module: str, *arguments: str) -> "Child":
+    async def spawn(cls, module: str, *arguments: str) -> Self:
+        # With -P and this PYTHONPATH, the child finds the gateway's modules and none from the working folder.
+        command = [sys.executable, "-P", "-m", module, *arguments]
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"gateway.backends.openvino.worker.{module}", *arguments),
+            *command,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -35,18 +44,17 @@ class Child:
         return self._process.returncode is None
 
     def send(self, message: messages.ChildMessage) -> None:
+        """A message to a dead child is dropped. `receive` reports the death."""
         if not self._writer.is_closing():
             self._writer.write(messages.encode(message))
 
     async def receive(self) -> messages.ChildMessage:
         try:
-            (size,) = messages.HEADER.unpack(await self._reader.readexactly(messages.HEADER.size))
-            return messages.decode(await self._reader.readexactly(size))
+            header = await self._reader.readexactly(messages.HEADER.size)
+            payload = await self._reader.readexactly(messages.payload_size(header))
         except asyncio.IncompleteReadError:
-            code = await self._process.wait()
-            raise ChildDied(
-                f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-            ) from None
+            raise ChildDied(_describe_exit(await self._process.wait())) from None
+        return messages.decode(payload)
 
     def kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -57,3 +65,12 @@ class Child:
         self._writer.close()
         await self._reader.read()  # `wait` returns only once the pipe is drained
         await self._process.wait()
+
+
+def _describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:  # real-time signals have no names
+        return f"was killed by signal {-code}"

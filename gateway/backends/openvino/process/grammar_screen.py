@@ -1,11 +1,15 @@
-"""Tries each new grammar before it may join a batch."""
+"""Tries each new grammar before it may join a batch.
+
+OpenVINO compiles a grammar inside the batch's step, where an error, a crash or a long compile hits every request. So
+each new grammar is compiled first in a process of its own, which starts when the first grammar comes.
+"""
 
 import asyncio
 import hashlib
 import json
 
 from gateway.backends.openvino.messages import GrammarTrial, GrammarVerdict
-from gateway.backends.openvino.process.child import Child, ChildDied
+from gateway.backends.openvino.process.child import GRAMMAR_COMPILER, Child, ChildDied
 from gateway.backends.openvino.request.grammar import Grammar
 from gateway.errors import EngineError, Unfit
 
@@ -14,61 +18,70 @@ REMEMBERED_VERDICTS = 1024
 
 
 class GrammarScreen:
-    """OpenVINO compiles a grammar inside the batch's step, where an error, a crash or a long compile hits everyone.
-
-    So each new grammar is compiled first in a process of its own, which starts when the first one comes.
-    """
+    """Serves one checkpoint, because a grammar is compiled against a vocabulary."""
 
     def __init__(self) -> None:
-        self._child: Child | None = None
-        self._lock = asyncio.Lock()
-        self._faults: dict[bytes, str | None] = {}
+        self._compiler: Child | None = None
+        self._compiler_lock = asyncio.Lock()
+        self._verdicts: dict[bytes, GrammarVerdict] = {}  # by the grammar's digest, oldest first
 
     async def require_valid(self, grammar: Grammar, model_path: str) -> None:
-        text = json.dumps(grammar)
-        key = hashlib.sha256(text.encode()).digest()
-        if key not in self._faults:
-            async with self._lock:
-                if key not in self._faults:
-                    self._faults[key] = await self._try(text, model_path)
-                if len(self._faults) > REMEMBERED_VERDICTS:
-                    del self._faults[next(iter(self._faults))]
-        if fault := self._faults[key]:
-            raise _unusable(fault)
+        verdict = await self._verdict_on(json.dumps(grammar), model_path)
+        if verdict.fault:
+            raise _unusable(verdict.fault)
 
-    async def _try(self, grammar: str, model_path: str) -> str | None:
-        """The compiler's verdict. A crash or a timeout may be the machine's doing, so it is raised, and not kept."""
+    async def close(self) -> None:
+        compiler = self._compiler
+        self._compiler = None
+        if compiler:
+            await compiler.close()
+
+    async def _verdict_on(self, grammar_json: str, model_path: str) -> GrammarVerdict:
+        digest = hashlib.sha256(grammar_json.encode()).digest()
+        if digest in self._verdicts:
+            return self._verdicts[digest]
+        async with self._compiler_lock:
+            if digest not in self._verdicts:  # the request that held the lock may have had the same grammar
+                self._remember(digest, await self._compile(grammar_json, model_path))
+            return self._verdicts[digest]
+
+    def _remember(self, digest: bytes, verdict: GrammarVerdict) -> None:
+        self._verdicts[digest] = verdict
+        if len(self._verdicts) > REMEMBERED_VERDICTS:
+            oldest = next(iter(self._verdicts))
+            del self._verdicts[oldest]
+
+    async def _compile(self, grammar_json: str, model_path: str) -> GrammarVerdict:
+        """A crash or a timeout may be the machine's fault, so it is raised and does not become a verdict."""
         verdict = None
         try:
-            child = await self._running_child(model_path)
-            child.send(GrammarTrial(grammar))
+            compiler = await self._running_compiler(model_path)
+            compiler.send(GrammarTrial(grammar_json))
             async with asyncio.timeout(COMPILE_LIMIT_S):
-                verdict = await child.receive()
+                verdict = await compiler.receive()
         except ChildDied:
             raise _unusable("it crashed the grammar compiler") from None
         except TimeoutError:
             fault = f"it takes over {COMPILE_LIMIT_S} s to compile; drop large bounds such as `maxLength`"
             raise _unusable(fault) from None
         finally:
-            if verdict is None:
+            if verdict is None:  # a late answer would be taken for that of the next grammar
                 await self.close()
         assert isinstance(verdict, GrammarVerdict)
-        return verdict.fault
+        return verdict
 
-    async def _running_child(self, model_path: str) -> Child:
-        if self._child is None or not self._child.alive:
-            await self.close()
-            self._child = await Child.spawn("grammar_trial", model_path)
-            try:
-                await self._child.receive()
-            except ChildDied as died:
-                raise EngineError(f"The grammar compiler {died} as it started.") from None
-        return self._child
-
-    async def close(self) -> None:
-        child, self._child = self._child, None
-        if child:
-            await child.close()
+    async def _running_compiler(self, model_path: str) -> Child:
+        if self._compiler and self._compiler.alive:
+            return self._compiler
+        await self.close()
+        try:
+            self._compiler = await Child.spawn(GRAMMAR_COMPILER, model_path)
+            await self._compiler.receive()  # its first message says that it is ready
+        except OSError as error:
+            raise EngineError(f"The grammar compiler could not be started: {error.strerror}.") from None
+        except ChildDied as died:
+            raise EngineError(f"The grammar compiler {died} as it started.") from None
+        return self._compiler
 
 
 def _unusable(fault: str) -> Unfit:

@@ -1,220 +1,231 @@
-"""Keeps one checkpoint's worker alive: preflight, load, hand it jobs, and start it again when it dies."""
+"""Keeps one checkpoint's worker alive: it runs the preflight, loads the worker, and starts another when it ends."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import PurePath
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from gateway.backends.base import ServedModel
-from gateway.backends.openvino.messages import (
-    CancelJob,
-    Loaded,
-    LoadFailed,
-    LoadPlan,
-    LoadProgress,
-    OpenCheckpoint,
-    StartLoad,
-    StepReport,
-    WorkerJob,
-)
-from gateway.backends.openvino.preflight import memory
-from gateway.backends.openvino.process.child import Child, ChildDied
+from gateway.backends.openvino.messages import Loaded, LoadFailed, LoadPlan, LoadProgress, OpenCheckpoint, StartLoad
+from gateway.backends.openvino.preflight import free_memory
+from gateway.backends.openvino.preflight.memory import MACHINE, MemoryClaim
+from gateway.backends.openvino.process.child import WORKER, Child, ChildDied
+from gateway.backends.openvino.process.serving import ServingWorker, WorkerHung
 from gateway.config.openvino import OpenVinoBackendConfig
-from gateway.errors import ClientError, GatewayError, Unreachable
+from gateway.errors import Unreachable
+from gateway.wire.gauges import Load
 
 log = logging.getLogger(__name__)
 
-FIRST_PAUSE_S, LONGEST_PAUSE_S = 1, 300
+FIRST_PAUSE_S = 1
+LONGEST_PAUSE_S = 300
 STABLE_S = 60  # a worker that served this long starts the back-off afresh
-HUNG_S = 600  # a busy worker reports after each step, but encoding a video on a CPU can take minutes
-WATCH_INTERVAL_S = 0.02
-Answer = TypeVar("Answer", LoadPlan, Loaded, StepReport)
+MAX_SILENCE_S = 600  # a busy worker reports after each step, but encoding a video on a CPU can take minutes
+WATCH_INTERVAL_S = 0.02  # how often memory is measured during a load
+
+_Answer = TypeVar("_Answer", LoadPlan, Loaded)
 
 
-class _Down(Exception):
-    def __init__(self, problem: str, fatal: bool = False) -> None:
-        self.problem, self.fatal = problem, fatal
+class _CannotServe(Exception):
+    """A foreseen end of a worker. The problem is one line for the operator, with the remedy."""
 
-
-@dataclass
-class _Stream:
-    choices: int
-    chunks: list[bytes] = field(default_factory=list)
-    error: GatewayError | None = None
-    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    def __init__(self, problem: str, *, fatal: bool = False) -> None:
+        self.problem = problem
+        self.fatal = fatal
 
 
 class Supervisor:
-    def __init__(self, backend: str, config: OpenVinoBackendConfig, checkpoint: str, turn: asyncio.Lock) -> None:
-        """`turn` is shared by a backend's supervisors, so that they claim memory in the config's order."""
-        path = PurePath(checkpoint)
-        self.label = path.name if path.is_absolute() or checkpoint.startswith((".", "~")) else checkpoint
+    """Owns a checkpoint's status, its claim on memory and its worker process."""
+
+    def __init__(
+        self, backend: str, config: OpenVinoBackendConfig, checkpoint: str, preflight_lock: asyncio.Lock
+    ) -> None:
+        """A backend's supervisors share `preflight_lock`, so that they claim memory in the config's order."""
+        self.label = _label(checkpoint)
         self.status = ServedModel(problem="it is loading")
         self.warnings: list[str] = []
-        self.settled = asyncio.Event()  # the first load has succeeded or failed
-        self.report = StepReport()
-        self._backend, self._config, self._checkpoint, self._turn = backend, config, checkpoint, turn
-        self._serving: tuple[Child, Loaded] | None = None
-        self._claim: memory.MemoryClaim | None = None
+        self._backend = backend
+        self._config = config
+        self._checkpoint = checkpoint
+        self._preflight_lock = preflight_lock
+        self._task: asyncio.Task[None] | None = None
+        self._first_load_over = asyncio.Event()
         self._pause_s = FIRST_PAUSE_S
-        self._streams: dict[int, _Stream] = {}
-        self._deadline: asyncio.Timeout | None = None
+        self._claim: MemoryClaim | None = None
+        self._worker: ServingWorker | None = None
 
     @property
-    def choices(self) -> int:
-        """Sequences that the worker has been given and has not finished."""
-        return sum(stream.choices for stream in self._streams.values())
+    def load(self) -> Load:
+        if self._worker is None:
+            return Load(running=0, waiting=0)
+        return self._worker.load
 
-    def serving(self) -> tuple[Child, Loaded]:
-        if self._serving is None:
+    def worker(self) -> ServingWorker:
+        if self._worker is None:
             raise Unreachable(f"{self.label} is not loaded: {self.status.problem}.")
-        return self._serving
+        return self._worker
 
-    async def generate(self, job: WorkerJob) -> AsyncGenerator[list[bytes], None]:
-        child, _ = self.serving()
-        try:
-            child.send(job)
-        except (OverflowError, RecursionError, UnicodeError):
-            raise ClientError("The request holds an integer beyond 64 bits, invalid text or too many levels.") from None
-        stream = self._streams[job.id] = _Stream(job.fields.choices)
-        if self._deadline and self._deadline.when() is None:
-            self._expect_report(True)
-        try:
-            while job.id in self._streams or stream.chunks:
-                await stream.changed.wait()
-                stream.changed.clear()
-                chunks, stream.chunks = stream.chunks, []
-                if chunks:
-                    yield chunks
-            if stream.error:
-                raise stream.error
-        finally:
-            if self._streams.pop(job.id, None):
-                child.send(CancelJob(job.id))
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._keep_alive())
 
-    async def run(self) -> None:
-        """Until it is cancelled."""
+    async def wait_for_first_load(self) -> None:
+        """Returns once the checkpoint serves, or `status` says why it does not."""
+        await self._first_load_over.wait()
+
+    async def check(self) -> None:
+        """Runs the preflight alone. Its claim on memory stands until `close`, so that later checks count it."""
+        await self._run_worker(preflight_only=True)
+
+    async def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        self._release_memory()
+
+    async def _keep_alive(self) -> None:
         while True:
-            await self._attempt(load=True)
-            self.settled.set()
+            await self._run_worker(preflight_only=False)
+            self._first_load_over.set()
             await asyncio.sleep(self._pause_s)
             self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
 
-    async def check(self) -> None:
-        """The preflight alone. Its claim on memory stands until `release`, so that later checks count it."""
-        await self._attempt(load=False)
-
-    def release(self) -> None:
-        if self._claim:
-            memory.claims.discard(self._claim)
-
-    async def _attempt(self, load: bool) -> None:
-        """One worker's life."""
-        child, ready = None, None
+    async def _run_worker(self, *, preflight_only: bool) -> None:
+        """One process, from its start to its end. Whatever goes wrong becomes the problem in `status`."""
+        child = None
         try:
-            async with self._turn:
-                child = await Child.spawn("main")
+            async with self._preflight_lock:
+                child = await _spawn_worker()
                 child.send(OpenCheckpoint(self._checkpoint, self.label, self._config.model_dump_json()))
-                claim = self._admit(await self._expect(child, LoadPlan), child.pid)
-            if not load:
-                claim.pid, self.status = None, replace(self.status, problem=None)
-                return
-            ready = await self._load(child, claim)
-            await self._serve(child, ready)
-        except _Down as down:
-            self._fail(down)
-        except ChildDied as died:
-            when = "and is being restarted" if ready else "while loading, perhaps for lack of memory"
-            self._fail(_Down(f"the OpenVINO worker {died} {when}"))
-        except OSError as error:
-            self._fail(_Down(f"the OpenVINO worker could not be started: {error.strerror}"))
+                plan = await self._expect(child, LoadPlan)
+                claim = self._claim_memory(plan, child.pid)
+            if preflight_only:
+                claim.note_process_ended()
+                self.status = replace(self.status, problem=None)
+            else:
+                loaded = await self._load(child, claim)
+                await self._serve(child, loaded)
+        except _CannotServe as failure:
+            self._note_problem(failure.problem, fatal=failure.fatal)
+        except Exception as error:  # Nothing awaits this task, so an exception that left it would go unseen.
+            log.exception("%s: supervising the OpenVINO worker failed", self.label)
+            self._note_problem(f"supervising its worker failed ({type(error).__name__}): see the gateway's log")
         finally:
-            for job_id in list(self._streams):
-                self._end(job_id, Unreachable(f"{self.label} stopped: {self.status.problem or 'it was shut down'}."))
+            self._abandon_jobs()
             if child:
-                await child.close()
+                await self._end_process(child)
 
-    def _admit(self, plan: LoadPlan, pid: int) -> memory.MemoryClaim:
-        claim, room = memory.MemoryClaim(self._backend, plan, pid), memory.measure_room()
+    def _claim_memory(self, plan: LoadPlan, pid: int) -> MemoryClaim:
+        claim = MemoryClaim(self._backend, plan, pid)
+        free = free_memory.measure()
         self.warnings = list(plan.warnings)
-        if shortage := memory.shortage(claim, self._config, room):
+        if shortage := MACHINE.shortage(claim, self._config, free):
             if not self._config.force_load:
-                raise _Down(shortage)
-            self.warnings.append(shortage.partition(". ")[0])
-        elif not plan.discrete and room.free_bytes < claim.host_bytes + plan.weights_bytes:
+                raise _CannotServe(
+                    f"{shortage}. Free some memory, use a smaller build, lower `cache_tokens` or `max_concurrency`, "
+                    "or set `force_load: true`"
+                )
+            self.warnings.append(shortage)
+        elif claim.is_tight(free):
             self.warnings.append("memory is tight: a load can briefly take twice the size of the weights")
+        MACHINE.add(claim)
         self._claim = claim
-        memory.claims.add(claim)
         self.status = replace(self.status, context=plan.context, inputs=plan.inputs)
         return claim
 
-    async def _load(self, child: Child, claim: memory.MemoryClaim) -> Loaded:
+    def _release_memory(self) -> None:
+        if self._claim:
+            MACHINE.remove(self._claim)
+            self._claim = None
+
+    async def _load(self, child: Child, claim: MemoryClaim) -> Loaded:
         started = time.monotonic()
         child.send(StartLoad())
         loading = asyncio.create_task(self._expect(child, Loaded))
         try:
-            while not (await asyncio.wait([loading], timeout=WATCH_INTERVAL_S))[0]:
-                if bound := memory.overrun(claim, self._config, memory.measure_room()):
-                    child.kill()
-                    self._pause_s = LONGEST_PAUSE_S  # each try takes the machine to the brink
-                    raise _Down(
-                        f"not enough memory: the load was stopped because it was about to exhaust {bound}. "
-                        "Free some memory, use a smaller build, or lower `cache_tokens`"
-                    )
+            await self._watch_memory(loading, child, claim)
         finally:
             loading.cancel()
             await asyncio.gather(loading, return_exceptions=True)
-        ready = loading.result()
-        self.warnings += [warning for warning in ready.plan.warnings if warning not in self.warnings]
-        claim.plan, claim.loaded = ready.plan, True
-        log.info("%s: ready on %s after %.1f s", self.label, ready.plan.device, time.monotonic() - started)
-        return ready
+        loaded = loading.result()
+        claim.note_loaded(loaded.plan)
+        self.warnings += [warning for warning in loaded.plan.warnings if warning not in self.warnings]
+        log.info("%s: ready on %s after %.1f s", self.label, loaded.plan.device, time.monotonic() - started)
+        return loaded
 
-    async def _serve(self, child: Child, ready: Loaded) -> None:
-        self._serving, self.status = (child, ready), ServedModel(ready.plan.context, ready.plan.inputs)
-        self.settled.set()
+    async def _watch_memory(self, loading: asyncio.Task[Loaded], child: Child, claim: MemoryClaim) -> None:
+        """Returns when the load is over. Kills the worker before the kernel would have to."""
+        while True:
+            await asyncio.wait([loading], timeout=WATCH_INTERVAL_S)
+            if loading.done():
+                return
+            if bound := MACHINE.overrun(claim, self._config, free_memory.measure()):
+                child.kill()
+                self._pause_s = LONGEST_PAUSE_S  # each try nearly exhausts the memory, so tries are rare
+                raise _CannotServe(
+                    f"not enough memory: the load was stopped because it was about to exhaust {bound}. "
+                    "Free some memory, use a smaller build, or lower `cache_tokens`"
+                )
+
+    async def _expect(self, child: Child, answer_type: type[_Answer]) -> _Answer:
+        try:
+            message = await child.receive()
+            while isinstance(message, LoadProgress):
+                log.info("%s: %s", self.label, message.text)
+                message = await child.receive()
+        except ChildDied as died:
+            raise _CannotServe(f"the OpenVINO worker {died} while loading, perhaps for lack of memory") from None
+        if isinstance(message, LoadFailed):
+            raise _CannotServe(message.problem, fatal=message.fatal)
+        assert isinstance(message, answer_type)
+        return message
+
+    async def _serve(self, child: Child, loaded: Loaded) -> NoReturn:
+        self._worker = ServingWorker(child, loaded, max(MAX_SILENCE_S, self._config.timeouts.first_token_s))
+        self.status = ServedModel(context=loaded.plan.context, inputs=loaded.plan.inputs)
+        self._first_load_over.set()
         started = time.monotonic()
         try:
-            async with asyncio.timeout(None) as self._deadline:
-                while True:
-                    self.report = await self._expect(child, StepReport)
-                    for job_id, chunks in self.report.chunks.items():
-                        if stream := self._streams.get(job_id):
-                            stream.chunks += chunks
-                            stream.changed.set()
-                    for job_id, failure in self.report.ended.items():
-                        self._end(job_id, failure.error() if failure else None)
-                    self._expect_report(bool(self._streams))
-        except TimeoutError:
-            raise _Down("the OpenVINO worker hung and is being restarted") from None
+            await self._worker.relay_reports()
+        except ChildDied as died:
+            raise _CannotServe(f"the OpenVINO worker {died} and is being restarted") from None
+        except WorkerHung:
+            raise _CannotServe("the OpenVINO worker hung and is being restarted") from None
         finally:
-            self._serving, self._deadline, self.report = None, None, StepReport()
             if time.monotonic() - started > STABLE_S:
                 self._pause_s = FIRST_PAUSE_S
 
-    def _expect_report(self, expected: bool) -> None:
-        if self._deadline and not self._deadline.expired():
-            limit = asyncio.get_running_loop().time() + max(HUNG_S, self._config.timeouts.first_token_s)
-            self._deadline.reschedule(limit if expected else None)
+    def _abandon_jobs(self) -> None:
+        if self._worker:
+            cause = self.status.problem or "it was shut down"
+            self._worker.abandon_jobs(f"{self.label} stopped: {cause}.")
+            self._worker = None
 
-    async def _expect(self, child: Child, kind: type[Answer]) -> Answer:
-        while isinstance(message := await child.receive(), LoadProgress):
-            log.info("%s: %s", self.label, message.text)
-        if isinstance(message, LoadFailed):
-            raise _Down(message.problem, message.fatal)
-        assert isinstance(message, kind)
-        return message
+    async def _end_process(self, child: Child) -> None:
+        try:
+            await child.close()
+        except Exception:
+            log.exception("%s: ending the OpenVINO worker failed", self.label)
 
-    def _end(self, job_id: int, error: GatewayError | None) -> None:
-        if stream := self._streams.pop(job_id, None):
-            stream.error = error
-            stream.changed.set()
+    def _note_problem(self, problem: str, *, fatal: bool = False) -> None:
+        # A problem with the first load reaches the log through `probe`.
+        if self._first_load_over.is_set() and problem != self.status.problem:
+            log.warning("%s: %s", self.label, problem)
+        self._release_memory()
+        self.status = replace(self.status, problem=problem, fatal=fatal)
 
-    def _fail(self, down: _Down) -> None:
-        if self.settled.is_set() and down.problem != self.status.problem:
-            log.warning("%s: %s", self.label, down.problem)
-        self.release()
-        self.status = replace(self.status, problem=down.problem, fatal=down.fatal)
+
+def _label(checkpoint: str) -> str:
+    """A name that clients may see: a hub id is kept, and a local path loses its folders."""
+    path = PurePath(checkpoint)
+    if path.is_absolute() or checkpoint.startswith((".", "~")):
+        return path.name
+    return checkpoint
+
+
+async def _spawn_worker() -> Child:
+    try:
+        return await Child.spawn(WORKER)
+    except OSError as error:
+        raise _CannotServe(f"the OpenVINO worker could not be started: {error.strerror}") from None

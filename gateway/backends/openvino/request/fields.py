@@ -1,50 +1,25 @@
-"""The request fields that the engine honours, and those it must refuse. Any other field is ignored."""
+"""The request fields that the engine honours, with their types and ranges. Any other field is ignored."""
 
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from gateway.backends.openvino.request.support import asks_for_logprobs
 from gateway.errors import ClientError
-from gateway.wire.endpoints import Endpoint
 
 MAX_CHOICES = 128
-Count = Annotated[int, Meta(ge=0, lt=2**31)]
-Fraction = Annotated[float, Meta(ge=0, le=1)]
-Penalty = Annotated[float, Meta(ge=-2, le=2)]
-Stop = Annotated[str, Meta(max_length=1000)]
-Schema = dict[str, Any]
 
-# Fields of OpenAI's and vLLM's APIs that would change the answer, each with the values that ask for nothing.
-UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "top_logprobs": (0,),
-    "prompt_logprobs": (),
-    "logit_bias": ({},),
-    "allowed_token_ids": (),
-    "bad_words": ([],),
-    "best_of": (1,),
-    "use_beam_search": (False,),
-    "length_penalty": (1,),
-    "suffix": ("",),
-    "truncate_prompt_tokens": (),
-    "thinking_token_budget": (),
-    "chat_template": (),
-    "documents": ([],),
-    "mm_processor_kwargs": ({},),
-    "media_io_kwargs": ({},),
-    "prompt_embeds": (),
-    "cache_salt": (),
-    "functions": ([],),
-    "function_call": ("none",),
-    "modalities": (["text"],),
-    "audio": (),
-    "web_search_options": (),
-}
+Schema = dict[str, Any]  # a JSON Schema
+PromptSource = str | list[int]  # text, or token ids
+
+_Count = Annotated[int, Meta(ge=0, lt=2**31)]
+_Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_StopString = Annotated[str, Meta(max_length=1000)]
 
 
 class FunctionDefinition(Struct):
-    name: Annotated[str, Meta(pattern=r'^[^\s<>"\\]+\Z')]
+    name: Annotated[str, Meta(pattern=r'^[^\s<>"\\]+\Z')]  # it is written into tags and JSON without escapes
     parameters: Schema | None = None
     strict: bool | None = None
 
@@ -71,20 +46,20 @@ class StructuredOutputs(Struct, forbid_unknown_fields=True):
 
 
 class RequestFields(Struct):
-    prompt: Any = None  # `parse_fields` makes it a list of prompts, each text or token ids
+    prompts: list[PromptSource] = []  # a text completion's `prompt`, which may be one or several; empty in chat
     n: Annotated[int, Meta(ge=1)] = 1
     max_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
-    min_tokens: Count = 0
+    min_tokens: _Count = 0
     ignore_eos: bool = False
-    stop: Annotated[list[Stop], Meta(max_length=64)] = []
-    stop_token_ids: list[Count] = []
+    stop: Annotated[list[_StopString], Meta(max_length=64)] = []
+    stop_token_ids: list[_Count] = []
     include_stop_str_in_output: bool = False
     temperature: Annotated[float, Meta(ge=0, le=100)] | None = None
-    top_p: Fraction | None = None
+    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
     min_p: Annotated[float, Meta(ge=0, lt=1)] | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
+    presence_penalty: _Penalty | None = None
+    frequency_penalty: _Penalty | None = None
     repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
     seed: int | None = None
     logprobs: bool = False
@@ -94,7 +69,7 @@ class RequestFields(Struct):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     chat_template_kwargs: dict[str, Any] = {}
-    tools: list[dict[str, Any]] = []  # kept whole, for the template
+    tools: list[dict[str, Any]] = []  # kept whole, because the chat template prints them
     tool_choice: Literal["none", "auto", "required"] | ToolDefinition = "auto"
     parallel_tool_calls: bool = True
     response_format: ResponseFormat | None = None
@@ -102,53 +77,35 @@ class RequestFields(Struct):
 
     @property
     def functions(self) -> list[FunctionDefinition]:
-        """Those that the model may call."""
-        return (
-            []
-            if self.tool_choice == "none"
-            else [msgspec.convert(tool, ToolDefinition).function for tool in self.tools]
-        )
+        """The functions that the model may call."""
+        if self.tool_choice == "none":
+            return []
+        return [msgspec.convert(tool, ToolDefinition).function for tool in self.tools]
 
     @property
     def choices(self) -> int:
-        return self.n * len(self.prompt or [None])
+        """How many sequences the request generates."""
+        return self.n * max(1, len(self.prompts))
+
+    @property
+    def reserved_tokens(self) -> int:
+        """How much of the context the prompt must leave for the answer."""
+        if self.max_tokens is not None:
+            return self.max_tokens
+        return max(1, self.min_tokens)
 
 
-def objection(endpoint: Endpoint, body: Mapping[str, Any], batches: bool) -> str | None:
-    if endpoint == "embeddings":
-        return "does not support embeddings"
-    for name, neutral in UNSUPPORTED.items():
-        if body.get(name) is not None and body[name] not in neutral:
-            return f"does not support `{name}`"
-    if body.get("add_special_tokens") not in (None, endpoint == "completions"):
-        return "supports `add_special_tokens` only as true in text completions and false in chat"
-    logprobs = body.get("logprobs")
-    if body.get("echo") and (endpoint != "completions" or logprobs is not None):
-        return "supports `echo` only in text completions without `logprobs`"
-    if logprobs is None or logprobs is False:
-        return None
-    if not batches:
-        return "does not support `logprobs` without batching"
-    if endpoint == "completions" and logprobs != 0:
-        return "gives the log-probability of the chosen token only, so `logprobs` must be 0"
-    return None
+def parse_fields(body: dict[str, Any], *, is_chat: bool) -> RequestFields:
+    given = _in_one_spelling(body)
+    if is_chat:
+        given["prompts"] = []
+    else:
+        given["prompts"] = _prompts(body.get("prompt"))
+        given["logprobs"] = asks_for_logprobs(body)
+        given["tools"] = []
 
-
-def parse_fields(body: dict[str, Any], chat: bool) -> RequestFields:
-    given = {name: value for name, value in body.items() if value is not None}
-    if "max_completion_tokens" in given:
-        given["max_tokens"] = given["max_completion_tokens"]
-    if isinstance(given.get("stop"), str):
-        given["stop"] = [given["stop"]]
-    if guided := {
-        name: given[key] for name in StructuredOutputs.__struct_fields__ if (key := f"guided_{name}") in given
-    }:
-        given.setdefault("structured_outputs", guided)
-    given["prompt"] = None if chat else _prompts(given.get("prompt"))
-    if not chat:
-        given |= {"logprobs": given.get("logprobs", False) is not False, "tools": []}
-    fields: RequestFields = _convert(given, RequestFields, "")
-    _convert(fields.tools, list[ToolDefinition], "tools")
+    fields: RequestFields = _convert(given, RequestFields)
+    _convert(fields.tools, list[ToolDefinition], root="tools")
     fields.stop = [stop for stop in fields.stop if stop]
     if fields.choices > MAX_CHOICES:
         raise ClientError(f"`n` times the number of prompts may be at most {MAX_CHOICES}.", param="n")
@@ -157,20 +114,44 @@ def parse_fields(body: dict[str, Any], chat: bool) -> RequestFields:
     return fields
 
 
-def _convert(value: Any, kind: Any, root: str) -> Any:
+def _in_one_spelling(body: dict[str, Any]) -> dict[str, Any]:
+    """A copy without nulls, in which each setting has the name and the shape that `RequestFields` gives it."""
+    given = {name: value for name, value in body.items() if value is not None}
+    if "max_completion_tokens" in given:
+        given["max_tokens"] = given["max_completion_tokens"]
+    if isinstance(given.get("stop"), str):
+        given["stop"] = [given["stop"]]
+
+    guided = {}  # vLLM's older names, such as `guided_json`
+    for kind in StructuredOutputs.__struct_fields__:
+        if f"guided_{kind}" in given:
+            guided[kind] = given[f"guided_{kind}"]
+    if guided:
+        given.setdefault("structured_outputs", guided)
+    return given
+
+
+def _convert(value: Any, shape: Any, root: str = "") -> Any:
+    """`root` is the name of the field that holds `value`, for the error."""
     try:
-        return msgspec.convert(value, kind, strict=False)
+        return msgspec.convert(value, shape, strict=False)
     except msgspec.ValidationError as error:
         reason, _, path = str(error).rpartition(" - at `$")
         param = (root + path.rstrip("`")).lstrip(".")
         raise ClientError(f"`{param}` is not valid: {reason}.", param=param) from None
 
 
-def _prompts(prompt: Any) -> list[str] | list[list[int]]:
-    def is_ids(value: Any) -> bool:
-        return isinstance(value, list) and all(type(item) is int and item >= 0 for item in value)
+def _prompts(prompt: Any) -> list[PromptSource]:
+    if _is_prompt(prompt):
+        return [prompt]
+    if isinstance(prompt, list) and prompt and all(map(_is_prompt, prompt)):
+        return prompt
+    raise ClientError("`prompt` must be text or token ids, or a list of those, and not empty.", param="prompt")
 
-    prompts = [prompt] if isinstance(prompt, str) or is_ids(prompt) else prompt
-    if not isinstance(prompts, list) or not all(item and (isinstance(item, str) or is_ids(item)) for item in prompts):
-        raise ClientError("`prompt` must be text or token ids, or a list of those, and not empty.", param="prompt")
-    return prompts
+
+def _is_prompt(value: Any) -> bool:
+    if not value:
+        return False
+    if isinstance(value, list):
+        return all(type(item) is int and item >= 0 for item in value)
+    return isinstance(value, str)

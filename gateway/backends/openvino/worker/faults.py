@@ -2,6 +2,7 @@
 
 import re
 
+_MAX_REASON_CHARS = 300
 # Source positions and failed conditions, as OpenVINO and XGrammar put them before the reason.
 _PREAMBLE = re.compile(
     r"Exception from \S+|Check '.*' failed at \S+|\[[\d:]+\] \S+:\d+:|Check failed: .* is false:|\S+\.[ch](pp|c):\d+:?"
@@ -14,7 +15,10 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def plain_reason(error: Exception) -> str:
-    return " ".join(_PREAMBLE.sub("", str(error)).split())[:300].rstrip(".") or type(error).__name__
+    """The error's reason on one short line, or its type if it gives none."""
+    words = _PREAMBLE.sub("", str(error)).split()
+    reason = " ".join(words)[:_MAX_REASON_CHARS].rstrip(".")
+    return reason or type(error).__name__
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -7,34 +7,36 @@ from collections.abc import Callable, Iterator
 from gateway.backends.openvino.messages import CancelJob, JobFailure, StepReport, WorkerJob
 from gateway.backends.openvino.worker.channel import Channel
 from gateway.backends.openvino.worker.faults import is_out_of_memory, plain_reason
-from gateway.backends.openvino.worker.model import LoadedModel
-from gateway.backends.openvino.worker.reply import Choice, JobReply
+from gateway.backends.openvino.worker.model.loaded_model import LoadedModel
+from gateway.backends.openvino.worker.model.prompts import context_exceeded
+from gateway.backends.openvino.worker.output.choice import GeneratedChoice
+from gateway.backends.openvino.worker.output.reply import JobReply
 from gateway.errors import ClientError, EngineError, GatewayError
 
 
 class OpenJobs:
     def __init__(self, channel: Channel, model: LoadedModel, label: str) -> None:
-        self._channel, self._model, self._label = channel, model, label
+        self._channel = channel
+        self._model = model
+        self._label = label
         self._replies: dict[int, JobReply] = {}
-        self._waiting: deque[Choice] = deque()
-        self._ended: dict[int, JobFailure | None] = {}
+        self._waiting: deque[GeneratedChoice] = deque()
+        self._ended: dict[int, JobFailure | None] = {}  # since the last report
 
-    def receive(self, idle: bool) -> None:
-        """Takes what has arrived. An idle engine with nothing queued waits for it."""
-        wait = idle and not self._waiting
-        while wait or self._channel.has_message():
-            wait = False
-            match self._channel.receive():
-                case WorkerJob() as job:
-                    self._open(job)
-                case CancelJob(job_id):
-                    self._drop(job_id)
+    def receive(self, *, idle: bool) -> None:
+        """Takes the messages that have arrived. An idle engine with nothing queued waits for one."""
+        if idle and not self._waiting:
+            self._take_message()
+        while self._channel.has_message():
+            self._take_message()
 
-    def next_choice(self, admits: Callable[[Choice], bool] = lambda _: True) -> Choice | None:
-        """The first in the queue, if the engine admits it."""
+    def next_choice(self, admits: Callable[[GeneratedChoice], bool] = lambda _: True) -> GeneratedChoice | None:
+        """Takes the first choice from the queue, if the engine admits it."""
         while self._waiting and not self._waiting[0].wanted:
             self._waiting.popleft()
-        return self._waiting.popleft() if self._waiting and admits(self._waiting[0]) else None
+        if self._waiting and admits(self._waiting[0]):
+            return self._waiting.popleft()
+        return None
 
     @contextlib.contextmanager
     def isolated(self, job: WorkerJob) -> Iterator[None]:
@@ -46,31 +48,42 @@ class OpenJobs:
             self._ended[job.id] = JobFailure.of(self._explain(error, job))
 
     def report(self, running: int, cache_usage: float | None = None) -> None:
-        chunks = {}
+        """Sends the gateway what is new since the last report."""
+        chunks_by_job = {}
         for job_id, reply in list(self._replies.items()):
             if reply.complete:
                 reply.write_usage()
                 self._ended[job_id] = None
                 del self._replies[job_id]
-            if reply.chunks:
-                chunks[job_id], reply.chunks = reply.chunks, []
-        self._channel.send(StepReport(chunks, self._ended, running, cache_usage))
+            if chunks := reply.take_chunks():
+                chunks_by_job[job_id] = chunks
+        self._channel.send(StepReport(chunks_by_job, self._ended, running, cache_usage))
         self._ended = {}
+
+    def _take_message(self) -> None:
+        match self._channel.receive():
+            case WorkerJob() as job:
+                self._open(job)
+            case CancelJob(job_id):
+                self._drop(job_id)
 
     def _open(self, job: WorkerJob) -> None:
         with self.isolated(job):
-            reply = self._replies[job.id] = JobReply(job, self._model, self._label)
-            self._waiting += reply.choices
+            reply = JobReply(job, self._model, self._label)
+            self._replies[job.id] = reply
+            self._waiting.extend(reply.choices)
+
+    def _drop(self, job_id: int) -> None:
+        if reply := self._replies.pop(job_id, None):
+            reply.drop()
 
     def _explain(self, error: Exception, job: WorkerJob) -> GatewayError:
         if isinstance(error, GatewayError):
             return error
         if "'max_length' must be greater" in str(error):
-            return self._model.too_long(job, "too many with its images and videos")
+            return context_exceeded(job, self._model.context, "too many with its images and videos")
+        message = f"The engine cannot serve this request: {plain_reason(error)}."
         # OpenVINO refuses input with a RuntimeError, which is also how it reports a lack of memory.
-        kind = ClientError if type(error) is RuntimeError and not is_out_of_memory(error) else EngineError
-        return kind(f"The engine cannot serve this request: {plain_reason(error)}.")
-
-    def _drop(self, job_id: int) -> None:
-        if reply := self._replies.pop(job_id, None):
-            reply.dropped = True
+        if type(error) is RuntimeError and not is_out_of_memory(error):
+            return ClientError(message)
+        return EngineError(message)

@@ -1,1 +1,1 @@
-"""Turns generated tokens into text, and text into reasoning, answer and tool calls. It needs no OpenVINO."""
+"""Turns generated tokens into OpenAI's chunks: text, stop strings, reasoning, tool calls and usage."""

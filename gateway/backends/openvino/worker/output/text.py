@@ -1,8 +1,10 @@
-"""From tokens to text, a piece at a time."""
+"""Text that arrives a token at a time, and so may end in the middle of a character or of a marker."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-_UNFINISHED = "\N{REPLACEMENT CHARACTER}"
+INCOMPLETE_CHARACTER = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character decode to
+_MAX_INCOMPLETE_BYTES = 3  # a character has at most four bytes in UTF-8
 
 
 class Detokenizer:
@@ -10,28 +12,48 @@ class Detokenizer:
 
     def __init__(self, decode: Callable[[tuple[int, ...]], str]) -> None:
         self._decode = decode
-        self._pending: tuple[int, ...] = ()  # since the last token that ended on a whole character
-        self._emitted = 0
+        self._pending: tuple[int, ...] = ()  # the tokens since the last that ended on a whole character
+        self._emitted_chars = 0  # of the pending tokens' text
 
     def add(self, token: int) -> str:
         self._pending += (token,)
         text = self._decode(self._pending)
-        whole = max(len(text.rstrip(_UNFINISHED)), len(text) - 3, self._emitted)
-        piece, self._emitted = text[self._emitted : whole], whole
-        if whole == len(text):
-            self._pending, self._emitted = (), 0
-        return piece
+        # Only the last few replacement characters can still become a character. Earlier ones are invalid bytes.
+        settled_chars = max(
+            len(text.rstrip(INCOMPLETE_CHARACTER)), len(text) - _MAX_INCOMPLETE_BYTES, self._emitted_chars
+        )
+        new_text = text[self._emitted_chars : settled_chars]
+        if settled_chars == len(text):
+            self._pending = ()
+            self._emitted_chars = 0
+        else:
+            self._emitted_chars = settled_chars
+        return new_text
 
     def flush(self) -> str:
-        return self._decode(self._pending)[self._emitted :] if self._pending else ""
+        """What is still held back when no more tokens will come."""
+        if not self._pending:
+            return ""
+        return self._decode(self._pending)[self._emitted_chars :]
 
 
-def split_at_marker(text: str, markers: Sequence[str]) -> tuple[str, str | None, str]:
-    """The text before the first marker, the marker and the rest. With none, the rest is what may yet become one."""
-    if found := [(start, marker) for marker in markers if (start := text.find(marker)) >= 0]:
+class MarkerSplit(NamedTuple):
+    before: str
+    marker: str | None
+    rest: str  # what follows the marker or, without one, the end of the text that may yet become a marker
+
+
+def split_at_marker(text: str, markers: Sequence[str]) -> MarkerSplit:
+    """Splits at the marker that comes first. Of two that start at the same place, the shorter one counts."""
+    found = [(text.index(marker), marker) for marker in markers if marker in text]
+    if found:
         start, marker = min(found)
-        return text[:start], marker, text[start + len(marker) :]
-    for start in range(max(0, len(text) - max(map(len, markers), default=0) + 1), len(text)):
-        if any(marker.startswith(text[start:]) for marker in markers):
-            return text[:start], None, text[start:]
-    return text, None, ""
+        return MarkerSplit(text[:start], marker, text[start + len(marker) :])
+
+    longest = max(map(len, markers), default=0)
+    earliest_start = max(0, len(text) - longest + 1)
+    for start in range(earliest_start, len(text)):
+        ending = text[start:]
+        if any(marker.startswith(ending) for marker in markers):
+            return MarkerSplit(text[:start], None, ending)
+    return MarkerSplit(text, None, "")

@@ -1,69 +1,50 @@
-"""Workers that die, hang or do not fit, and where checkpoints come from."""
+"""Real worker processes that die, hang or do not fit, and where checkpoints come from."""
 
 import asyncio
-import contextlib
 import hashlib
 import json
 import os
 import signal
 import subprocess
-import time
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
 from gateway.backends.base import Call
-from gateway.backends.openvino.backend import OpenVinoBackend
-from gateway.backends.openvino.preflight import memory
 from gateway.backends.openvino.process import supervisor
-from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unreachable
 from gateway.wire.gauges import Load
 from testbed.servers import PACELINE, eventually, free_port, http
-from tests.openvino.support import TINY, embedded, has_ended, model, web_server
+from tests.openvino.support import (
+    DENSE,
+    TINY,
+    create_backend,
+    embedded,
+    fast_forward,
+    has_ended,
+    model,
+    started,
+    status,
+    web_server,
+)
 
-DENSE = str(TINY / "dense")
 LONG = {"model": "m", "prompt": "a", "max_tokens": 4000, "ignore_eos": True, "stream": True}
-
-
-@contextlib.asynccontextmanager
-async def started(checkpoint=DENSE, **settings):
-    backend = OpenVinoBackend("cpu", OpenVinoBackendConfig(**embedded(**settings)), {"m": checkpoint})
-    try:
-        await backend.start()
-        yield backend
-    finally:
-        await backend.close()
 
 
 def workers(parent=None):
     return [child for child in psutil.Process(parent).children() if "worker.main" in " ".join(child.cmdline())]
 
 
-@contextlib.contextmanager
-def fast_forward(monkeypatch):
-    """Adds an hour to the event loop's clock at each turn, so that limits stay too long to hit healthy work."""
-    loop, skipped_s = asyncio.get_running_loop(), 0
-
-    async def skip():
-        nonlocal skipped_s
-        while True:
-            skipped_s += 3600
-            await asyncio.sleep(0)
-
-    monkeypatch.setattr(loop, "time", lambda: time.monotonic() + skipped_s)
-    skipping = loop.create_task(skip())
-    try:
-        yield
-    finally:
-        skipping.cancel()
+def test_the_gateways_side_imports_no_heavy_library():
+    program = "import sys, gateway.backends.openvino.backend; print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "gateway.backends.openvino.process.supervisor" in imported
+    assert not imported & {"av", "gguf", "huggingface_hub", "jinja2", "numpy", "openvino", "openvino_genai", "PIL"}
 
 
-async def status(backend):
-    return (await backend.probe()).models["m"]
-
-
+@pytest.mark.slow
 def test_a_killed_workers_requests_fail_over_or_end_in_an_error_and_it_comes_back(rig):
     engine = rig.engine()
     backends = {"cpu": embedded(), "other": {"kind": "vllm", "url": engine.url, "role": "overflow"}}
@@ -91,6 +72,7 @@ def test_a_killed_workers_requests_fail_over_or_end_in_an_error_and_it_comes_bac
     eventually(lambda: has_ended(worker))
 
 
+@pytest.mark.slow
 def test_a_signal_to_every_process_lets_streams_finish(rig):
     gateway = rig.gateway({"backends": {"cpu": embedded()}, "models": {"m": model(DENSE, "cpu")}})
     with http.stream("POST", gateway.url + "/v1/completions", json=LONG | {"max_tokens": 1000}) as response:
@@ -104,6 +86,7 @@ def test_a_signal_to_every_process_lets_streams_finish(rig):
     assert not family[1].is_running()
 
 
+@pytest.mark.slow
 def test_a_memory_cap_that_is_too_small_is_explained_and_the_gateway_runs_on(rig):
     config = {"backends": {"cpu": embedded(memory_limit_gib=0.1)}, "models": {"m": model(DENSE, "cpu")}}
     gateway = rig.gateway(config, wait="/health/live")
@@ -121,14 +104,7 @@ async def test_a_forced_load_is_stopped_at_the_cap(monkeypatch):
         assert not workers()
 
 
-async def test_a_load_is_stopped_before_the_machine_runs_out(monkeypatch):
-    monkeypatch.setattr(supervisor, "WATCH_INTERVAL_S", 0)
-    readings = iter([8, 8, 4, 2])
-    monkeypatch.setattr(memory, "measure_room", lambda: memory.FreeMemory(next(readings, 0) * memory.GIB, "free RAM"))
-    async with started() as backend:
-        assert "about to exhaust free RAM" in (await status(backend)).problem
-
-
+@pytest.mark.slow
 async def test_load_figures_are_exact_and_a_hung_worker_is_replaced(monkeypatch):
     async with started(max_concurrency=2) as backend:
         stream = backend.send(Call("completions", LONG | {"n": 5}, stream=True))
@@ -149,10 +125,10 @@ async def test_load_figures_are_exact_and_a_hung_worker_is_replaced(monkeypatch)
 @pytest.mark.parametrize(
     ("checkpoint", "settings", "problem"),
     [
-        (DENSE, {"device": "TPU"}, "no device TPU"),
-        (DENSE, {"properties": {"NO_SUCH_PROPERTY": 1}}, "NO_SUCH_PROPERTY"),
-        (str(TINY / "absent"), {}, "no such file or folder"),
-        ("builtin/other", {}, "builtin/smollm2-int8"),
+        pytest.param(DENSE, {"device": "TPU"}, "no device TPU", marks=pytest.mark.slow, id="device"),
+        pytest.param(DENSE, {"properties": {"NO_SUCH": 1}}, "NO_SUCH", marks=pytest.mark.slow, id="property"),
+        pytest.param(str(TINY / "absent"), {}, "no such file or folder", id="path"),
+        pytest.param("builtin/other", {}, "builtin/smollm2-int8", marks=pytest.mark.slow, id="built-in"),
     ],
 )
 async def test_what_waiting_cannot_mend_is_fatal_and_names_no_path(checkpoint, settings, problem):
@@ -174,12 +150,27 @@ def hub(request):
     return 200, {}, json.dumps(body).encode()
 
 
+def test_a_hub_checkpoint_is_described_without_its_weights(tmp_path):
+    program = (
+        "from gateway.backends.openvino.checkpoints.sources import describe\n"
+        "checkpoint = describe('org/tiny')\n"
+        "print(checkpoint.context, checkpoint.weights_bytes, checkpoint.path)"
+    )
+    with web_server(hub) as server:
+        settings = {"HF_ENDPOINT": server.url, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | settings, text=True)
+    weights_bytes = sum(file.stat().st_size for file in (TINY / "dense").glob("*.bin"))
+    assert printed.split() == ["4096", str(weights_bytes), "None"]
+    assert not [path for path, _ in server.seen if path.endswith(".bin")]
+
+
+@pytest.mark.slow
 async def test_a_hub_checkpoint_is_checked_without_weights_and_downloaded_once(tmp_path, monkeypatch):
     with web_server(hub) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
         monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-        backend = OpenVinoBackend("cpu", OpenVinoBackendConfig(**embedded()), {"m": "org/tiny"})
+        backend = create_backend("org/tiny")
         checked = (await backend.check()).models["m"]
         await backend.close()
         assert (checked.problem, checked.context, checked.inputs) == (None, 4096, {"text", "image", "video"})
@@ -191,6 +182,7 @@ async def test_a_hub_checkpoint_is_checked_without_weights_and_downloaded_once(t
         assert not server.seen
 
 
+@pytest.mark.slow
 def test_a_first_start_without_a_network_says_so_in_a_line(tmp_path):
     with web_server(hub) as gone:
         pass

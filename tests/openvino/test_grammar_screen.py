@@ -1,39 +1,44 @@
 """What the grammar screen remembers, with a script of answers in the compiler's place."""
 
-from unittest.mock import AsyncMock, Mock
-
 import pytest
 
 from gateway.backends.openvino.messages import GrammarVerdict
-from gateway.backends.openvino.process.child import Child, ChildDied
+from gateway.backends.openvino.process.child import ChildDied
 from gateway.backends.openvino.process.grammar_screen import GrammarScreen
-from gateway.errors import Unfit
+from gateway.errors import EngineError, Unfit
+from tests.openvino.scripted import ScriptedChild, spawn_in_turn
 
 GRAMMAR = {"type": "json_schema", "json_schema": {"type": "object"}}
 STARTED = VALID = GrammarVerdict(None)
-
-
-def compiler(monkeypatch, *answers):
-    child = Mock(receive=AsyncMock(side_effect=answers), close=AsyncMock())
-    monkeypatch.setattr(Child, "spawn", AsyncMock(return_value=child))
-    return child
 
 
 @pytest.mark.parametrize(
     ("mishap", "reason"), [(ChildDied("was killed by SIGKILL"), "crashed"), (TimeoutError(), "takes over 10 s")]
 )
 async def test_a_crash_or_a_timeout_fails_only_its_own_request(monkeypatch, mishap, reason):
-    child, screen = compiler(monkeypatch, STARTED, mishap, STARTED, VALID), GrammarScreen()
+    first = ScriptedChild(STARTED, mishap)
+    second = ScriptedChild(STARTED, VALID)
+    spawn_in_turn(monkeypatch, first, second)
+    screen = GrammarScreen()
     with pytest.raises(Unfit, match=reason):
         await screen.require_valid(GRAMMAR, "model")
     for _ in range(2):
         await screen.require_valid(GRAMMAR, "model")
-    assert (child.send.call_count, child.close.await_count) == (2, 1)
+    assert (len(first.sent), first.alive) == (1, False)
+    assert (len(second.sent), second.alive) == (1, True)
 
 
 async def test_a_refusal_is_remembered(monkeypatch):
-    child, screen = compiler(monkeypatch, STARTED, GrammarVerdict("no text matches it")), GrammarScreen()
+    child = ScriptedChild(STARTED, GrammarVerdict("no text matches it"))
+    spawn_in_turn(monkeypatch, child)
+    screen = GrammarScreen()
     for _ in range(2):
         with pytest.raises(Unfit, match="no text matches it"):
             await screen.require_valid(GRAMMAR, "model")
-    assert child.send.call_count == 1
+    assert len(child.sent) == 1
+
+
+async def test_a_compiler_that_cannot_be_started_is_the_engines_error(monkeypatch):
+    spawn_in_turn(monkeypatch, OSError(24, "Too many open files"))
+    with pytest.raises(EngineError, match="could not be started: Too many open files"):
+        await GrammarScreen().require_valid(GRAMMAR, "model")

@@ -1,0 +1,37 @@
+"""The exporter's options, chosen from a checkpoint's config.json."""
+
+from typing import Any
+
+from gateway.backends.openvino.checkpoints.checkpoint import Unloadable, text_config
+
+_WIDTHS = ("hidden_size", "intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size", "n_embd")
+_DEFAULT_GROUP_SIZE = 128
+_ONE_GROUP_PER_CHANNEL = -1
+
+
+def exporter_options(config: dict[str, Any], weight_format: str) -> list[str]:
+    options = ["--task", _task(config), "--weight-format", weight_format]
+    if weight_format == "int4":
+        group_size = _group_size(config)
+        if group_size != _DEFAULT_GROUP_SIZE:
+            options += ["--group-size", str(group_size)]
+    return options
+
+
+def _task(config: dict[str, Any]) -> str:
+    if "vision_config" in config:
+        return "image-text-to-text"
+    architectures = config.get("architectures") or []
+    if any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in architectures):
+        return "text-generation-with-past"
+    raise Unloadable("its config.json describes neither a causal language model nor a vision-language model")
+
+
+def _group_size(config: dict[str, Any]) -> int:
+    """Weights are quantised in groups, whose size must divide the width of every layer."""
+    model = text_config(config)
+    widths = [model[name] for name in _WIDTHS if isinstance(model.get(name), int)]
+    for size in (_DEFAULT_GROUP_SIZE, 64, 32):
+        if all(width % size == 0 for width in widths):
+            return size
+    return _ONE_GROUP_PER_CHANNEL
