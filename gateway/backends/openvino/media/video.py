@@ -57,7 +57,7 @@ def decode_video(data: bytes, limits: MediaLimits, budget: PixelBudget | None) -
 
 
 @dataclass(frozen=True)
-class _Timeline:
+class _VideoTimeline:
     frame_times: list[int]  # ascending
     key_frame_times: list[int]
     span_s: float  # from the first frame to the last
@@ -97,7 +97,7 @@ class _VideoFile:
         self._limits = limits
         self._deadline = time.monotonic() + limits.timeout_s
 
-    def scan(self) -> _Timeline:
+    def scan(self) -> _VideoTimeline:
         """Reads every packet without decoding it, because a browser's recording has no duration in its header."""
         with self._open() as container:
             stream = container.streams.best("video")
@@ -118,9 +118,9 @@ class _VideoFile:
                 raise ClientError("it has no frames")
             frame_times.sort()
             span_s = float((frame_times[-1] - frame_times[0]) * stream.time_base)
-            return _Timeline(frame_times, key_frame_times, span_s)
+            return _VideoTimeline(frame_times, key_frame_times, span_s)
 
-    def frames_at(self, times: list[int], timeline: _Timeline) -> Iterator[av.VideoFrame]:
+    def frames_at(self, times: list[int], timeline: _VideoTimeline) -> Iterator[av.VideoFrame]:
         pending = deque(times)
         with self._open() as container:
             stream = container.streams.best("video")
