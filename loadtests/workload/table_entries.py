@@ -13,9 +13,10 @@ DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 20  # Blank rows count too.
 OPENING_LINES = 200  # The header is within these, even if the cells of the titles hold line breaks.
 
+_PADDING = r'(?:"|[^\S\t]){0,100}'  # This matches quotes and spaces. A tab is a separator.
 # The name of a prompt column, with the separators on either side of it.
 _PROMPT_COLUMN = re.compile(
-    rf'(?:^|[{DELIMITERS}])[^\S\t]*"?\s*(?:{"|".join(PROMPT_KEYS)})[^\S\t]*"?(?:[{DELIMITERS}]|$)', re.IGNORECASE
+    rf"(?:^|[{DELIMITERS}]){_PADDING}(?:{'|'.join(PROMPT_KEYS)}){_PADDING}(?:[{DELIMITERS}]|$)", re.IGNORECASE
 )
 # A number, a question, or the cells of a table that has another separator.
 _UNLIKE_A_NAME = re.compile(r"^[\d.]+$|[?;\t|]")
@@ -58,19 +59,22 @@ def table_entries(lines: Iterator[str]) -> Iterator[Entry]:
 
 
 def _find_header(lines: list[str]) -> _TableHeader:
-    for line in lines:
-        for column in _PROMPT_COLUMN.findall(line):
-            if header := _header_below_titles(lines, _sniff_delimiter(column)):
-                return header
+    for delimiter in _likely_delimiters(lines):
+        if header := _header_below_titles(lines, delimiter):
+            return header
     raise BadEntry(f"no header names a prompt column; call it one of {', '.join(PROMPT_KEYS)}")
 
 
-def _sniff_delimiter(prompt_column: str) -> str:
-    """The sniffer is shown nothing else, because the punctuation in titles and prompts misleads it."""
-    try:
-        return csv.Sniffer().sniff(prompt_column, DELIMITERS).delimiter
-    except csv.Error:  # The table has one column.
-        return _Spreadsheet.delimiter
+def _likely_delimiters(lines: list[str]) -> list[str]:
+    """The sniffer is shown only the prompt column's name, because the punctuation in titles and prompts misleads it."""
+    delimiters: list[str] = []
+    for line in lines:
+        if column := _PROMPT_COLUMN.search(line):
+            try:
+                delimiters.append(csv.Sniffer().sniff(column.group(), DELIMITERS).delimiter)
+            except csv.Error:  # A header of one column fits any of them.
+                delimiters.extend(DELIMITERS)
+    return list(dict.fromkeys(delimiters))
 
 
 def _header_below_titles(lines: list[str], delimiter: str) -> _TableHeader | None:

@@ -94,6 +94,7 @@ FORMATS = {
     "pipes.csv": "Saved on Monday, by me\nid | prompt\n1 | Où, then?\n2 | Two\n",
     "commas-in-a-name.csv": "prompt;size (s, m, l)\nOù, then?;s\nTwo;m\n",
     "quoted.csv": '"Voice, text, video"\n"wrapped\nname";"Prompt"\n"1";"Où, then?"\n"2";"Two"\n',
+    "one-column-under-a-title.csv": 'Saved on Monday, by me\nprompt\n"Où, then?"\nTwo\n',
     "one-column.csv": 'prompt\n"Où, then?"\nTwo\n',
 }
 
