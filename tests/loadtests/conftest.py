@@ -1,3 +1,4 @@
+import argparse
 import json
 import os
 import subprocess
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from loadtests.cli import bench as bench_command
 from testbed.servers import PACELINE
 
 BRIEF = ["--duration", 1, "--warmup", 0, "--repeats", 1]
@@ -48,3 +50,17 @@ def bench(out):
         return done
 
     return bench
+
+
+@pytest.fixture
+def refusal(out, caplog):
+    """Runs a `paceline bench` that stops before it makes any load, in this process. Returns what it logged."""
+
+    def refusal(*flags, code):
+        parser = argparse.ArgumentParser()
+        bench_command.configure(parser)
+        caplog.clear()
+        assert bench_command.run(parser.parse_args([str(word) for word in ("--out", out.path, *flags)])) == code
+        return caplog.text
+
+    return refusal

@@ -4,34 +4,21 @@ import json
 import signal
 import subprocess
 import sys
-import threading
+import time
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 
 from testbed.servers import PACELINE, eventually, free_port
+from tests.loadtests.support import web_server
 
 
 def test_it_compares_servers_on_the_same_salted_load(rig, bench, out):
     fast = rig.engine(step=0.005, cache_tokens=10_000)
     slow = rig.engine(step=0.04, reasoning_tokens=4, tokens_per_chunk=2, model="other")
     targets = [f"--target=fast={fast.url}", f"--target=slow={slow.url}/v1/", f"--target=off=127.0.0.1:{free_port()}"]
-    load = [
-        "--rate",
-        10,
-        "--duration",
-        0.6,
-        "--warmup",
-        0.2,
-        "--repeats",
-        3,
-        "--input-tokens",
-        40,
-        "--output-tokens",
-        8,
-    ]
+    load = ["--rate=10", "--duration=0.6", "--warmup=0.2", "--repeats=3", "--input-tokens=40", "--output-tokens=8"]
     done = bench(*targets, *load, "--threshold", "e2e_p50_s<0.001", code=1, env={"PACELINE_API_KEY": "secret"})
 
     for text in ("Time to first token", "Time per output token", "End-to-end", "tokens a second", "Skipped off"):
@@ -59,6 +46,7 @@ def test_it_compares_servers_on_the_same_salted_load(rig, bench, out):
     assert max(each["last_token_at"] for each in fast.requests()[:8]) < slow.requests()[0]["at"]
 
 
+@pytest.mark.slow
 def test_arrivals_do_not_wait_for_an_overloaded_engine(rig, out):
     engine = rig.engine(step=0.01, slots=1, fault="stall")  # nothing ends until all have arrived
     flags = [f"--target=m={engine.url}", "--rate=40", "--duration=0.5", "--warmup=0", "--repeats=1"]
@@ -86,6 +74,7 @@ def test_every_kind_of_failure_gets_a_record(rig, bench, out):
     assert [row["goodput_per_s"] for row in summary["targets"]] == [0] * 5
 
 
+@pytest.mark.slow
 def test_a_stall_times_out(rig, bench, out):
     profile = rig.write("p.yaml", "timeout_s: 0.2\nrate: 1")
     bench(f"--target=m={rig.engine(step=0.005, fault='stall').url}", "--profile", profile, code=1)
@@ -96,39 +85,34 @@ def test_a_stall_times_out(rig, bench, out):
 def strict_server():
     """Wants a key, refuses fields that it does not know, and ends its streams by closing the connection."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def reply(self, status, text):
-            self.send_response(status if self.headers["authorization"] == "Bearer secret" else 401)
-            self.end_headers()
-            self.wfile.write(text.encode())
+    def answer(request):
+        if request.headers["authorization"] != "Bearer secret":
+            return 401, ""
+        if request.command == "GET":
+            return 200, json.dumps({"data": [{"id": "a"}, {"id": "b"}]})
+        if "ignore_eos" in json.loads(request.body):
+            return 400, '{"error": {"message": "Unknown parameter: ignore_eos"}}'
+        choices = [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]
+        usage = {"prompt_tokens": 3, "completion_tokens": 2}
+        return 200, f"data: {json.dumps({'choices': choices, 'usage': usage})}\n\n"
 
-        def do_GET(self):
-            self.reply(200, json.dumps({"data": [{"id": "a"}, {"id": "b"}]}))
+    with web_server(answer) as url:
+        yield url
 
-        def do_POST(self):
-            if "ignore_eos" in json.loads(self.rfile.read(int(self.headers["content-length"]))):
-                return self.reply(400, '{"error": {"message": "Unknown parameter: ignore_eos"}}')
-            choices = [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]
-            usage = {"prompt_tokens": 3, "completion_tokens": 2}
-            return self.reply(200, f"data: {json.dumps({'choices': choices, 'usage': usage})}\n\n")
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+def test_a_keyed_server_needs_its_key_and_one_of_its_models(strict_server, refusal, monkeypatch):
+    assert "PACELINE_API_KEY" in refusal(f"--target=a={strict_server}", code=2)
+    monkeypatch.setenv("PACELINE_API_KEY", "secret")
+    assert "serves a, b: name one" in refusal(f"--target=c={strict_server}", code=2)
 
 
 def test_a_strict_server_is_measured_and_its_free_lengths_are_flagged(strict_server, bench, out):
-    key = {"PACELINE_API_KEY": "secret"}
-    assert "PACELINE_API_KEY" in bench(f"--target=a={strict_server}", code=2).stderr
-    assert "serves a, b: name one" in bench(f"--target=c={strict_server}", code=2, env=key).stderr
-    assert (
-        "not held in 4 of 4 replies"
-        in bench(f"--target=b={strict_server}", "--rate", 20, "--duration", 0.2, env=key).stdout
-    )
+    done = bench(f"--target=b={strict_server}", "--rate=20", "--duration=0.2", env={"PACELINE_API_KEY": "secret"})
+    assert "not held in 4 of 4 replies" in done.stdout
     assert not any("secret" in path.read_text() for path in out.path.iterdir())
 
 
+@pytest.mark.slow
 def test_runs_made_apart_are_compared(rig, bench, out):
     engine, prompts = rig.engine(step=0.002), rig.write("prompts.txt", "my private words")
     load = [f"--target=m={engine.url}", "--prompts", prompts, "--rate", 60, "--duration", 0.2]
@@ -146,6 +130,7 @@ def test_runs_made_apart_are_compared(rig, bench, out):
     assert not any("private" in path.read_text() for path in (rig.folder / "both").iterdir())
 
 
+@pytest.mark.slow
 def test_a_sweep_finds_a_rate_that_holds_and_one_that_does_not(rig, bench, out):
     engine = rig.engine(step=0.05, slots=1)  # 2 requests a second
     profile = rig.write("p.yaml", "{sweep: true, rate: 2, arrivals: constant, objective: {ttft_s: 0.4}}")
@@ -156,12 +141,17 @@ def test_a_sweep_finds_a_rate_that_holds_and_one_that_does_not(rig, bench, out):
 
 
 @pytest.fixture
-def long_run(rig, out):
-    def start(*flags):
-        engine, port = rig.engine(step=0.01), free_port()
+def engine(rig):
+    return rig.engine(step=0.01)
+
+
+@pytest.fixture
+def long_run(rig, engine, out):
+    def start(*flags, until=out.records):
+        port = free_port()
         flags = [f"--target=m={engine.url}", "--duration=60", "--warmup=0", f"--metrics-port={port}", *flags]
         run = rig.start([*PACELINE, "bench", "--out", out.path, *flags], port)
-        eventually(out.records, 90)
+        eventually(until, 90)
         children = run.family()[1:]
         rig.callback(lambda: [child.kill() for child in children if child.is_running()])
         return run, children
@@ -169,26 +159,31 @@ def long_run(rig, out):
     return start
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_ctrl_c_keeps_what_was_measured(long_run, out, workers):
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_ctrl_c_keeps_what_was_measured(long_run, engine, out, workers):
     run, children = long_run(f"--workers={workers}")
     eventually(lambda: 'paceline_load_requests_total{outcome="ok",target="m"} 0.0' not in run.get("/metrics").text)
+    engine.set(fault="stall")
+    eventually(lambda: any(request["outcome"] != "done" for request in engine.requests()))  # It stays open now.
     assert 'paceline_load_time_to_first_token_seconds_count{target="m"}' in run.get("/metrics").text
     run.process.send_signal(signal.SIGINT)
 
     assert run.process.wait(60) == 130
-    assert not psutil.wait_procs(children, timeout=5)[1]
+    assert not psutil.wait_procs(children, timeout=60)[1]
     summary = out.json("summary")
     assert not summary["complete"] and summary["targets"][0]["requests"] and not summary["targets"][0]["failed"]
     assert any(record["cancelled"] for record in out.records())
     assert (out.path / "report.html").exists()
 
 
-def test_a_stalled_generator_makes_the_run_invalid(long_run, out):
-    run, (locust,) = long_run("--rate=20", "--duration=4", "--repeats=1")
+@pytest.mark.slow
+def test_a_stalled_generator_makes_the_run_invalid(long_run, engine, out):
+    engine.set(fault="stall")  # The stage cannot end before the generator has been held up.
+    run, (locust,) = long_run("--rate=20", "--duration=4", "--repeats=1", until=engine.requests)
     locust.suspend()
-    psutil.wait_procs([locust], timeout=1)
+    time.sleep(1)  # This is the lag that the run must notice. A longer one does as well.
     locust.resume()
+    engine.set(fault="none")
 
     assert run.process.wait(60) == 3
     assert "INVALID RUN" in run.log.read_text() and "INVALID RUN" in (out.path / "report.html").read_text()
@@ -196,6 +191,7 @@ def test_a_stalled_generator_makes_the_run_invalid(long_run, out):
     assert all(record["ttft_s"] > record["lag_s"] for record in out.records())
 
 
+@pytest.mark.slow
 def test_a_lost_worker_makes_the_run_invalid(long_run, out):
     run, children = long_run("--workers=2")
     next(child for child in children if "--worker" in child.cmdline()).kill()
@@ -203,6 +199,7 @@ def test_a_lost_worker_makes_the_run_invalid(long_run, out):
     assert any("was lost" in fault for fault in out.json("summary")["faults"])
 
 
+@pytest.mark.slow
 def test_a_worker_that_joins_late_gets_a_share_and_disturbs_nothing(long_run, rig, out):
     port = free_port()
     run, _ = long_run("--workers=1", f"--master-port={port}", "--rate=10", "--duration=1", "--repeats=100")

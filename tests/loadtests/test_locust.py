@@ -1,6 +1,9 @@
 """The locustfile under plain Locust: alone, as a master with workers, and from the web UI."""
 
+import shutil
 import sys
+
+import pytest
 
 from loadtests.run.launch import LOCUSTFILE
 from testbed.servers import eventually, free_port, http
@@ -12,6 +15,7 @@ def finish(locust, out):
     out.check_exit(locust.process.wait(120), 0, locust.log.read_text())
 
 
+@pytest.mark.slow
 def test_headless_users_run_for_the_time_given(rig, out):
     flags = ["--headless", "-H", rig.engine(step=0.001).url, "-u", 3, "-t", 1, "--warmup", 0, "--out", out.path]
     finish(rig.start([*LOCUST, *flags], free_port()), out)
@@ -20,11 +24,12 @@ def test_headless_users_run_for_the_time_given(rig, out):
     assert out.records() and all(record["ok"] and record["offset_s"] < 1 for record in out.records())
 
 
-def test_an_open_loop_carries_each_conversation_to_its_end(rig, out):
+def test_a_lone_copy_of_the_locustfile_carries_each_conversation_of_an_open_loop_to_its_end(rig, out):
     engine = rig.engine(step=0.001, cache_tokens=100_000)
     profile = rig.write("p.yaml", "{rate: 30, turns: 3, think_s: 0.3, duration_s: 0.3, warmup_s: 0, repeats: 1}")
     flags = ["--headless", "-H", engine.url, "--profile", profile, "--out", out.path]
-    finish(rig.start([*LOCUST, *flags], free_port()), out)
+    copy = shutil.copy(LOCUSTFILE, rig.folder)
+    finish(rig.start([sys.executable, "-m", "locust", "-f", copy, *flags], free_port()), out)
 
     assert sorted(record["turn"] for record in out.records()) == [0] * 3 + [1] * 3 + [2] * 3
     assert all(record["ok"] and bool(record["cached_tokens"]) == (record["turn"] > 0) for record in out.records())
@@ -33,6 +38,7 @@ def test_an_open_loop_carries_each_conversation_to_its_end(rig, out):
     assert out.json("summary")["complete"]
 
 
+@pytest.mark.slow
 def test_a_master_and_two_workers_divide_the_schedule_that_bench_plays(rig, bench, out):
     def schedule():
         return sorted((each["offset_s"], each["prompt_tokens"], each["output_tokens"]) for each in out.records())
@@ -53,6 +59,7 @@ def test_a_master_and_two_workers_divide_the_schedule_that_bench_plays(rig, benc
     assert sorted(record["worker"] for record in out.records()) == [0] * 15 + [1] * 15
 
 
+@pytest.mark.slow
 def test_the_web_ui_starts_stops_and_starts_again(rig, out):
     engine, port = rig.engine(step=0.002), free_port()
     flags = ["--web-host=127.0.0.1", f"--web-port={port}", "--out", out.path, "--warmup=0"]
