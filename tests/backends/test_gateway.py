@@ -144,6 +144,16 @@ def test_reasoning_comes_under_both_names(fleet, model, stream):
     assert message.reasoning == message.reasoning_content == "Let me see."
 
 
+def test_a_request_whose_hints_are_refused_is_repeated_without_them_and_later_ones_go_without(fleet):
+    refusal = as_json({"detail": "Unexpected field: ignore_eos"}, 422)
+    fleet.box.routes[CHAT] = lambda request: refusal if "ignore_eos" in request.body else chat_reply(request)
+    repeats = fleet.gateway.metric("paceline_failovers_total")
+    replies = [fleet.gateway.chat(model="m@box", ignore_eos=True) for _ in range(2)]
+    assert [served_by(reply) for reply in replies] == ["box", "box"]
+    assert fleet.gateway.metric("paceline_failovers_total") == repeats + 1
+    assert ["ignore_eos" in request.body for request in fleet.box.posts] == [True, False, False]
+
+
 def test_fastflowlms_tool_calls_are_numbered_from_0(fleet):
     tools = [{"type": "function", "function": {"name": "f"}}]
     first, last = fleet.client.chat.completions.create(model="npu@npu", messages=HI, tools=tools, stream=True)

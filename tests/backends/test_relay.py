@@ -10,7 +10,7 @@ import trustme
 
 from gateway.backends.http import connection, transport
 from gateway.backends.registry import DIALECTS
-from gateway.errors import BackendError, ClientError, ConfigError, Overloaded, Unfit, Unreachable
+from gateway.errors import BackendError, ConfigError, Overloaded, Unfit, Unreachable
 from testbed.servers import eventually, free_port
 from tests.support.fakes.server import Fake, Reply, as_events, as_json, chat_reply, chunk
 
@@ -86,19 +86,6 @@ async def test_the_config_can_name_fields_that_a_server_passes_over(connect, fak
         "does not support `n`",
         "does not support `top_logprobs`",
     ]
-
-
-async def test_a_strict_server_is_asked_again_without_the_hints_but_not_without_other_fields(connect, fake):
-    def strict(request):
-        unexpected = request.body.keys() - {"model", "messages"}
-        return as_json({"detail": f"Unexpected fields: {unexpected}"}, 422) if unexpected else chat_reply(request)
-
-    fake.routes[CHAT] = strict
-    engine = await connect("openai", fake.url)
-    assert await engine.send(ignore_eos=True, min_tokens=3)
-    with pytest.raises(ClientError, match="top_k"):
-        await engine.send(ignore_eos=True, top_k=3)
-    assert len(fake.posts) == 4
 
 
 async def test_a_stale_connection_is_replaced_once(connect, fake):

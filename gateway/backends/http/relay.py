@@ -1,25 +1,22 @@
 """The one HTTP backend. What differs between engines is in its dialect."""
 
-import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import replace
 
 import msgspec
 
 from gateway.backends.base import Backend, Call, Probe
 from gateway.backends.failures import read_failure
 from gateway.backends.http.dialects.openai import Dialect
+from gateway.backends.http.hints import RefusedHints
 from gateway.backends.http.prober import Prober
 from gateway.backends.http.response import Response
 from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig
-from gateway.errors import BackendError, ClientError, GatewayError, Unfit
+from gateway.errors import BackendError, GatewayError, HintsRefused, Unfit
 from gateway.wire.assemble import as_chunk
 from gateway.wire.chunks import is_error
-from gateway.wire.request import LENGTH_HINTS, Request
+from gateway.wire.request import Request
 from gateway.wire.sse import DONE_DATA, EventParser
-
-_UNKNOWN_FIELD = re.compile(r"unexpected|unrecogni[sz]ed|unknown|unsupported|not permitted", re.IGNORECASE)
 
 
 class Relay(Backend):
@@ -28,6 +25,7 @@ class Relay(Backend):
         self._transport = Transport(config)
         self._dialect = dialect(self._transport, config, checkpoints)
         self._prober = Prober(self._dialect, config.health.timeout_s)
+        self._refused_hints = RefusedHints()
         self.streams_only = dialect.streams_only
         self.warnings = self._dialect.warnings
 
@@ -35,7 +33,11 @@ class Relay(Backend):
         return self._dialect.objection(request)
 
     async def probe(self) -> Probe:
-        return await self._prober.probe()
+        try:
+            return await self._prober.probe()
+        except BaseException:  # a probe that times out is cancelled
+            self._refused_hints.forget()  # the engine may come back as another version
+            raise
 
     async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
         await self._dialect.prepare(call)
@@ -68,16 +70,15 @@ class Relay(Backend):
         self._transport.close()
 
     async def _post(self, call: Call) -> Response:
-        """Returns a 200. A server that refuses fields it does not know is asked again without the hints."""
+        """Returns a 200. After HintsRefused, dispatch repeats the call, which then goes without the hints."""
+        self._refused_hints.remove_from(call.body)
         url = self._dialect.endpoint_urls[call.endpoint]
         response = await self._transport.request(url, msgspec.json.encode(call.body), call.headers)
         if response.status == 200:
             return response
         error = self._failure(response, await response.receive_all(), call)
-        hints = call.body.keys() & LENGTH_HINTS
-        names_a_hint = isinstance(error, ClientError) and any(name in error.message for name in hints)
-        if names_a_hint and _UNKNOWN_FIELD.search(error.message):
-            return await self._post(replace(call, body={name: call.body[name] for name in call.body.keys() - hints}))
+        if self._refused_hints.learn_from(error, call.body):
+            raise HintsRefused(error.message, param=error.param)
         raise error
 
     async def _whole_reply(self, response: Response, call: Call) -> bytes:
