@@ -76,7 +76,7 @@ class _WatchedGeneration(Generation):
         self.on_token = on_token
 
 
-class SimulatedEngine:
+class ClockedEngine:
     """Lets a batcher's steps pass on the fake clock."""
 
     streams_only = False
@@ -145,7 +145,7 @@ class FleetModel:
     ) -> None:
         """`timeout_s` is the clients' patience. `backend` and `routing` are settings of the config."""
         self.clock = FakeClock()
-        self.engines = {f"e{n}": SimulatedEngine(EngineOptions(**one), self.clock) for n, one in enumerate(engines)}
+        self.engines = {f"e{n}": ClockedEngine(EngineOptions(**one), self.clock) for n, one in enumerate(engines)}
         self.trips: list[Trip] = []
         self.reports_cached = reports_cached
         self.timeout_s = timeout_s

@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.wire.endpoints import Endpoint
-from gateway.wire.gauges import Load as Load
-from gateway.wire.probe import Probe as Probe
-from gateway.wire.probe import ServedModel as ServedModel
+from gateway.wire.probe import Probe
 from gateway.wire.request import Request
 
 

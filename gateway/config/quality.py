@@ -19,9 +19,6 @@ class Quality:
     source: QualitySource | None = None
     reference: str | None = None  # This is MODEL:VARIANT, or the checkpoint that a published record scores.
 
-    def to_json(self) -> dict[str, Any]:
-        return {"quality": self.recovery, "quality_source": self.source, "reference": self.reference}
-
 
 def parse_recovery(value: Any) -> float:
     """Raises ValueError unless the value is a number, or the text of one, that can be a recovery."""

@@ -8,7 +8,10 @@ from msgspec.structs import replace
 
 from gateway.stored.request_log import LoggedArrival, read_request_log
 from gateway.stored.text import UnreadableFile
+from gateway.wire.endpoints import ENDPOINTS
 from loadtests.errors import UsageError
+
+_WITHOUT_OUTPUT = {name for name, endpoint in ENDPOINTS.items() if not endpoint.generates}
 
 INSTANT_TRACE_S = 1.0  # This is how long a trace lasts if all its requests came at once.
 
@@ -60,7 +63,7 @@ def _arrivals_to_replay(path: Path) -> list[LoggedArrival]:
 
 
 def _is_valid_generation(arrival: LoggedArrival) -> bool:
-    return arrival.endpoint != "embeddings" and arrival.outcome != "client_error"
+    return arrival.endpoint not in _WITHOUT_OUTPUT and arrival.outcome != "client_error"
 
 
 def trace_duration_s(trace: list[TracedRequest]) -> float:

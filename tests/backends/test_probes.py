@@ -4,11 +4,11 @@ import itertools
 
 import pytest
 
-from gateway.backends.base import ServedModel
 from gateway.backends.http import prober
 from gateway.backends.registry import DIALECTS
 from gateway.errors import BackendError
 from gateway.wire.gauges import Load
+from gateway.wire.probe import ServedModel
 from testbed.servers import eventually
 from tests.support.fakes.recorded import Recorded
 from tests.support.fakes.server import Reply, as_json, as_text

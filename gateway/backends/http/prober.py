@@ -5,8 +5,8 @@ import contextlib
 import time
 from dataclasses import replace
 
-from gateway.backends.base import Probe
 from gateway.backends.http.dialects.openai import Dialect
+from gateway.wire.probe import Probe
 
 _DESCRIPTION_TTL_S = 10  # models and their limits rarely change while an engine is up
 _MAX_LOAD_WAIT_S = 2  # load figures come from an engine's scheduler, which a long prefill holds up

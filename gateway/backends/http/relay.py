@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 
 import msgspec
 
-from gateway.backends.base import Backend, Call, Probe
+from gateway.backends.base import Backend, Call
 from gateway.backends.failures import read_failure
 from gateway.backends.http.dialects.openai import Dialect
 from gateway.backends.http.hints import RefusedHints
@@ -15,6 +15,7 @@ from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, GatewayError, HintsRefused, Unfit
 from gateway.wire.assemble import as_chunk
 from gateway.wire.chunks import is_error
+from gateway.wire.probe import Probe
 from gateway.wire.request import Request
 from gateway.wire.sse import DONE_DATA, EventParser
 

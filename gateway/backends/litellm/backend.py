@@ -8,7 +8,7 @@ import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
-from gateway.backends.base import Backend, Call, Probe, ServedModel
+from gateway.backends.base import Backend, Call
 from gateway.backends.failures import classify, scrub
 from gateway.backends.litellm.arguments import ModelTraits, call_arguments
 from gateway.backends.litellm.replies import encode_chunk, encode_reply
@@ -16,6 +16,7 @@ from gateway.config.remote import LiteLlmBackendConfig
 from gateway.errors import GatewayError, Unfit, Unreachable
 from gateway.wire.assemble import as_chunk
 from gateway.wire.endpoints import Endpoint
+from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Request
 
 _FUNCTIONS: dict[Endpoint, str] = {

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
-from gateway.backends.base import Backend, Call, Probe
+from gateway.backends.base import Backend, Call
 from gateway.backends.openvino.media.loader import MediaLoader
 from gateway.backends.openvino.messages import WorkerJob
 from gateway.backends.openvino.process.grammar_screen import GrammarScreen
@@ -18,6 +18,7 @@ from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unfit
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import Load
+from gateway.wire.probe import Probe
 from gateway.wire.request import Request
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import msgspec
 from yarl import URL
 
-from gateway.backends.base import Call, Probe, ServedModel
+from gateway.backends.base import Call
 from gateway.backends.http.dialects.llamacpp import restate_for_llama_server
 from gateway.backends.http.dialects.openai import Card, Dialect, positive, with_cold
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
@@ -16,6 +16,7 @@ from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError
 from gateway.wire.gauges import LLAMACPP, VLLM, GaugeReader
+from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Request
 from gateway.wire.urls import BaseUrls
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.backends.base import Call, Probe, ServedModel
+from gateway.backends.base import Call
 from gateway.backends.http.dialects.openai import Card, Dialect, with_cold
 from gateway.backends.http.dialects.weights import OPENVINO_IR
 from gateway.errors import Unfit
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import Load
+from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Request
 
 # Settings stay in force for later requests, so each request sets them all. The first three are Qwen's for no thinking.

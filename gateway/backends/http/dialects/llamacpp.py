@@ -5,11 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.backends.base import Call, Probe, ServedModel
+from gateway.backends.base import Call
 from gateway.backends.http.dialects.openai import Card, Dialect, positive, with_inputs
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.errors import ClientError
 from gateway.wire.gauges import LLAMACPP, GaugeReader
+from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Input
 
 _MODALITIES: dict[str, Input] = {"vision": "image", "video": "video", "audio": "audio"}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from msgspec import Struct
 from yarl import URL
 
-from gateway.backends.base import Call, Probe, ServedModel
+from gateway.backends.base import Call
 from gateway.backends.failures import credentials_refused, scrub
 from gateway.backends.http.dialects.weights import WeightFormat, unloadable_warnings
 from gateway.backends.http.transport import ProbeAnswer, Transport
@@ -15,6 +15,7 @@ from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, Unfit
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import GaugeReader, Load
+from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Input, Request
 from gateway.wire.urls import BaseUrls, base_urls
 

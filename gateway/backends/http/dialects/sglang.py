@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from gateway.backends.base import Probe
 from gateway.backends.http.dialects.openai import Dialect, positive, with_inputs
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.wire.gauges import SGLANG, GaugeReader, Load
+from gateway.wire.probe import Probe
 from gateway.wire.request import Input
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from gateway.backends.base import ServedModel
 from gateway.backends.http.dialects.openai import Card, Dialect
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.wire.gauges import VLLM, GaugeReader
+from gateway.wire.probe import ServedModel
 
 
 class Vllm(Dialect):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import NoReturn, TypeVar
 
-from gateway.backends.base import ServedModel
 from gateway.backends.openvino.messages import Loaded, LoadFailed, LoadPlan, LoadProgress, OpenCheckpoint, StartLoad
 from gateway.backends.openvino.preflight import free_memory
 from gateway.backends.openvino.preflight.memory import MACHINE, MemoryClaim
@@ -16,6 +15,7 @@ from gateway.backends.openvino.process.serving import ServingWorker, WorkerHung
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unreachable
 from gateway.wire.gauges import Load
+from gateway.wire.probe import ServedModel
 
 log = logging.getLogger(__name__)
 
