@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,9 @@ for name in [name for name in os.environ if name.startswith("PACELINE_")]:
 
 # The tests start hundreds of processes. A gateway that has to compile its imports takes over twice as long to start.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# A background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
