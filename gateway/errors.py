@@ -15,11 +15,14 @@
     * Unreachable
       * HostSilent           Not even a refusal came, so open connections to it are probably dead too.
     * BackendTimeout
+    * StartFailed            The gateway's own code for the backend could not be started.
     * Overloaded             The backend asks for a pause.
     * EngineError            The engine reported an error, which the request may have caused.
 """
 
 from typing import Any, ClassVar
+
+MAX_QUOTED_CHARS = 200  # A message quotes at most this much of a name or path that a client sent.
 
 
 class ConfigError(Exception):
@@ -109,6 +112,10 @@ class HostSilent(Unreachable):
 class BackendTimeout(BackendError):
     status = 504
     code = "backend_timeout"
+
+
+class StartFailed(BackendError):
+    pass
 
 
 class Overloaded(BackendError):

@@ -195,10 +195,10 @@ class FleetModel:
             backend = self.router.catalog.backends[name]
             self.router.probe_began(backend)
             if engine.options.fault == "frozen":
-                self.router.probe_failed(backend, BackendTimeout("It did not answer a probe."))
+                self.router.probed(backend, BackendTimeout("It did not answer a probe."))
             else:
                 load = engine.load() if self._gauges else None
-                self.router.probe_passed(backend, Probe({"m": ServedModel(cold=engine.is_cold)}, load=load))
+                self.router.probed(backend, Probe({"m": ServedModel(cold=engine.is_cold)}, load=load))
 
 
 class _Client:

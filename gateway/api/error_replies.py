@@ -7,9 +7,7 @@ from gateway.api import headers
 from gateway.api.formats.base import Format
 from gateway.api.formats.messages import Messages
 from gateway.api.routes import ROUTES
-from gateway.errors import ClientError, GatewayError
-
-_MAX_QUOTED_CHARS = 200
+from gateway.errors import MAX_QUOTED_CHARS, ClientError, GatewayError
 
 
 async def error_reply(request: Request, error: Exception) -> Response:
@@ -21,7 +19,7 @@ async def error_reply(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     if path in ROUTES:
         return _reply(request, ClientError(f"{path} takes POST.", status=405), {"allow": "POST"})
-    message = f"{error.detail}: {request.method} {path[:_MAX_QUOTED_CHARS]}.{_hint(path)}"
+    message = f"{error.detail}: {request.method} {path[:MAX_QUOTED_CHARS]}.{_hint(path)}"
     return _reply(request, ClientError(message, status=error.status_code), dict(error.headers or {}))
 
 

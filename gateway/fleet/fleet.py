@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
 from gateway.config.schema import Config
-from gateway.errors import NotFound
+from gateway.errors import MAX_QUOTED_CHARS, NotFound
 from gateway.fleet.member import Member
 from gateway.routing.catalog.calibration import calibrate, is_measurement_of
 from gateway.routing.catalog.catalog import Catalog
@@ -21,7 +21,6 @@ from gateway.stored.calibration import MeasuredTarget, read_calibration
 log = logging.getLogger(__name__)
 
 _RETIRE_POLL_S = 0.2
-_MAX_QUOTED_CHARS = 200
 
 
 class Fleet:
@@ -57,7 +56,9 @@ class Fleet:
         """Returns when every backend has had its first probe. Those that are up serve in the meantime."""
 
         async def join(member: Member) -> None:
-            member.take_over(await member.prepare())
+            await member.start()
+            self.router.probed(member.routed, await member.probe())
+            member.watch()
 
         async with self._changing:
             await asyncio.gather(*map(join, self.members.values()))
@@ -69,17 +70,19 @@ class Fleet:
             backends = self._backends_for(config)
             catalog = _calibrated_catalog(config, backends, self.catalog)
             incoming = self._enlist(catalog, backends)
-            findings = await asyncio.gather(*(member.prepare() for member in incoming.values()))
+            # A start may take minutes, so the probes wait for all of them, or they would be out of date.
+            await asyncio.gather(*(member.start() for member in incoming.values()))
+            first_probes = await asyncio.gather(*(member.probe() for member in incoming.values()))
 
             outgoing = list(self.members.values())
             continuing = {member.routed.state for member in incoming.values()}
             for member in outgoing:
                 if member.routed.state in continuing:
                     member.stop_watching()
-            for member, finding in zip(incoming.values(), findings, strict=True):
-                member.take_over(finding)
             self.members = incoming
-            self.router.reconfigured(catalog)
+            self.router.reconfigured(catalog, dict(zip(incoming, first_probes, strict=True)))
+            for member in incoming.values():
+                member.watch()
 
             retirement = asyncio.create_task(self._retire(outgoing, set(self.router.open_jobs)))
             self._retirements.add(retirement)
@@ -89,7 +92,7 @@ class Fleet:
         """A drained backend finishes its open requests, and gets no new ones. Returns how many are open."""
         backend = self.catalog.backends.get(name)
         if backend is None:
-            raise NotFound(f"No backend is called `{name[:_MAX_QUOTED_CHARS]}`.", code="backend_not_found")
+            raise NotFound(f"No backend is called `{name[:MAX_QUOTED_CHARS]}`.", code="backend_not_found")
         self.router.drained(backend, is_drained)
         return len(backend.state.ledger)
 

@@ -6,15 +6,13 @@ from collections.abc import Awaitable, Callable
 
 from gateway.backends.base import Backend
 from gateway.config.remote import HttpBackendConfig
-from gateway.errors import BackendError, BackendTimeout
+from gateway.errors import BackendError, BackendTimeout, StartFailed
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.router import Router
 from gateway.routing.state.condition import Condition
-from gateway.wire.probe import Probe
+from gateway.wire.probe import Probe, ProbeResult
 
 log = logging.getLogger(__name__)
-
-Finding = Probe | BackendError
 
 
 class Member:
@@ -26,24 +24,29 @@ class Member:
         self._router = router
         self._name = routed.spec.name
         self._health = routed.spec.settings.health
+        self._logged_conditions = routed.target_conditions
         self._watcher: asyncio.Task[None] | None = None
 
-    async def prepare(self) -> Finding:
-        """Starts the backend and probes it once. Meanwhile, an earlier config's member may still speak for it."""
-        if not self.is_started:
-            try:
-                await self.backend.start()
-            except Exception:
-                log.exception("Backend %s failed to start", self._name)
-                return BackendError("It failed to start: see the gateway's log.")
-            self.is_started = True
-        return await self._probe(self.backend.probe, self._health.timeout_s)
-
-    def take_over(self, first_finding: Finding) -> None:
-        """Reports what `prepare` found, and keeps probing from now on."""
-        self._report(first_finding, announce_recovery=False)
+    async def start(self) -> None:
         if self.is_started:
-            self._watcher = asyncio.create_task(self._watch())
+            return
+        try:
+            await self.backend.start()
+        except Exception:
+            log.exception("Backend %s failed to start", self._name)
+        else:
+            self.is_started = True
+
+    async def probe(self) -> ProbeResult:
+        if not self.is_started:
+            return StartFailed("It failed to start: see the gateway's log.")
+        return await self._ask(self.backend.probe, self._health.timeout_s)
+
+    def watch(self) -> None:
+        """Keeps probing the backend. The router has heard of the first probe by now."""
+        self._log_changes(announce_recovery=False)
+        if self.is_started:
+            self._watcher = asyncio.create_task(self._keep_probing())
 
     def stop_watching(self) -> None:
         if self._watcher:
@@ -56,18 +59,16 @@ class Member:
     async def check(self) -> None:
         """Looks once at a backend that was not started. One in this process may have to import a library first."""
         is_remote = isinstance(self.routed.spec.settings, HttpBackendConfig)
-        finding = await self._probe(self.backend.check, self._health.timeout_s if is_remote else None)
-        if isinstance(finding, Probe):
-            self._router.probe_passed(self.routed, finding)
-        else:
-            self._router.probe_failed(self.routed, finding)
+        result = await self._ask(self.backend.check, self._health.timeout_s if is_remote else None)
+        self._router.probed(self.routed, result)
 
-    async def _watch(self) -> None:
+    async def _keep_probing(self) -> None:
         while True:
             await asyncio.sleep(self._health.interval_s)
-            self._report(await self._probe(self.backend.probe, self._health.timeout_s), announce_recovery=True)
+            self._router.probed(self.routed, await self.probe())
+            self._log_changes(announce_recovery=True)
 
-    async def _probe(self, ask: Callable[[], Awaitable[Probe]], timeout_s: float | None) -> Finding:
+    async def _ask(self, ask: Callable[[], Awaitable[Probe]], timeout_s: float | None) -> ProbeResult:
         self._router.probe_began(self.routed)
         try:
             async with asyncio.timeout(timeout_s):
@@ -80,21 +81,12 @@ class Member:
             log.exception("Probing backend %s failed", self._name)
             return BackendError("Its probe failed: see the gateway's log.")
 
-    def _report(self, finding: Finding, *, announce_recovery: bool) -> None:
-        conditions_before = self.routed.target_conditions
-        if isinstance(finding, Probe):
-            self._router.probe_passed(self.routed, finding)
-        elif self.is_started:
-            self._router.probe_failed(self.routed, finding)
-        else:
-            self._router.start_failed(self.routed, finding)
-        self._log_changes(conditions_before, announce_recovery)
-
-    def _log_changes(self, conditions_before: list[Condition], announce_recovery: bool) -> None:
+    def _log_changes(self, *, announce_recovery: bool) -> None:
         changed: dict[Condition, list[str]] = {}
-        for target, before in zip(self.routed.targets, conditions_before, strict=True):
+        for target, before in zip(self.routed.targets, self._logged_conditions, strict=True):
             if target.probed_condition != before:
                 changed.setdefault(target.probed_condition, []).append(target.id.variant_name)
+        self._logged_conditions = self.routed.target_conditions
 
         for condition, variants in changed.items():
             if not self.routed.state.condition.is_up:

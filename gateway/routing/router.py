@@ -5,16 +5,14 @@ The gateway is one such caller, on the real clock. A simulation is another, and 
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from gateway.errors import (
     BackendError,
-    BackendTimeout,
     ClientError,
     DeadlineMissed,
     GatewayError,
     HintsRefused,
-    HostSilent,
     Unreachable,
 )
 from gateway.routing.admission.eligibility import screen
@@ -29,10 +27,8 @@ from gateway.routing.job import Job
 from gateway.routing.learning import learn_from_abandoned, learn_from_reply
 from gateway.routing.open_job import OpenJob
 from gateway.routing.scheduler import Scheduler
-from gateway.routing.state.condition import Condition
-from gateway.stored.status import Health
 from gateway.wire.chunks import Usage
-from gateway.wire.probe import Probe
+from gateway.wire.probe import ProbeResult
 
 _NO_USAGE = Usage()
 
@@ -134,45 +130,33 @@ class Router:
     def probe_began(self, backend: RoutedBackend) -> None:
         backend.state.probe_began(self.clock())
 
-    def probe_passed(self, backend: RoutedBackend, probe: Probe) -> None:
-        conditions_before = backend.target_conditions
-        was_down = backend.state.condition.health is Health.DOWN
-        backend.state.probe_passed(self.clock(), probe)
-        for target in backend.targets:
-            if was_down:
-                target.state.engine_restarted()
-            target.state.probed(probe.models[target.spec.served_name])
-        self._after_probe(backend, conditions_before)
-
-    def probe_failed(self, backend: RoutedBackend, error: BackendError) -> None:
-        conditions_before = backend.target_conditions
-        is_silent = isinstance(error, BackendTimeout | HostSilent)
-        is_only_busy = is_silent and backend.state.had_output_during_probe
-        if not is_only_busy:
-            backend.state.probe_failed(error, backend.spec.settings.health.failures)
-            if is_silent and not backend.state.condition.is_up:
-                self._move_jobs_off(backend, error)
-        self._after_probe(backend, conditions_before)
-
-    def start_failed(self, backend: RoutedBackend, error: BackendError) -> None:
-        conditions_before = backend.target_conditions
-        backend.state.went_down(error)
-        self._after_probe(backend, conditions_before)
+    def probed(self, backend: RoutedBackend, result: ProbeResult) -> None:
+        now = self.clock()
+        were_up = [target.is_up for target in backend.targets]
+        backend.probed(now, result)
+        if isinstance(result, BackendError) and backend.is_hung(result):
+            self._move_jobs_off(backend, result, now)
+        if were_up == [target.is_up for target in backend.targets]:
+            self._scheduler.fill(backend.state, now)
+        else:
+            self._scheduler.targets_changed(now, on=backend.state)
 
     def drained(self, backend: RoutedBackend, is_drained: bool) -> None:
         backend.state.drained(is_drained)
         self._scheduler.targets_changed(self.clock(), on=backend.state)
 
-    def reconfigured(self, catalog: Catalog) -> None:
+    def reconfigured(self, catalog: Catalog, first_probes: Mapping[str, ProbeResult]) -> None:
         """Open attempts finish where they are. Whatever is decided from now on follows the new config."""
+        now = self.clock()
         self.catalog = catalog
         self._scheduler.reconfigured(catalog.config.routing)
-        for backend in catalog.backends.values():
+        for name, backend in catalog.backends.items():
             backend.state.reconfigured(backend.spec.settings)
+            backend.probed(now, first_probes[name])
         for job, open_job in self._open.items():
             with contextlib.suppress(ClientError):  # A job whose name is gone keeps its old targets.
                 open_job.reselected(self._select(job))
-        self._scheduler.targets_changed(self.clock())
+        self._scheduler.targets_changed(now)
 
     def _select(self, job: Job) -> Selection:
         return self.catalog.names.resolve(job.request.model).at_least(job.min_quality)
@@ -193,23 +177,16 @@ class Router:
         if history.may_forgive(target, HintsRefused):  # The backend will leave the hints out this time.
             history.forgive(target, HintsRefused)
         elif history.may_forgive(target, Unreachable):
-            is_the_last_hope = target.is_up and not _has_alternative(open_job, now)
-            if is_the_last_hope and self._repeats.try_to_spend():
+            is_the_only_target = target.is_up and not _has_alternative(open_job, now)
+            if is_the_only_target and self._repeats.try_to_spend():
                 history.forgive(target, Unreachable)
 
-    def _move_jobs_off(self, backend: RoutedBackend, error: BackendError) -> None:
+    def _move_jobs_off(self, backend: RoutedBackend, error: BackendError, now: float) -> None:
         """An engine may stop answering probes while it works, so only a job with somewhere else to go is moved."""
-        now = self.clock()
         for open_job in self._open.values():
             is_there = open_job.placement is not None and open_job.placement.target.backend is backend.state
             if is_there and not open_job.is_committed and _has_alternative(open_job, now):
                 open_job.listener.on_backend_hung(error)
-
-    def _after_probe(self, backend: RoutedBackend, conditions_before: list[Condition]) -> None:
-        if backend.target_conditions == conditions_before:
-            self._scheduler.fill(backend.state, self.clock())
-        else:
-            self._scheduler.targets_changed(self.clock(), on=backend.state)
 
 
 def _has_alternative(open_job: OpenJob, now: float) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from gateway.errors import BackendError
 from gateway.wire.gauges import Load
 from gateway.wire.request import Input
 
@@ -24,3 +25,6 @@ class Probe:
     slots: int | None = None  # The engine runs this many requests at once.
     load: Load | None = None
     warnings: Sequence[str] = ()
+
+
+ProbeResult = Probe | BackendError

@@ -4,7 +4,7 @@ import itertools
 
 from gateway.errors import BackendError
 from gateway.wire.chunks import BROKEN_OFF, DecodedMessage, Usage, decode_chat, is_error
-from gateway.wire.sse import EventParser
+from gateway.wire.sse import DONE_DATA, EventParser
 from loadtests.client.bad_replies import BadReply, ErrorReply
 from loadtests.records.measurement import Measurement
 
@@ -53,7 +53,7 @@ class TimedReply:
             measurement.tpot_s = round((end_s - first_token_s) / later_tokens, 9)
 
     def _read_event(self, event: bytes, now_s: float) -> None:
-        if event == b"[DONE]":
+        if event == DONE_DATA:
             return
         if is_error(event):
             raise ErrorReply("error in the stream", event)

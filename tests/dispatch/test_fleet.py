@@ -108,3 +108,36 @@ async def test_the_status_has_the_released_json(start, backends):
         "max_queue": 1024,
         "backends": [backend],
     }
+
+
+async def test_a_reload_goes_by_probes_that_were_made_after_the_slowest_start(start, backends):
+    fleet = await start(config(dies={"health": {"failures": 1}}))
+    backends["boots"].probe_error = Unreachable("No answer.")
+    is_loading = asyncio.Event()
+    loaded = asyncio.Event()
+
+    async def load():
+        is_loading.set()
+        await loaded.wait()
+
+    backends["slow"].start = load
+    reload = asyncio.ensure_future(fleet.reload(config(dies={"health": {"failures": 1}}, boots={}, slow={})))
+    await is_loading.wait()
+    backends["dies"].probe_error = Unreachable("No answer.")
+    backends["boots"].probe_error = None
+    loaded.set()
+    await reload
+    assert health(fleet) == {"dies": Health.DOWN, "boots": Health.UP, "slow": Health.UP}
+
+
+async def test_a_reload_weighs_the_queue_against_the_new_config_only(start, backends):
+    fleet = await start(config(a={"max_concurrency": 1}))
+    release = asyncio.Event()
+    backends["a"].scripts.append([release, *WHOLE_STREAM])
+    running, waiting = MemoryClient(fleet), MemoryClient(fleet)
+    await backends.pop("a").called.wait()
+    backends["a"].start_error = ImportError("a broken install")
+    await fleet.reload(config(a={"max_concurrency": 1, "api_key": "new"}, b={}))
+    release.set()
+    await asyncio.gather(running.task, waiting.task)
+    assert waiting.backends == ["b"]

@@ -12,6 +12,7 @@ from gateway.wire.request import parse_request
 
 GPU = {"step": 0.012, "per_seq": 0.0006, "prefill_rate": 15000, "slots": 24}
 CPU = {"step": 0.1, "per_seq": 0.02, "prefill_rate": 300, "slots": 4}
+PASSED = Probe({"m": ServedModel()})
 
 
 def chat(text="hi", tokens=40, **fields):
@@ -91,25 +92,19 @@ class Desk:
     def __init__(self, config, traits=None):
         self.now = 0.0
         self.router = Router(catalog_of(config, traits=traits), lambda: self.now)
-        self._pass_probes(self.router.catalog)
+        for backend in self.router.catalog.backends.values():
+            self.pass_probe(backend)
 
     def submit(self, body=None, **job_fields):
         return Caller(self.router, Job(parse_request("chat/completions", body or chat(), 0), **job_fields))
 
     def reload(self, config):
         catalog = catalog_of(config, self.router.catalog)
-        self._pass_probes(catalog)
-        self.router.reconfigured(catalog)
+        self.router.reconfigured(catalog, dict.fromkeys(catalog.backends, PASSED))
 
     def backend(self, name):
         return self.router.catalog.backends[name]
 
-    def pass_probe(self, backend, **facts):
+    def pass_probe(self, backend):
         self.router.probe_began(backend)
-        self.router.probe_passed(
-            backend, Probe({target.spec.served_name: ServedModel(**facts) for target in backend.targets})
-        )
-
-    def _pass_probes(self, catalog):
-        for backend in catalog.backends.values():
-            self.pass_probe(backend)
+        self.router.probed(backend, PASSED)

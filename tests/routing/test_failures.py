@@ -153,7 +153,7 @@ def test_a_job_is_moved_off_a_silent_backend_if_it_can_go_elsewhere(error, model
     if committed:
         desk.router.committed(caller.job)
     desk.router.probe_began(desk.backend("a"))
-    desk.router.probe_failed(desk.backend("a"), error)
+    desk.router.probed(desk.backend("a"), error)
     assert desk.backend("a").health(desk.now) is Health.DOWN
     assert (caller.hung_error is error) == is_moved
 
@@ -164,7 +164,7 @@ def test_a_probe_that_times_out_while_the_engine_writes_does_not_count():
     desk.router.probe_began(desk.backend("a"))
     desk.now = 1
     desk.router.output_seen(caller.job, chunks=1)
-    desk.router.probe_failed(desk.backend("a"), BackendTimeout("silent"))
+    desk.router.probed(desk.backend("a"), BackendTimeout("silent"))
     assert desk.backend("a").health(desk.now) is Health.UP
 
 

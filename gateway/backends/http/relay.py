@@ -36,8 +36,8 @@ class Relay(Backend):
     async def probe(self) -> Probe:
         try:
             return await self._prober.probe()
-        except BaseException:  # a probe that times out is cancelled
-            self._refused_hints.forget()  # the engine may come back as another version
+        except BackendError:  # A probe that only times out is cancelled, and that engine may just be busy.
+            self._refused_hints.forget()  # The engine may come back as another version.
             raise
 
     async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:

@@ -96,7 +96,14 @@ class OpenVinoBackend(Backend):
             kinds = " or ".join(sorted(unsupported))
             raise Unfit(f"{supervisor.label} does not take {kinds} input.", param="messages")
         images, videos = await self._media.load(conversation.media, loaded)
-        return WorkerJob(next(self._job_ids), fields, conversation.messages, grammar, images, videos)
+        return WorkerJob(
+            id=next(self._job_ids),
+            fields=fields,
+            messages=conversation.messages,
+            grammar=grammar,
+            images=images,
+            videos=videos,
+        )
 
 
 def _combined(loads: list[Load]) -> Load:

@@ -13,7 +13,7 @@ from gateway.wire.request import Request
 class Screening(NamedTuple):
     considered: Sequence[Target]  # These are the model's own targets, or those of the fallback that stands in.
     eligible: list[Target]
-    excluded: dict[Target, str]  # Each reason reads on from the target's name.
+    excluded: dict[Target, str]  # A reason is worded to follow the target's name, as in "is down".
 
 
 def screen(request: Request, selection: Selection, failures: Failures, now: float) -> Screening:

@@ -1,6 +1,5 @@
 """Bounds the work of offering a free place to a long queue."""
 
-from collections import Counter
 from math import ceil
 
 _BUDGET = 32  # One scan weighs at most three times this many requests in vain.
@@ -17,10 +16,15 @@ class Scan:
     def __init__(self, queue_length: int, scans_before: int) -> None:
         self._stride = ceil(queue_length / _BUDGET)
         self._offset = scans_before % self._stride
-        self._in_vain: Counter[bool] = Counter()
+        self._budget_for_own = _BUDGET
+        self._budget_for_others = _BUDGET
 
     def wants(self, position: int, *, awaits_this_backend: bool) -> bool:
-        return self._in_vain[awaits_this_backend] < _BUDGET or position % self._stride == self._offset
+        budget = self._budget_for_own if awaits_this_backend else self._budget_for_others
+        return budget > 0 or position % self._stride == self._offset
 
     def weighed_in_vain(self, *, awaits_this_backend: bool) -> None:
-        self._in_vain[awaits_this_backend] += 1
+        if awaits_this_backend:
+            self._budget_for_own -= 1
+        else:
+            self._budget_for_others -= 1

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.errors import BackendError, BackendTimeout, HostSilent, StartFailed
 from gateway.routing.catalog.specs import BackendSpec
 from gateway.routing.catalog.target import Target
 from gateway.routing.state.backend import BackendState
 from gateway.routing.state.condition import Condition
 from gateway.stored.status import Health
+from gateway.wire.probe import Probe, ProbeResult
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,3 +38,31 @@ class RoutedBackend:
         if any(target.state.is_paused(now) for target in self.targets):
             return Health.PAUSED
         return Health.UP if self.state.breaker.state(now) == "closed" else Health.FAILING
+
+    def probed(self, now: float, result: ProbeResult) -> None:
+        """Passes a probe's result on to the states of the backend and its targets."""
+        if isinstance(result, Probe):
+            self._probe_passed(now, result)
+        elif isinstance(result, StartFailed):
+            self.state.went_down(result)
+        elif not self._is_only_busy(result):
+            self.state.probe_failed(result, self.spec.settings.health.failures)
+
+    def is_hung(self, error: BackendError) -> bool:
+        """Whether a probe's error shows that the open requests will get no answer either."""
+        return _is_silence(error) and not self._is_only_busy(error) and not self.state.condition.is_up
+
+    def _probe_passed(self, now: float, probe: Probe) -> None:
+        was_down = self.state.condition.health is Health.DOWN
+        self.state.probe_passed(now, probe)
+        for target in self.targets:
+            if was_down:
+                target.state.engine_restarted()
+            target.state.probed(probe.models[target.spec.served_name])
+
+    def _is_only_busy(self, error: BackendError) -> bool:
+        return _is_silence(error) and self.state.had_output_during_probe
+
+
+def _is_silence(error: BackendError) -> bool:
+    return isinstance(error, BackendTimeout | HostSilent)

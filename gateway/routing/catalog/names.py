@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gateway.config.schema import ModelConfig
-from gateway.errors import NotFound
+from gateway.errors import MAX_QUOTED_CHARS, NotFound
 from gateway.routing.catalog.selection import Selection, shortfalls
 from gateway.routing.catalog.target import Target
-
-_MAX_QUOTED_CHARS = 200
 
 _Groups = dict[str, list[Target]]
 
@@ -44,7 +42,7 @@ class Names:
     def resolve(self, name: str) -> Selection:
         if name in self._selections:
             return self._selections[name]
-        name = name[:_MAX_QUOTED_CHARS]
+        name = name[:MAX_QUOTED_CHARS]
         similar = difflib.get_close_matches(name, self._selections, n=1)
         hint = f"Did you mean `{similar[0]}`?" if similar else "GET /v1/models lists the names."
         raise NotFound(f"The model `{name}` does not exist. {hint}", param="model")
