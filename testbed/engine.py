@@ -1,17 +1,17 @@
-"""The timing of a simulated engine, apart from any clock or socket. engine_server.py serves it over HTTP.
+"""A simulated engine's options, and a request as that engine sees it. One word is one token.
 
-The engine batches continuously. Each step costs `step + per_seq * batch`, plus the prefill of the prompt words that its
-prefix cache lacks. One word is one token. With no options it answers at once.
+batching/ has its timing. engine_server.py serves it over HTTP, and clocked_engine.py runs it on a fake clock. With no
+options it answers at once.
 """
 
 import random
-from collections import OrderedDict, deque
+import re
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-BLOCK = 16  # tokens in a block of the prefix cache
+BLOCK = 16  # tokens in a block of the KV cache
 UNLIMITED = 30_000  # a `max_tokens` that clients send to mean no limit
-_PREFILL_BUDGET_S = 0.1  # A step admits no more requests once their prefill exceeds a decode step by this much.
+_LENGTH_MARKER = re.compile(r"#([1-9]\d*)")
 
 
 @dataclass
@@ -22,17 +22,19 @@ class EngineOptions:
     step: float = 0.0  # seconds for a decode step
     per_seq: float = 0.0  # further seconds in a step for each running request
     prefill_rate: float = 0.0  # prompt tokens a second; at 0, prefill takes no time
-    cache_tokens: int = 0
+    cache_tokens: int = 0  # the size of the prefix cache, unless the engine is paged
     context: int = 131072
     tokens_per_chunk: int = 1
     reasoning_tokens: int = 0  # how many of a stream's first tokens are reasoning
     fault: str = "none"  # engine_server.py lists them
     retry_after: int = 0  # seconds, sent with a 429
     log: int = 0  # 1 keeps every request for /_log
-
-
-def options(**changes: Any) -> EngineOptions:
-    return EngineOptions(**changes)
+    # The rest are for a paged engine.
+    kv_tokens: int = 0  # the size of the KV pool; any but 0 makes the engine a paged one
+    per_pair: float = 0.0  # further seconds of prefill for each token, times each token before it
+    per_context: float = 0.0  # further seconds in a step for each token of context in the batch
+    prefill_chunk: int = 8192  # prompt tokens that are prefilled at a time
+    chunks_per_step: int = 1  # the most chunks that are prefilled between two decode steps
 
 
 def words_of(body: dict[str, Any]) -> list[str]:
@@ -48,7 +50,10 @@ def words_of(body: dict[str, Any]) -> list[str]:
 
 
 def _natural_length(words: list[str]) -> int:
-    """A heavy-tailed number of tokens, which is always the same for the same end of a prompt."""
+    """A last word like `#57` gives the length. Otherwise it is heavy-tailed, and follows from the prompt's end."""
+    marker = _LENGTH_MARKER.fullmatch(words[-1]) if words else None
+    if marker:
+        return int(marker[1])
     length = random.Random(str(words[-8:])).lognormvariate(mu=3.7, sigma=0.6)
     return 1 + min(250, int(length))
 
@@ -60,6 +65,7 @@ class Generation:
         self.words = words_of(body)
         self.made = 0  # output tokens so far
         self.cached = 0  # prompt tokens that the prefix cache had
+        self.prefilled = 0  # prompt tokens that are cached or computed by now
         self.gone = False  # Its owner sets this, and the batcher then drops it.
         limit: int | None = body.get("max_completion_tokens") or body.get("max_tokens")
         if limit and limit < UNLIMITED:
@@ -76,51 +82,3 @@ class Generation:
             "total_tokens": len(self.words) + self.made,
             "prompt_tokens_details": {"cached_tokens": self.cached},
         }
-
-
-AnyGeneration = TypeVar("AnyGeneration", bound=Generation)
-
-
-class Batcher(Generic[AnyGeneration]):
-    """Decides which generations run and how long a step takes. Its owner lets that time pass and makes the tokens."""
-
-    def __init__(self, opts: EngineOptions) -> None:
-        self.opts = opts
-        self.waiting: deque[AnyGeneration] = deque()
-        self.running: list[AnyGeneration] = []
-        self._cache: OrderedDict[int, None] = OrderedDict()  # keys of blocks, the least recently used first
-
-    def begin_step(self) -> float | None:
-        """Admits what fits, and returns the seconds until each running generation has one more token; None if idle."""
-        self.running = [generation for generation in self.running if not generation.gone]
-        self.waiting = deque(generation for generation in self.waiting if not generation.gone)
-        prefill_s = self._admit()
-        if not self.running:
-            return None
-        return prefill_s + self.opts.step + self.opts.per_seq * len(self.running)
-
-    def _admit(self) -> float:
-        """Starts waiting generations in their order, and returns the seconds that their prefill takes."""
-        prefill_s = 0.0
-        budget_s = self.opts.step + _PREFILL_BUDGET_S
-        while self.waiting and len(self.running) < self.opts.slots and prefill_s < budget_s:
-            generation = self.waiting.popleft()
-            self.running.append(generation)
-            generation.cached = self._cache_prompt(generation.words)
-            if self.opts.prefill_rate:
-                prefill_s += (len(generation.words) - generation.cached) / self.opts.prefill_rate
-        return prefill_s
-
-    def _cache_prompt(self, words: list[str]) -> int:
-        """Stores a prompt's whole blocks, and returns how many of its first tokens were there already."""
-        cached_tokens = 0
-        key = 0
-        for start in range(0, len(words) - BLOCK + 1, BLOCK):
-            key = hash((key, *words[start : start + BLOCK]))
-            if cached_tokens == start and key in self._cache:
-                cached_tokens += BLOCK
-            self._cache[key] = None
-            self._cache.move_to_end(key)
-        while len(self._cache) * BLOCK > self.opts.cache_tokens:
-            self._cache.popitem(last=False)
-        return cached_tokens

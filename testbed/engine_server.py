@@ -4,7 +4,8 @@
 
 Each field of `EngineOptions` is a flag. Two routes are there for tests and benchmarks:
 
-  GET  /_log    every request so far (body, headers, outcome, token times), how many are open, and the most that were
+  GET  /_log    every request so far (body, headers, outcome, token times), how many are open, the most that were,
+                and how many prompt tokens were taken in and found in the cache
   POST /_set    changes any option while it runs, such as {"step": 0.05} or {"fault": "http500"}
 """
 
@@ -17,7 +18,9 @@ from typing import Any
 
 import uvloop
 
-from testbed.engine import Batcher, EngineOptions, Generation
+from testbed.batching import batcher_for
+from testbed.batching.base import Batcher, Step
+from testbed.engine import BLOCK, EngineOptions, Generation
 from testbed.engine_http import EngineRequest, IncomingConnection
 
 FAULTS = [
@@ -131,7 +134,7 @@ class ServedGeneration(Generation):
 class SimulatedEngine:
     def __init__(self, opts: EngineOptions) -> None:
         self._opts = opts
-        self._batcher: Batcher[ServedGeneration] = Batcher(opts)
+        self._batcher: Batcher[ServedGeneration] = batcher_for(opts)
         self._has_work = asyncio.Event()
         self._log: list[LogEntry] = []
         self._peak_open = 0
@@ -144,23 +147,21 @@ class SimulatedEngine:
             for generation in (*batcher.running, *batcher.waiting):
                 if generation.gone:
                     generation.log_entry["outcome"] = "aborted"
-            step_s = batcher.begin_step()
-            if step_s is None:
+            step = batcher.next_step()
+            if step is None:
                 self._has_work.clear()
                 await self._has_work.wait()
                 step_ends_at = time.monotonic()
             else:
-                step_ends_at += step_s
+                step_ends_at += step.seconds
                 await asyncio.sleep(max(0.0, step_ends_at - time.monotonic()))
-                self._end_step()
+                self._end_step(step)
 
-    def _end_step(self) -> None:
-        unfinished = []
-        for generation in self._batcher.running:
+    def _end_step(self, step: Step[ServedGeneration]) -> None:
+        for generation in step.generations:
             # One that is gone stays until the next step, which logs it as aborted.
-            if generation.gone or not generation.advance():
-                unfinished.append(generation)
-        self._batcher.running = unfinished
+            if not generation.gone and generation.advance():
+                self._batcher.release(generation)
 
     def handle(self, connection: IncomingConnection, request: EngineRequest) -> None:
         dialect = self._opts.dialect
@@ -180,7 +181,7 @@ class SimulatedEngine:
             case "/metrics" if dialect in _GAUGE_NAMES:
                 connection.send(200, self._gauges().encode(), b"text/plain; version=0.0.4")
             case "/_log":
-                connection.send_json({"requests": self._log, "peak": self._peak_open, "open": self._open_requests()})
+                connection.send_json(self._log_page())
             case "/_set":
                 vars(self._opts).update(json.loads(request.body))
                 connection.send_json({})
@@ -229,29 +230,38 @@ class SimulatedEngine:
     def _open_requests(self) -> int:
         return len(self._batcher.running) + len(self._batcher.waiting)
 
-    def _cache_usage(self) -> float:
-        """A full batch takes half of the KV cache."""
-        return 0.5 * len(self._batcher.running) / self._opts.slots
+    def _log_page(self) -> dict[str, Any]:
+        return {
+            "requests": self._log,
+            "peak": self._peak_open,
+            "open": self._open_requests(),
+            "prompt_tokens": self._batcher.prompt_tokens,
+            "cached_tokens": self._batcher.cached_tokens,
+        }
 
     def _model_card(self) -> dict[str, Any]:
         opts = self._opts
         return {"id": opts.model, "object": "model", "owned_by": opts.dialect, "max_model_len": opts.context}
 
     def _sglang_load(self) -> dict[str, float]:
+        gauges = self._batcher.gauges()
         return {
             "dp_rank": 0,
             "max_running_requests": self._opts.slots,
-            "token_usage": self._cache_usage(),
-            "num_running_reqs": len(self._batcher.running),
-            "num_waiting_reqs": len(self._batcher.waiting),
+            "token_usage": gauges.cache_usage,
+            "num_running_reqs": gauges.running,
+            "num_waiting_reqs": gauges.waiting,
         }
 
     def _gauges(self) -> str:
-        values = (len(self._batcher.running), len(self._batcher.waiting), self._cache_usage())
         page = ""
-        for name, value in zip(_GAUGE_NAMES[self._opts.dialect], values, strict=True):
+        for name, value in zip(_GAUGE_NAMES[self._opts.dialect], self._batcher.gauges(), strict=True):
             page += f"# TYPE {name} gauge\n"
             page += f'{name}{{model_name="{self._opts.model}"}} {float(value)}\n'
+        if self._opts.kv_tokens and self._opts.dialect == "vllm":
+            blocks = self._opts.kv_tokens // BLOCK
+            page += "# TYPE vllm:cache_config_info gauge\n"
+            page += f'vllm:cache_config_info{{block_size="{BLOCK}",num_gpu_blocks="{blocks}"}} 1.0\n'
         return page
 
 

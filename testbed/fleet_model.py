@@ -1,13 +1,17 @@
 """The gateway's own router on a fake clock, in front of simulated engines. It takes the place of dispatch and probes.
 
 An engine's `fault` may be `http400`, `http429`, `http500`, `reset`, `hang`, or `frozen`, which also stops its probes.
+
+To play a scenario of testbed/traffic:
+
+    scenario = TRACE_SCENARIOS["agents"]
+    users = scenario.users(generated_rows(scenario.trace, seed), seed)
+    score = FleetModel(scenario.engine_options(), replicas=2).play(users).score()
 """
 
-import heapq
 import itertools
 import statistics
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from typing import Any
@@ -15,119 +19,23 @@ from typing import Any
 import msgspec
 
 from gateway.config.schema import Config
-from gateway.errors import BackendError, BackendTimeout, ClientError, EngineError, GatewayError, Overloaded, Unreachable
+from gateway.errors import BackendError, BackendTimeout, GatewayError
 from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.decisions import Decision, Placed, Queued
 from gateway.routing.job import Job
 from gateway.routing.router import Router
 from gateway.wire.chunks import Usage
-from gateway.wire.gauges import Load
 from gateway.wire.probe import Probe, ServedModel
-from gateway.wire.request import Request, parse_request
-from testbed.engine import Batcher, EngineOptions, Generation
+from gateway.wire.request import parse_request
+from testbed.clocked_engine import ClockedEngine, clocked_engines
+from testbed.engine import Generation
+from testbed.fake_clock import FakeClock
+from testbed.playback import Playback, Visit
+from testbed.traffic.scoring import TIMEOUT_S
+from testbed.traffic.users import ScriptedUser
+from testbed.trip import Trip
 
 _PROBE_INTERVAL_S = 1.0
-
-
-class FakeClock:
-    """Runs actions in the order of their times, and those of one time in the order in which they were added."""
-
-    def __init__(self) -> None:
-        self.now = 0.0
-        self._agenda: list[tuple[float, int, Callable[[], object]]] = []
-        self._order = itertools.count()
-
-    def __call__(self) -> float:
-        return self.now
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._agenda
-
-    def at(self, time: float, action: Callable[[], object]) -> None:
-        heapq.heappush(self._agenda, (time, next(self._order), action))
-
-    def run(self) -> None:
-        while self._agenda:
-            self.now, _order, action = heapq.heappop(self._agenda)
-            action()
-
-
-@dataclass
-class Trip:
-    """What one client saw."""
-
-    at: float
-    backends: list[str] = field(default_factory=list)  # There is one for each attempt.
-    ttft_s: float = inf
-    e2e_s: float = inf
-    predicted_s: float = inf
-    error: GatewayError | None = None
-    error_after_s: float = inf
-
-    @property
-    def backend(self) -> str | None:
-        return self.backends[-1] if self.backends else None
-
-
-class _WatchedGeneration(Generation):
-    def __init__(self, body: dict[str, Any], on_token: Callable[[Generation], None]) -> None:
-        super().__init__(body)
-        self.on_token = on_token
-
-
-class ClockedEngine:
-    """Lets a batcher's steps pass on the fake clock."""
-
-    streams_only = False
-
-    def __init__(self, options: EngineOptions, clock: FakeClock) -> None:
-        self.options = options
-        self.is_cold = False
-        self._batcher: Batcher[_WatchedGeneration] = Batcher(options)
-        self._clock = clock
-        self._is_stepping = False
-
-    def objection(self, request: Request) -> str | None:
-        return None
-
-    def load(self) -> Load:
-        return Load(running=len(self._batcher.running), waiting=len(self._batcher.waiting))
-
-    def immediate_error(self) -> GatewayError | None:
-        errors = {
-            "http400": ClientError("The request is wrong."),
-            "http429": Overloaded("Too many requests.", status=429, retry_after_s=self.options.retry_after),
-            "http500": EngineError("The engine has failed."),
-            "reset": Unreachable("The connection was reset."),
-        }
-        return errors.get(self.options.fault)
-
-    def start(self, body: dict[str, Any], on_token: Callable[[Generation], None]) -> Generation:
-        generation = _WatchedGeneration(body, on_token)
-        if self.options.fault in ("hang", "frozen"):
-            return generation
-        self.is_cold = False
-        self._batcher.waiting.append(generation)
-        if not self._is_stepping:
-            self._is_stepping = True
-            self._clock.at(self._clock.now, self._begin_step)
-        return generation
-
-    def _begin_step(self) -> None:
-        step_s = self._batcher.begin_step()
-        if step_s is None:
-            self._is_stepping = False
-        else:
-            self._clock.at(self._clock.now + step_s, self._end_step)
-
-    def _end_step(self) -> None:
-        for generation in self._batcher.running:
-            if not generation.gone:
-                generation.made += 1
-                generation.gone = generation.made == generation.want
-                generation.on_token(generation)
-        self._begin_step()
 
 
 class FleetModel:
@@ -137,15 +45,19 @@ class FleetModel:
         self,
         engines: Sequence[Mapping[str, Any]],
         *,
+        replicas: int = 1,
         gauges: bool = True,
         reports_cached: bool = True,
         timeout_s: float = inf,
         backend: Mapping[str, Any] | None = None,
         **routing: Any,
     ) -> None:
-        """`timeout_s` is the clients' patience. `backend` and `routing` are settings of the config."""
+        """`timeout_s` is the clients' patience. `backend` and `routing` are settings of the config.
+
+        Several `replicas` of the router share nothing, and get the requests in turn.
+        """
         self.clock = FakeClock()
-        self.engines = {f"e{n}": ClockedEngine(EngineOptions(**one), self.clock) for n, one in enumerate(engines)}
+        self.engines = clocked_engines(engines, self.clock)
         self.trips: list[Trip] = []
         self.reports_cached = reports_cached
         self.timeout_s = timeout_s
@@ -154,15 +66,24 @@ class FleetModel:
         backends = {name: {"kind": "vllm", "url": name, **(backend or {})} for name in self.engines}
         models = {"m": {"variants": {"base": {"checkpoint": "m", "backends": list(self.engines)}}}}
         config = Config.model_validate({"backends": backends, "models": models, "routing": routing})
-        self.router = Router(Catalog(config, self.engines), self.clock)
+        self.routers = [Router(Catalog(config, self.engines), self.clock) for _ in range(replicas)]
+        self.router = self.routers[0]
+        self._balancer = itertools.cycle(self.routers)
         self._probe_all()
 
     def send(self, time: float, body: dict[str, Any], ttft_s: float = inf, **job_fields: Any) -> Trip:
         trip = Trip(time)
         self.trips.append(trip)
         job = Job(parse_request("chat/completions", body, 0), deadline=time + ttft_s, **job_fields)
-        self.clock.at(time, _Client(self, job, trip).arrive)
+        self.clock.at(time, partial(self._arrive, job, trip, on_end=lambda: None))
         return trip
+
+    def play(self, users: Sequence[ScriptedUser]) -> Playback:
+        """Runs until the users are done. They give up on a request after a scenario's time-out, if not sooner."""
+        self.timeout_s = min(self.timeout_s, TIMEOUT_S)
+        playback = Playback(users, self.clock, self.engines.values(), self._serve)
+        self.run()
+        return playback
 
     def send_directly(self, time: float, name: str, body: dict[str, Any]) -> None:
         """Some other client puts a request on an engine."""
@@ -185,28 +106,41 @@ class FleetModel:
     def share(self, name: str, start: float = 0.0, end: float = inf) -> float:
         return statistics.fmean(trip.backend == name for trip in self.between(start, end))
 
+    def _serve(self, visit: Visit) -> None:
+        job = Job(parse_request("chat/completions", visit.turn.body(), 0))
+        self.trips.append(visit.trip)
+        self._arrive(job, visit.trip, visit.on_end)
+
+    def _arrive(self, job: Job, trip: Trip, on_end: Callable[[], None]) -> None:
+        _Client(self, next(self._balancer), job, trip, on_end).arrive()
+
     def _keep_probing(self) -> None:
         self._probe_all()
         if not self.clock.is_idle:
             self.clock.at(self.clock.now + _PROBE_INTERVAL_S, self._keep_probing)
 
     def _probe_all(self) -> None:
-        for name, engine in self.engines.items():
-            backend = self.router.catalog.backends[name]
-            self.router.probe_began(backend)
-            if engine.options.fault == "frozen":
-                self.router.probed(backend, BackendTimeout("It did not answer a probe."))
-            else:
-                load = engine.load() if self._gauges else None
-                self.router.probed(backend, Probe({"m": ServedModel(cold=engine.is_cold)}, load=load))
+        for router in self.routers:
+            for name, engine in self.engines.items():
+                self._probe(router, name, engine)
+
+    def _probe(self, router: Router, name: str, engine: ClockedEngine) -> None:
+        backend = router.catalog.backends[name]
+        router.probe_began(backend)
+        if engine.options.fault == "frozen":
+            router.probed(backend, BackendTimeout("It did not answer a probe."))
+        else:
+            load = engine.load() if self._gauges else None
+            router.probed(backend, Probe({"m": ServedModel(cold=engine.is_cold)}, load=load))
 
 
 class _Client:
     """One request. It reports to the router what dispatch would."""
 
-    def __init__(self, fleet: FleetModel, job: Job, trip: Trip) -> None:
+    def __init__(self, fleet: FleetModel, router: Router, job: Job, trip: Trip, on_end: Callable[[], None]) -> None:
         self._fleet = fleet
-        self._router = fleet.router
+        self._router = router
+        self._on_end = on_end
         self._clock = fleet.clock
         self._job = job
         self._trip = trip
@@ -242,6 +176,7 @@ class _Client:
             self._trip.error = decision.error
             self._trip.error_after_s = self._elapsed_s
             self._clock.at(self._clock.now, partial(self._router.closed, self._job))
+            self._on_end()
 
     def _attempt(self, placement: Placed) -> None:
         name = placement.target.id.backend
@@ -255,7 +190,8 @@ class _Client:
             self._generation = engine.start(self._job.request.body, self._on_token)
 
     def _on_token(self, generation: Generation) -> None:
-        self._trip.ttft_s = min(self._trip.ttft_s, self._elapsed_s)
+        if generation.made == 1:
+            self._trip.ttft_s = min(self._trip.ttft_s, self._elapsed_s)
         if self._is_streamed:
             self._router.output_seen(self._job, generation.made)
         if self._job.request.stream:
@@ -267,6 +203,7 @@ class _Client:
                 usage.prompt_tokens_details = None
             self._router.succeeded(self._job, usage)
             self._router.closed(self._job)
+            self._on_end()
 
     def _fail_soon(self, error: GatewayError) -> None:
         def fail() -> None:
@@ -281,10 +218,13 @@ class _Client:
             self._router.queue_time_ran_out(self._job)
 
     def _give_up(self) -> None:
-        if self._is_open and self._generation:
+        if not self._is_open or self._trip.error:
+            return
+        if self._generation:
             self._stop_generation()
             self._router.abandoned(self._job)
         self._router.closed(self._job)
+        self._on_end()
 
     def _stop_generation(self) -> None:
         if self._generation:

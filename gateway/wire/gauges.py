@@ -21,6 +21,7 @@ class Load:
     running: int
     waiting: int | None = None
     cache_usage: float | None = None  # of the KV cache, 0 to 1
+    cache_tokens: int | None = None  # the size of the KV cache
 
     @property
     def open_requests(self) -> int:

@@ -1,0 +1,120 @@
+"""Made-up traces with the shape of the public ones, for runs that need no file.
+
+Sizes and pauses are drawn independently from log-normal distributions, whose medians and spreads are close to those
+of the recorded traces. What the recordings have beyond that, such as users who are slower than others, is missing.
+"""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from testbed.traffic.rows import TraceName, TraceRow
+
+_LONGEST_PROMPT = 128_000
+
+
+class _Spread(NamedTuple):
+    median: float
+    sigma: float
+    most: int
+
+    def draw(self, rng: random.Random) -> int:
+        value = rng.lognormvariate(math.log(self.median), self.sigma)
+        return min(self.most, math.ceil(value))
+
+
+_SESSIONS = 150
+_SESSION_TURNS = _Spread(median=50, sigma=1.0, most=150)
+_PREAMBLE = _Spread(median=15_000, sigma=0.08, most=17_500)  # tool definitions and the system prompt
+_FIRST_QUESTION = _Spread(median=4500, sigma=1.3, most=45_000)
+_TOOL_RESULT = _Spread(median=400, sigma=1.75, most=60_000)
+_AGENT_REPLY = _Spread(median=260, sigma=0.9, most=8000)
+_AGENT_PAUSE_S = _Spread(median=14, sigma=1.2, most=600)
+_REWRITE_CHANCE = 0.02  # that an agent rewrites its history, so that only a part of its last prompt is repeated
+
+
+def _agent_sessions(rng: random.Random) -> Iterator[TraceRow]:
+    for session in range(_SESSIONS):
+        shared = _PREAMBLE.draw(rng)
+        preamble = shared
+        prompt = preamble + _FIRST_QUESTION.draw(rng)
+        for turn in range(_SESSION_TURNS.draw(rng)):
+            output = _AGENT_REPLY.draw(rng)
+            think_s = _AGENT_PAUSE_S.draw(rng) if turn else 0
+            yield TraceRow(prompt, output, back=min(turn, 1), shared=shared, session=session, think_s=think_s)
+            is_rewritten = rng.random() < _REWRITE_CHANCE
+            shared = round(rng.triangular(preamble, prompt, preamble)) if is_rewritten else prompt
+            prompt += output + _TOOL_RESULT.draw(rng)
+            if prompt > _LONGEST_PROMPT:
+                break
+
+
+_CHAT_ROWS = 5000
+_CHAT_TICK_MS = 3000  # The recording's clock ticks this seldom, so its rows arrive in clumps.
+_CHAT_GAP_MS = 320
+_CHAT_PREAMBLE = 512
+_CHAT_OPENING = _Spread(median=5200, sigma=1.25, most=120_000)
+_CHAT_QUESTION = _Spread(median=900, sigma=1.5, most=60_000)
+_CHAT_REPLY = _Spread(median=290, sigma=0.6, most=2000)
+_CHAT_ROWS_BACK = _Spread(median=370, sigma=0.9, most=4000)
+_FOLLOW_UP_CHANCE = 0.36
+
+
+def _long_chats(rng: random.Random) -> list[TraceRow]:
+    rows: list[TraceRow] = []
+    at_ms = 0.0
+    for place in range(_CHAT_ROWS):
+        back = _CHAT_ROWS_BACK.draw(rng)
+        if back <= place and rng.random() < _FOLLOW_UP_CHANCE:
+            shared = rows[place - back].prompt
+            prompt = min(_LONGEST_PROMPT, shared + _CHAT_QUESTION.draw(rng))
+        else:
+            back = min(place, 1)
+            shared = _CHAT_PREAMBLE * back
+            prompt = _CHAT_PREAMBLE + _CHAT_OPENING.draw(rng)
+        tick_ms = int(at_ms // _CHAT_TICK_MS) * _CHAT_TICK_MS
+        rows.append(TraceRow(prompt, _CHAT_REPLY.draw(rng), back, shared, tick_ms))
+        at_ms += rng.expovariate(1 / _CHAT_GAP_MS)
+    return rows
+
+
+_COMPLETION_ROWS = 4400
+_COMPLETION_PROMPT = _Spread(median=1450, sigma=1.0, most=7500)
+_COMPLETION_REPLY = _Spread(median=14, sigma=1.0, most=2000)
+_COMPLETION_GAP_MS = 100  # within a burst
+_LULL_MS = _Spread(median=14_000, sigma=1.3, most=180_000)
+_LULL_CHANCE = 0.007
+
+
+def _bursts_of_completions(rng: random.Random) -> Iterator[TraceRow]:
+    at_ms = 0.0
+    for _ in range(_COMPLETION_ROWS):
+        yield TraceRow(_COMPLETION_PROMPT.draw(rng), _COMPLETION_REPLY.draw(rng), at_ms=round(at_ms))
+        is_lull = rng.random() < _LULL_CHANCE
+        at_ms += _LULL_MS.draw(rng) if is_lull else rng.expovariate(1 / _COMPLETION_GAP_MS)
+
+
+_SHORT_CHAT_ROWS = 9000
+_SHORT_CHAT_PROMPT = _Spread(median=900, sigma=0.85, most=4200)
+_SHORT_CHAT_REPLY = _Spread(median=170, sigma=0.8, most=1000)
+_SHORT_CHAT_GAP_MS = 185
+
+
+def _short_chats(rng: random.Random) -> Iterator[TraceRow]:
+    at_ms = 0.0
+    for _ in range(_SHORT_CHAT_ROWS):
+        yield TraceRow(_SHORT_CHAT_PROMPT.draw(rng), _SHORT_CHAT_REPLY.draw(rng), at_ms=round(at_ms))
+        at_ms += rng.expovariate(1 / _SHORT_CHAT_GAP_MS)
+
+
+_GENERATORS: dict[TraceName, Callable[[random.Random], Iterable[TraceRow]]] = {
+    "agents": _agent_sessions,
+    "mooncake": _long_chats,
+    "azure-code": _bursts_of_completions,
+    "azure-conv": _short_chats,
+}
+
+
+def generated_rows(trace: TraceName, seed: int) -> list[TraceRow]:
+    return list(_GENERATORS[trace](random.Random(f"{trace} {seed}")))

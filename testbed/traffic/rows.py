@@ -1,0 +1,27 @@
+"""A trace, as a list of rows. It holds sizes and times, and no text."""
+
+from typing import Literal, NamedTuple
+
+TraceName = Literal["agents", "mooncake", "azure-code", "azure-conv"]
+
+LONGEST_REPLY = 2048
+LONGEST_PAUSE_S = 30
+
+
+class TraceRow(NamedTuple):
+    """One request, before scaling. The first `shared` tokens of its prompt are those of the row `back` rows earlier.
+
+    In a session's row with `back` 0, `shared` is the size of a preamble that all sessions have in common.
+    """
+
+    prompt: int
+    output: int
+    back: int = 0
+    shared: int = 0
+    at_ms: int = 0  # in a trace of arrivals
+    session: int = 0  # in a trace of sessions
+    think_s: float = 0  # the client's pause before this turn of its session
+
+    def clipped(self) -> "TraceRow":
+        """A run is too short for the rare reply or pause that takes many minutes."""
+        return self._replace(output=min(self.output, LONGEST_REPLY), think_s=min(self.think_s, LONGEST_PAUSE_S))
