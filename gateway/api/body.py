@@ -7,6 +7,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from gateway.api.headers import Headers
+from gateway.api.link import ClientLink
 from gateway.config.server import Limits
 from gateway.errors import ClientError, Refused
 from gateway.wire.request import decode_object
@@ -53,16 +54,20 @@ class Body:
     def __exit__(self, *_: object) -> None:
         self._buffer.release(self._held_bytes)
 
-    async def read(self, headers: Headers, receive: Receive) -> dict[str, Any]:
+    async def read(self, headers: Headers, receive: Receive, link: ClientLink) -> dict[str, Any]:
         self._check_size(int(headers.get(b"content-length", 0)))
+        if link.request_began_at is None:  # Most bodies come with their heads, and need no timer.
+            return self._decode(await self._receive(receive))
+        return self._decode(await self._receive_in_time(receive))
+
+    async def _receive_in_time(self, receive: Receive) -> bytes:
         limit_s = self._buffer.limits.receive_timeout_s
         try:
             async with asyncio.timeout(limit_s):
-                raw = await self._receive(receive)
+                return await self._receive(receive)
         except TimeoutError:
             message = f"The request's body did not arrive within {limit_s:g} s (`server.limits.receive_timeout_s`)."
             raise ClientError(message, status=408, code="request_timeout") from None
-        return self._decode(raw)
 
     async def _receive(self, receive: Receive) -> bytes:
         pieces = []

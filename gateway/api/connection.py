@@ -8,6 +8,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway.api.formats.base import Format
+from gateway.api.link import STATE_KEY, ClientLink
 from gateway.config.server import Limits
 from gateway.errors import ClientError
 
@@ -19,14 +20,20 @@ class ClientConnection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self._link = ClientLink(transport, self.flow)
+        self.app_state = {STATE_KEY: self._link}  # uvicorn copies it into each request's scope.
         self._active_at = time.monotonic()
-        self._request_began: float | None = None  # It is set while a request has not wholly arrived.
         self._in_head = False
         self._head_bytes = 0
         self._unsent_bytes = 0
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._link.lost()
+
     def review(self, now: float, limits: Limits, idle_limit_s: float) -> None:
         """Ends the connection if its client has been too slow to read or to send, or has been idle too long."""
+        request_began_at = self._link.request_began_at
         unsent_bytes = self.transport.get_write_buffer_size()
         if unsent_bytes != self._unsent_bytes:
             self._unsent_bytes = unsent_bytes
@@ -36,7 +43,7 @@ class ClientConnection(HttpToolsProtocol):
                 self.transport.abort()
         elif self.cycle and not self.cycle.response_complete:
             return
-        elif self._request_began and now - self._request_began > limits.receive_timeout_s:
+        elif request_began_at and now - request_began_at > limits.receive_timeout_s:
             self._refuse(408, f"The request did not arrive within {limits.receive_timeout_s:g} s.")
         elif now - self._active_at > idle_limit_s:
             self.transport.close()
@@ -55,13 +62,14 @@ class ClientConnection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._request_began = time.monotonic()
-        self._active_at = self._request_began
+        self._active_at = time.monotonic()
+        self._link.request_began(self._active_at)
         self._in_head = True
 
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            self.cycle.transport = self._link  # type: ignore[assignment]
             self._in_head = False
             self._head_bytes = 0
             # Closing on a client that is still sending would reset the connection, and lose it an early refusal.
@@ -75,17 +83,18 @@ class ClientConnection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
-            self._request_began = None
+            self._link.request_arrived()
             self.cycle.keep_alive &= self._wants_keep_alive
             if self.cycle.response_complete and not self._wants_keep_alive:
                 self.transport.close()
 
     def on_response_complete(self) -> None:
+        """uvicorn starts the next pipelined request. Without one it would set a timer, whose work `review` does."""
         self._active_at = time.monotonic()
-        super().on_response_complete()
-
-    def timeout_keep_alive_handler(self) -> None:
-        """`review` closes idle connections."""
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2, which makes the parser skip the body. So it is parsed again without that."""

@@ -4,12 +4,13 @@ import logging
 import time
 
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Send
+from starlette.types import Receive, Scope, Send
 
 from gateway.api import headers
 from gateway.api.access import Access, Caller
 from gateway.api.body import Body, Buffer
 from gateway.api.interrupt import Interrupt
+from gateway.api.link import ClientLink
 from gateway.api.responder import Responder
 from gateway.api.routes import Route
 from gateway.dispatch.dispatch import Dispatch
@@ -28,16 +29,17 @@ _CANCELLED = Ending(outcome="cancelled")
 
 
 class Exchange:
-    def __init__(self, route: Route, sent: headers.Headers, receive: Receive, send: Send) -> None:
-        self._id = headers.request_id(sent)
+    def __init__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+        self._headers: headers.Headers = dict(scope["headers"])
+        self._id = headers.request_id(self._headers)
         self._time = time.time()
         self._arrived_at = time.monotonic()
         self._endpoint = route.endpoint
         self._format = route.format()
-        self._headers = sent
+        self._link = ClientLink.of(scope)
         self._receive = receive
-        self._responder = Responder(send, self._id, self._format)
-        self._interrupt = Interrupt()
+        self._responder = Responder(send, self._link, self._id, self._format)
+        self._interrupt = Interrupt(self._link)
 
         # These are filled in as they become known, because the request may end at any point.
         self._key_name: str | None = None
@@ -98,9 +100,9 @@ class Exchange:
         self._key_name = caller.name
         self._source = headers.source(self._headers)
         with Body(buffer) as body:
-            fields = self._format.request(await body.read(self._headers, self._receive))
+            fields = self._format.request(await body.read(self._headers, self._receive, self._link))
             request = parse_request(self._endpoint, fields, body.size_bytes)
-            self._interrupt.when_client_leaves(self._receive)
+            self._interrupt.when_client_leaves()
             self._shape = RequestShape(stream=request.stream, max_tokens=request.max_tokens, choices=request.choices)
             self._model = fleet.catalog.names.resolve(request.model).model
 

@@ -25,7 +25,7 @@ class Inference:
         self._last_finished_at = -inf
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(ROUTES[scope["path"]], dict(scope["headers"]), receive, send)
+        exchange = Exchange(ROUTES[scope["path"]], scope, receive, send)
         self._open.add(exchange)
         try:
             await exchange.serve(self._fleet, self._access, self._buffer)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request
 
 from gateway.api.body import Body, Buffer
 from gateway.api.formats.messages_request import to_chat
+from gateway.api.link import ClientLink
 from gateway.config.quality import Quality
 from gateway.errors import Refused
 from gateway.fleet.fleet import Fleet
@@ -35,7 +36,8 @@ def model_routes(fleet: Fleet, buffer: Buffer) -> APIRouter:
     @router.post("/v1/messages/count_tokens", include_in_schema=False)  # It is described in openapi.py.
     async def count_tokens(request: Request) -> dict[str, int]:
         with Body(buffer) as body:
-            fields = to_chat(await body.read(dict(request.scope["headers"]), request.receive))
+            headers = dict(request.scope["headers"])
+            fields = to_chat(await body.read(headers, request.receive, ClientLink.of(request.scope)))
             chat = parse_request("chat/completions", fields, body.size_bytes)
         selection = fleet.catalog.names.resolve(chat.model)
         if not selection.all_targets:

@@ -7,6 +7,7 @@ from starlette.types import Send
 
 from gateway.api import headers
 from gateway.api.formats.base import Format
+from gateway.api.link import ClientLink
 from gateway.errors import GatewayError
 from gateway.routing.catalog.specs import TargetId
 
@@ -19,14 +20,16 @@ _STREAM_HEADERS = [
 
 
 class Responder:
-    def __init__(self, send: Send, request_id: str, api_format: Format) -> None:
+    def __init__(self, send: Send, link: ClientLink, request_id: str, api_format: Format) -> None:
         self.is_streaming = False
         self._send = send
+        self._link = link
         self._format = api_format
         self._id_header = (b"x-request-id", request_id.encode())
         self._routing_headers: headers.HeaderList = []
+        self._unsent = b""
         self._is_quiet = False
-        self._keep_alive: asyncio.TimerHandle | asyncio.Future[None] | None = None
+        self._keep_alive: asyncio.TimerHandle | None = None
 
     def attempt_began(self, target: TargetId, queue_s: float) -> None:
         self._routing_headers = headers.served_by(target, queue_s)
@@ -41,12 +44,23 @@ class Responder:
     def encode_end(self) -> bytes:
         return self._format.end()
 
-    async def write(self, events: bytes) -> None:
-        if not self.is_streaming:
+    def write(self, events: bytes) -> bool:
+        self._is_quiet = False
+        if not self.is_streaming or self._link.is_behind:
+            self._unsent = events
+            return False
+        self._link.write_chunk(events)
+        return True
+
+    async def flush(self) -> None:
+        if self.is_streaming:
+            await self._link.drain()
+        else:
             await self._start_stream()
             self._watch_for_quiet()
         self._is_quiet = False
-        await self._send({"type": "http.response.body", "body": events, "more_body": True})
+        self._link.write_chunk(self._unsent)
+        self._unsent = b""
 
     async def finish(self, last_bytes: bytes, *, streamed: bool) -> None:
         """`last_bytes` are the end of a stream, or the whole of a plain reply."""
@@ -79,7 +93,9 @@ class Responder:
         self.is_streaming = True
 
     async def _send_head(self, status: int, extra: headers.HeaderList) -> None:
+        """The caller writes some of the body next, and the head leaves with that."""
         fields = [self._id_header, *self._routing_headers, *extra]
+        self._link.hold_next_write()
         await self._send({"type": "http.response.start", "status": status, "headers": fields})
 
     def _watch_for_quiet(self) -> None:
@@ -87,11 +103,6 @@ class Responder:
         self._keep_alive = asyncio.get_running_loop().call_later(KEEP_ALIVE_S, self._after_period)
 
     def _after_period(self) -> None:
-        if self._is_quiet:
-            self._keep_alive = asyncio.ensure_future(self._show_life())
-        else:
-            self._watch_for_quiet()
-
-    async def _show_life(self) -> None:
-        await self._send({"type": "http.response.body", "body": self._format.keep_alive, "more_body": True})
+        if self._is_quiet and not self._link.is_behind:
+            self._link.write_chunk(self._format.keep_alive)
         self._watch_for_quiet()

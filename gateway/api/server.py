@@ -24,6 +24,7 @@ _LAST_BYTES_S = 1  # After the grace period, the last bytes get this long to lea
 _TICKS_PER_S = 10  # uvicorn calls `on_tick` this often.
 _OPEN_FILES_IF_UNLIMITED = 65536
 _BACKLOG = 4096
+_OBJECTS_PER_COLLECTION = 10_000  # At Python's 700, a few more open requests start a collection that frees nothing.
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -132,6 +133,7 @@ class GatewayServer(uvicorn.Server):
     async def _start_fleet(self) -> None:
         await self._app.fleet.start()
         gc.freeze()  # What start-up made stays, so collections need not walk it.
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         self.should_exit = not self._on_started()
 
     async def _reload(self) -> None:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from gateway.wire.endpoints import Endpoint
 from gateway.wire.probe import Probe
@@ -21,6 +22,33 @@ class Call:
     body: dict[str, Any]
     stream: bool
     headers: Mapping[str, str] = field(default_factory=dict)
+
+
+class Sink(Protocol):
+    """Takes a reply's JSON documents: a stream's chunks (without `[DONE]`), or the one plain reply.
+
+    Whatever it raises ends the call, and passes through `Backend.send`.
+    """
+
+    def take(self, documents: Sequence[bytes]) -> bool:
+        """It never waits, so a socket's callback can call it. If it returns False, `drain` must come next."""
+
+    async def drain(self) -> None:
+        """Waits until it can take more."""
+
+
+class Collector:
+    """A sink that keeps all that it is given."""
+
+    def __init__(self) -> None:
+        self.documents: list[bytes] = []
+
+    def take(self, documents: Sequence[bytes]) -> bool:
+        self.documents += documents
+        return True
+
+    async def drain(self) -> None:
+        pass
 
 
 class Backend(ABC):
@@ -51,12 +79,25 @@ class Backend(ABC):
         return await self.probe()
 
     @abstractmethod
-    def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
-        """Yields JSON documents as they arrive: a stream's chunks (without `[DONE]`), or the one plain reply.
+    async def send(self, call: Call, sink: Sink) -> None:
+        """Gives the sink the reply's documents as they arrive. Those that arrived together are given together.
 
-        Documents that arrived together are yielded together. Failures are raised as GatewayError, never yielded.
-        Closing or cancelling the generator stops the generation.
+        Failures are raised as GatewayError, never passed on as documents. Cancelling it stops the generation.
         """
 
     async def close(self) -> None:  # noqa: B027
         """Releases connections and processes. It may come while `start` is being cancelled."""
+
+
+class GeneratorBackend(Backend):
+    """A backend whose reply is easiest to write as a generator. That wakes the request's task for each batch."""
+
+    @abstractmethod
+    def generate(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
+        """Yields what `send` gives to its sink. Closing or cancelling the generator stops the generation."""
+
+    async def send(self, call: Call, sink: Sink) -> None:
+        async with aclosing(self.generate(call)) as batches:
+            async for documents in batches:
+                if not sink.take(documents):
+                    await sink.drain()

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import aclosing
 
-from gateway.backends.base import Backend, Call
+from gateway.backends.base import Backend, Call, Collector
 from gateway.dispatch.call import build_call
 from gateway.dispatch.recipient import ClientStalled, Recipient
 from gateway.errors import BackendError, BackendTimeout, Unreachable
@@ -21,6 +20,8 @@ _STALL_SLACK = 0.1  # The stall timer may expire this much late. A reset at each
 
 
 class Attempt:
+    """For a streamed call, it is the backend's `Sink`."""
+
     def __init__(self, job: Job, placement: Placed, backend: Backend, router: Router, recipient: Recipient) -> None:
         self.placement = placement
         self.reader = ReplyReader(job.request, streamed=placement.ticket.streamed)
@@ -32,6 +33,9 @@ class Attempt:
         self._timer = asyncio.timeout(None)
         self._reset_stall_timer_at = 0.0
         self._abort_error: BackendError | None = None
+        self._assembler: Assembler | None = None  # If there is one, it gets the chunks in place of the client.
+        self._held: list[bytes] = []
+        self._has_begun = False
         self._has_written = False
         self._is_writing = False
 
@@ -58,44 +62,55 @@ class Attempt:
         self._abort_error = error
         self._expire_in(0)
 
+    def take(self, documents: Sequence[bytes]) -> bool:
+        chunks = self.reader.feed(documents)
+        if not self._has_begun:
+            self._held += chunks
+            if not self.reader.outputs and len(self._held) < _MAX_HELD_CHUNKS:
+                return True
+            self._has_begun = True
+            chunks = self._held
+            self._held = []
+        self._note_output()
+        if self._assembler:
+            self._assembler.add(chunks)
+            return True
+        return self._write(chunks)
+
+    async def drain(self) -> None:
+        began = self._router.clock()
+        self._is_writing = True
+        await self._recipient.flush()
+        self._is_writing = False
+        if self._router.clock() - began > _SLOW_WRITE_S:
+            self._router.reader_was_slow(self._job)
+
     async def _fetch_plain(self, call: Call) -> bytes:
-        [documents] = [documents async for documents in self._backend.send(call)]
-        [reply] = self.reader.feed(documents)
+        collector = Collector()
+        await self._backend.send(call, collector)
+        [reply] = self.reader.feed(collector.documents)
         self.reader.end()
         return self._recipient.encode_reply(reply)
 
     async def _relay_stream(self, call: Call) -> bytes:
-        last_chunks = await self._read_stream(call, None)
+        last_chunks = await self._read_stream(call)
         last_events = self._recipient.encode_chunks(last_chunks) if last_chunks else b""
         return last_events + self._recipient.encode_end()
 
     async def _assemble_stream(self, call: Call) -> bytes:
         assembler = Assembler()
-        assembler.add(await self._read_stream(call, assembler))
+        self._assembler = assembler
+        assembler.add(await self._read_stream(call))
         return self._recipient.encode_reply(assembler.reply())
 
-    async def _read_stream(self, call: Call, assembler: Assembler | None) -> list[bytes]:
-        """Passes the chunks on to the assembler, or else to the client. Returns those that are left at the end."""
-        reader = self.reader
-        held: list[bytes] = []
-        has_begun = False
+    async def _read_stream(self, call: Call) -> list[bytes]:
+        """Returns the chunks that `take` has not passed on by the end."""
         try:
-            async with aclosing(self._backend.send(call)) as arrivals:
-                async for documents in arrivals:
-                    held += reader.feed(documents)
-                    has_begun = has_begun or reader.outputs > 0 or len(held) >= _MAX_HELD_CHUNKS
-                    if not has_begun:
-                        continue
-                    self._note_output()
-                    if assembler:
-                        assembler.add(held)
-                    elif held:
-                        await self._write(held)
-                    held = []
+            await self._backend.send(call, self)
         except Unreachable:
-            if not reader.complete:  # A connection that breaks after the last finish reason has lost only the usage.
+            if not self.reader.complete:  # A connection that breaks after the last finish reason loses only the usage.
                 raise
-        return held + reader.end()
+        return self._held + self.reader.end()
 
     def _note_output(self) -> None:
         self._router.output_seen(self._job, self.reader.outputs)
@@ -105,21 +120,15 @@ class Attempt:
             self._reset_stall_timer_at = now + stall_s * _STALL_SLACK
             self._expire_in(stall_s * (1 + _STALL_SLACK))
 
-    async def _write(self, chunks: Sequence[bytes]) -> None:
-        events = self._recipient.encode_chunks(chunks)
+    def _write(self, chunks: Sequence[bytes]) -> bool:
+        """Returns False if the client cannot have them at once."""
+        events = self._recipient.encode_chunks(chunks) if chunks else b""
         if not events:
-            return
+            return True
         if not self._has_written:
             self._has_written = True
             self._router.committed(self._job)
-
-        clock = self._router.clock
-        began = clock()
-        self._is_writing = True
-        await self._recipient.write(events)
-        self._is_writing = False
-        if clock() - began > _SLOW_WRITE_S:
-            self._router.reader_was_slow(self._job)
+        return self._recipient.write(events)
 
     def _first_limit_s(self) -> float:
         if not self.placement.ticket.streamed:

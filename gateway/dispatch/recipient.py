@@ -26,5 +26,8 @@ class Recipient(Protocol):
 
     def encode_end(self) -> bytes: ...
 
-    async def write(self, events: bytes) -> None:
-        """Sends part of a stream. It waits while the client is behind."""
+    def write(self, events: bytes) -> bool:
+        """Sends part of a stream, if that takes no waiting. If it returns False, `flush` must come next."""
+
+    async def flush(self) -> None:
+        """Sends the events that `write` could not. It waits while the client is behind."""

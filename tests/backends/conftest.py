@@ -1,9 +1,8 @@
 import json
-from contextlib import aclosing
 
 import pytest
 
-from gateway.backends.base import Call
+from gateway.backends.base import Call, Collector
 from gateway.backends.http import connection, prober, response, transport
 from gateway.backends.registry import create_backend
 from gateway.config.schema import Config
@@ -43,8 +42,9 @@ class Connected:
 
     async def send(self, endpoint="chat/completions", **fields):
         request = self.request(endpoint, **fields)
-        async with aclosing(self.backend.send(Call(endpoint, request.body, request.stream))) as batches:
-            return [json.loads(document) async for documents in batches for document in documents]
+        reply = Collector()
+        await self.backend.send(Call(endpoint, request.body, request.stream), reply)
+        return [json.loads(document) for document in reply.documents]
 
     async def probe(self):
         return await self.backend.probe()

@@ -173,7 +173,7 @@ async def test_leaving_closes_the_providers_stream(provider, fake, name):
 
     fake.routes[CHAT] = lambda request: Reply(stall(request), content_type="text/event-stream")
     engine = await provider(name)
-    batches = engine.backend.send(Call("chat/completions", engine.request(**STREAMED).body, stream=True))
+    batches = engine.backend.generate(Call("chat/completions", engine.request(**STREAMED).body, stream=True))
     await anext(batches)
     await batches.aclose()
     await asyncio.to_thread(eventually, lambda: fake.posts[0].abandoned)

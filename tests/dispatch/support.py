@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import deque
 
-from gateway.backends.base import Backend
+from gateway.backends.base import GeneratorBackend
 from gateway.dispatch.dispatch import Dispatch
 from gateway.errors import BackendError
 from gateway.routing.job import Job
@@ -33,7 +33,7 @@ WHOLE_REPLY = [
 ]
 
 
-class MemoryBackend(Backend):
+class MemoryBackend(GeneratorBackend):
     """Answers each call by the next of its scripts, and with "Hello" when there are none left.
 
     A script's steps are documents to send, errors to raise, events to wait for, or NEVER.
@@ -59,7 +59,7 @@ class MemoryBackend(Backend):
             raise self.probe_error
         return Probe({"m": ServedModel()})
 
-    async def send(self, call):
+    async def generate(self, call):
         self.calls.append(call)
         self.called.set()
         default = WHOLE_STREAM if call.stream else WHOLE_REPLY
@@ -106,7 +106,9 @@ class MemoryClient:
     def encode_end(self):
         return b"END"
 
-    async def write(self, events):
+    def write(self, events):
         self.written += events
-        if self._stalled:
-            await asyncio.Event().wait()
+        return not self._stalled
+
+    async def flush(self):
+        await asyncio.Event().wait()

@@ -27,7 +27,7 @@ def plenty_of_memory(monkeypatch):
 
 async def open_stream(backend, child):
     """A stream whose first chunk has been read, and its job's id."""
-    stream = backend.send(Call("completions", {"model": "m", "prompt": "a"}, stream=True))
+    stream = backend.generate(Call("completions", {"model": "m", "prompt": "a"}, stream=True))
     first = asyncio.ensure_future(anext(stream))
     await until(lambda: isinstance(child.sent[-1], WorkerJob))
     job_id = child.sent[-1].id

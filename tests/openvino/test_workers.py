@@ -107,7 +107,7 @@ async def test_a_forced_load_is_stopped_at_the_cap(monkeypatch):
 @pytest.mark.slow
 async def test_load_figures_are_exact_and_a_hung_worker_is_replaced(monkeypatch):
     async with started(max_concurrency=2) as backend:
-        stream = backend.send(Call("completions", LONG | {"n": 5}, stream=True))
+        stream = backend.generate(Call("completions", LONG | {"n": 5}, stream=True))
         for _ in range(3):
             await anext(stream)
         probe = await backend.probe()

@@ -92,7 +92,7 @@ class EngineConnection(asyncio.Protocol):
             response.finish()
         else:
             response.fail(_CLOSED)
-        response.wake_reader()
+        response.notify_reader()
 
     def data_received(self, data: bytes) -> None:
         response = self._response
@@ -108,7 +108,7 @@ class EngineConnection(asyncio.Protocol):
         if not is_http:
             response.fail("it does not speak HTTP")
             self.abort()
-        response.wake_reader()
+        response.notify_reader()
 
     # The parser's callbacks. Bytes after a response's end fail their assertions, which the parser reports as its error.
 

@@ -1,12 +1,13 @@
 """The one HTTP backend. What differs between engines is in its dialect."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import Mapping
 
 import msgspec
 
-from gateway.backends.base import Backend, Call
+from gateway.backends.base import Backend, Call, Sink
 from gateway.backends.failures import read_failure
 from gateway.backends.http.dialects.openai import Dialect
+from gateway.backends.http.events import EventStream
 from gateway.backends.http.hints import RefusedHints
 from gateway.backends.http.prober import Prober
 from gateway.backends.http.response import Response
@@ -17,7 +18,6 @@ from gateway.wire.assemble import as_chunk
 from gateway.wire.chunks import is_error
 from gateway.wire.probe import Probe
 from gateway.wire.request import Request
-from gateway.wire.sse import DONE_DATA, EventParser
 
 
 class Relay(Backend):
@@ -40,31 +40,15 @@ class Relay(Backend):
             self._refused_hints.forget()  # The engine may come back as another version.
             raise
 
-    async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
+    async def send(self, call: Call, sink: Sink) -> None:
         await self._dialect.prepare(call)
         response = await self._post(call)
-        if not call.stream or response.is_json():
-            yield [await self._whole_reply(response, call)]
-            return
-
-        parser = EventParser()
-        is_done = False
-        try:
-            while True:
-                received = await response.receive()
-                documents = parser.feed(received) if received else parser.flush()
-                ending = _cut_at_ending(documents)
-                if documents:
-                    yield documents
-                if ending == DONE_DATA:
-                    is_done = True
-                    return
-                if ending is not None:
-                    raise self._failure(response, ending, call)
-                if not received:
-                    return
-        finally:
-            response.release(nearly_complete=is_done)
+        if call.stream and not response.is_json():
+            error = await EventStream(response, sink).relay()
+            if error:
+                raise self._failure(response, error, call)
+        elif not sink.take([await self._whole_reply(response, call)]):
+            await sink.drain()
 
     async def close(self) -> None:
         self._dialect.close()
@@ -106,12 +90,3 @@ class Relay(Backend):
         if call.endpoint == "chat/completions" and not self._dialect.lists_models:
             return BackendError(f"{url} answers 404: correct the backend's `url`.")
         return Unfit(f"{error.message} ({url})")
-
-
-def _cut_at_ending(documents: list[bytes]) -> bytes | None:
-    """Returns the `[DONE]` or the error that ends a stream, if it is there, and leaves only the chunks before it."""
-    for index, document in enumerate(documents):
-        if document == DONE_DATA or is_error(document):
-            del documents[index:]
-            return document
-    return None

@@ -1,6 +1,7 @@
 """An HTTP response while it arrives: the buffer between a connection and the task that reads it."""
 
 import asyncio
+from collections.abc import Callable
 
 from gateway.errors import Unreachable
 from gateway.wire.assemble import MAX_REPLY_BYTES, check_reply_size
@@ -17,6 +18,7 @@ class Response:
     """The reader must `release` it, which closes the connection if the body is unfinished."""
 
     __slots__ = (
+        "_consumer",
         "_failure",
         "_headers",
         "_loop",
@@ -38,6 +40,7 @@ class Response:
         self._unread: list[bytes] = []
         self._unread_bytes = 0
         self._waiter: asyncio.Future[None] | None = None
+        self._consumer: Callable[[bytes], bool] | None = None  # set during `read_into`
 
     # The reader's side
 
@@ -55,33 +58,33 @@ class Response:
     def is_json(self) -> bool:
         return self._headers.get(b"content-type", b"").startswith(b"application/json")
 
-    async def receive(self) -> bytes:
-        """Waits for more of the body, and returns all that has arrived. It is empty at the end."""
-        while not self._unread:
-            if self.complete:
-                return b""
-            if self._failure:
-                raise Unreachable("The backend's connection broke during the reply.")
-            await self._next_wake()
-        if self._unread_bytes > _MAX_UNREAD_BYTES and self._is_arriving():
-            self._socket.resume_reading()
-        data = b"".join(self._unread)
-        self._unread = []
-        self._unread_bytes = 0
-        return data
+    async def read_into(self, consumer: Callable[[bytes], bool]) -> None:
+        """Gives the consumer the body as it arrives, and empty bytes at the end. It stops early if that returns False.
+
+        The consumer runs in the connection's callback, so the reader's task sleeps through a whole stream.
+        """
+        self._consumer = consumer
+        try:
+            if self._feed_consumer(consumer):
+                await self._next_wake()
+        finally:
+            self._consumer = None
+            self._waiter = None  # it may hold an error, whose traceback leads back here
 
     async def receive_all(self, limit_bytes: int = MAX_REPLY_BYTES) -> bytes:
         """Reads the body and releases the response."""
-        pieces = []
-        size_bytes = 0
+        body = bytearray()
+
+        def keep(piece: bytes) -> bool:
+            body.extend(piece)
+            check_reply_size(len(body), limit_bytes)
+            return True
+
         try:
-            while piece := await self.receive():
-                pieces.append(piece)
-                size_bytes += len(piece)
-                check_reply_size(size_bytes, limit_bytes)
+            await self.read_into(keep)
         finally:
             self.release()
-        return b"".join(pieces)
+        return bytes(body)
 
     def release(self, *, nearly_complete: bool = False) -> None:
         """After a stream's last event, the body's end gets a moment to come, so that the connection can be kept."""
@@ -91,6 +94,23 @@ class Response:
             self._loop.call_later(_LAST_BYTES_S, self.release)
         else:
             self._socket.abort()
+
+    def _feed_consumer(self, consumer: Callable[[bytes], bool]) -> bool:
+        """Returns whether more is both wanted and still to come."""
+        if self._unread:
+            if self._unread_bytes > _MAX_UNREAD_BYTES and self._is_arriving():
+                self._socket.resume_reading()
+            data = b"".join(self._unread)
+            self._unread.clear()
+            self._unread_bytes = 0
+            if not consumer(data):
+                return False
+        if self.complete:
+            consumer(b"")
+            return False
+        if self._failure:
+            raise Unreachable("The backend's connection broke during the reply.")
+        return True
 
     def _is_arriving(self) -> bool:
         """Once this is false the socket is no longer ours: it may be carrying another request."""
@@ -131,6 +151,12 @@ class Response:
         if self._failure is None:
             self._failure = cause
 
-    def wake_reader(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+    def notify_reader(self) -> None:
+        """Wakes the reader's task, unless its consumer can deal with what has happened."""
+        if self._waiter is None or self._waiter.done():
+            return
+        try:
+            if self._consumer is None or not self._feed_consumer(self._consumer):
+                self._waiter.set_result(None)
+        except Exception as error:
+            self._waiter.set_exception(error)

@@ -8,7 +8,7 @@ import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
-from gateway.backends.base import Backend, Call
+from gateway.backends.base import Call, GeneratorBackend
 from gateway.backends.failures import classify, scrub
 from gateway.backends.litellm.arguments import ModelTraits, call_arguments
 from gateway.backends.litellm.replies import encode_chunk, encode_reply
@@ -38,7 +38,7 @@ _ENVIRONMENT = {
 }
 
 
-class LiteLlm(Backend):
+class LiteLlm(GeneratorBackend):
     def __init__(self, config: LiteLlmBackendConfig, checkpoints: Mapping[str, str]) -> None:
         self._config = config
         self._litellm: Any = None
@@ -62,7 +62,7 @@ class LiteLlm(Backend):
         await self.start()
         return self._probe
 
-    async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
+    async def generate(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
         try:
             if call.stream and _can_stream(call):
                 stream = await self._invoke(call)

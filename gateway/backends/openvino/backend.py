@@ -5,7 +5,7 @@ import contextlib
 import itertools
 from collections.abc import AsyncGenerator, Mapping, Sequence
 
-from gateway.backends.base import Backend, Call
+from gateway.backends.base import Call, GeneratorBackend
 from gateway.backends.openvino.media.loader import MediaLoader
 from gateway.backends.openvino.messages import WorkerJob
 from gateway.backends.openvino.process.grammar_screen import GrammarScreen
@@ -22,7 +22,7 @@ from gateway.wire.probe import Probe
 from gateway.wire.request import Request
 
 
-class OpenVinoBackend(Backend):
+class OpenVinoBackend(GeneratorBackend):
     streams_only = True
 
     def __init__(self, name: str, config: OpenVinoBackendConfig, checkpoints: Mapping[str, str]) -> None:
@@ -63,7 +63,7 @@ class OpenVinoBackend(Backend):
             await supervisor.check()
         return await self.probe()
 
-    async def send(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
+    async def generate(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
         # Routing asked about the client's own fields. The call also holds the config's defaults.
         if reason := objection(call.endpoint, call.body, batches=self._config.batches):
             raise Unfit(f"The backend {reason}.")
