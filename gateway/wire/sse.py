@@ -8,6 +8,7 @@ MAX_EVENT_BYTES = 16 * 2**20
 DONE_DATA = b"[DONE]"  # the data of the event that ends a stream
 DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
+_CR = ord("\r")  # `in` finds a number in bytes ten times as fast as it finds bytes
 
 
 def encode_events(documents: Sequence[bytes]) -> bytes:
@@ -24,9 +25,10 @@ class EventParser:
 
     def feed(self, received: bytes) -> list[bytes]:
         """Returns the data of the events that these bytes complete."""
-        if self._after_cr or b"\r" in received:
+        if self._after_cr or _CR in received:
             received = self._with_lf_endings(received)
-        *lines, rest = received.split(b"\n")
+        lines = received.split(b"\n")
+        rest = lines.pop()
         if lines and self._line:
             lines[0] = bytes(self._line) + lines[0]
             self._line.clear()
@@ -35,15 +37,16 @@ class EventParser:
         events = []
         data = self._data
         for line in lines:
-            if line.startswith(b"data:"):
+            if not line:
+                if data:
+                    events.append(bytes(data))
+                    data.clear()
+            elif line.startswith(b"data:"):
                 if data:
                     data += b" "
                 data += line.removeprefix(b"data:").strip()
             elif line.startswith(b"{"):  # OpenVINO Model Server writes errors with no field name
                 data += line
-            elif data and not line:
-                events.append(bytes(data))
-                data.clear()
         if len(self._line) + len(data) > MAX_EVENT_BYTES:
             raise BackendError(f"The backend sent an event of more than {MAX_EVENT_BYTES // 2**20} MiB.")
         return events
