@@ -3,12 +3,14 @@
 import asyncio
 import time
 from http import HTTPStatus
+from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway.api.formats.base import Format
 from gateway.api.link import STATE_KEY, ClientLink
+from gateway.api.outbox import HoldingTransport, Outbox
 from gateway.config.server import Limits
 from gateway.errors import ClientError
 
@@ -18,14 +20,24 @@ MAX_HEAD_BYTES = 64 * 2**10
 class ClientConnection(HttpToolsProtocol):
     """It sets no timers of its own: the server calls `review` now and then."""
 
+    transport: HoldingTransport
+
+    def __init__(self, outbox: Outbox, **for_uvicorn: Any) -> None:
+        super().__init__(**for_uvicorn)
+        self._outbox = outbox
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._link = ClientLink(transport, self.flow)
+        self.transport = HoldingTransport(transport, self._outbox)
+        self._link = ClientLink(self.transport, self.flow)
         self.app_state = {STATE_KEY: self._link}  # uvicorn copies it into each request's scope.
         self._active_at = time.monotonic()
         self._in_head = False
         self._head_bytes = 0
         self._unsent_bytes = 0
+
+    def eof_received(self) -> None:
+        self.transport.flush()  # The event loop closes the socket next.
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -69,7 +81,6 @@ class ClientConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_headers_complete()
-            self.cycle.transport = self._link  # type: ignore[assignment]
             self._in_head = False
             self._head_bytes = 0
             # Closing on a client that is still sending would reset the connection, and lose it an early refusal.

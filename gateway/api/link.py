@@ -12,15 +12,13 @@ STATE_KEY = "link"
 class ClientLink:
     """ASGI can be used only from a task, and waking one costs more than relaying a chunk. This works from callbacks.
 
-    There is one for each connection. uvicorn writes its replies through it too, as if it were the transport.
+    There is one for each connection.
     """
 
     def __init__(self, transport: asyncio.Transport, flow: FlowControl) -> None:
         self.request_began_at: float | None = None  # It is set while a request has not wholly arrived.
         self._transport = transport
         self._flow = flow
-        self._holds_next_write = False
-        self._held = b""
         self._is_lost = False
         self._on_lost: Callable[[], None] | None = None
 
@@ -31,23 +29,20 @@ class ClientLink:
 
     # The request's side
 
-    @property
-    def is_behind(self) -> bool:
-        """Whether the client has so much left to read that nothing more should be written."""
-        return self._flow.write_paused
+    def try_write(self, data: bytes) -> bool:
+        """Adds to the body of a reply that has begun without a length, unless the client is behind with reading.
 
-    async def drain(self) -> None:
+        `data` must not be empty, because an empty chunk ends the body.
+        """
+        if self._flow.write_paused:
+            return False
+        self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
+
+    async def write(self, data: bytes) -> None:
         """Waits until the client has caught up, or has left."""
-        await self._flow.drain()
-
-    def hold_next_write(self) -> None:
-        """It leaves together with the one after it, which saves a system call and a packet."""
-        self._holds_next_write = True
-
-    def write_chunk(self, data: bytes) -> None:
-        """Adds to the body of a reply that has begun without a length. `data` is not empty."""
-        if not self._transport.is_closing():
-            self.write(b"%x\r\n%b\r\n" % (len(data), data))
+        while not self.try_write(data):
+            await self._flow.drain()
 
     def watch(self, on_lost: Callable[[], None]) -> None:
         """Calls back when the client leaves, but never from within this call."""
@@ -72,19 +67,3 @@ class ClientLink:
         self._is_lost = True
         if self._on_lost:
             self._on_lost()
-
-    # The part of a transport that uvicorn's replies use
-
-    def write(self, data: bytes) -> None:
-        if self._holds_next_write:
-            self._holds_next_write = False
-            self._held = data
-        else:
-            self._transport.write(self._held + data)
-            self._held = b""
-
-    def is_closing(self) -> bool:
-        return self._transport.is_closing()
-
-    def close(self) -> None:
-        self._transport.close()

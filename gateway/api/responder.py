@@ -46,20 +46,17 @@ class Responder:
 
     def write(self, events: bytes) -> bool:
         self._is_quiet = False
-        if not self.is_streaming or self._link.is_behind:
-            self._unsent = events
-            return False
-        self._link.write_chunk(events)
-        return True
+        if self.is_streaming and self._link.try_write(events):
+            return True
+        self._unsent = events
+        return False
 
     async def flush(self) -> None:
-        if self.is_streaming:
-            await self._link.drain()
-        else:
+        if not self.is_streaming:
             await self._start_stream()
             self._watch_for_quiet()
         self._is_quiet = False
-        self._link.write_chunk(self._unsent)
+        await self._link.write(self._unsent)
         self._unsent = b""
 
     async def finish(self, last_bytes: bytes, *, streamed: bool) -> None:
@@ -93,9 +90,7 @@ class Responder:
         self.is_streaming = True
 
     async def _send_head(self, status: int, extra: headers.HeaderList) -> None:
-        """The caller writes some of the body next, and the head leaves with that."""
         fields = [self._id_header, *self._routing_headers, *extra]
-        self._link.hold_next_write()
         await self._send({"type": "http.response.start", "status": status, "headers": fields})
 
     def _watch_for_quiet(self) -> None:
@@ -103,6 +98,6 @@ class Responder:
         self._keep_alive = asyncio.get_running_loop().call_later(KEEP_ALIVE_S, self._after_period)
 
     def _after_period(self) -> None:
-        if self._is_quiet and not self._link.is_behind:
-            self._link.write_chunk(self._format.keep_alive)
+        if self._is_quiet:
+            self._link.try_write(self._format.keep_alive)
         self._watch_for_quiet()

@@ -8,6 +8,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from types import FrameType
 from typing import cast
 
@@ -15,6 +16,7 @@ import uvicorn
 
 from gateway.api.app import App
 from gateway.api.connection import ClientConnection
+from gateway.api.outbox import Outbox
 from gateway.errors import ConfigError
 
 _IDLE_S = 120  # This outlasts the 90 s for which client pools keep a connection.
@@ -35,11 +37,12 @@ def listen(host: str, port: int) -> socket.socket:
 class GatewayServer(uvicorn.Server):
     def __init__(self, app: App, listener: socket.socket, on_started: Callable[[], bool]) -> None:
         """`on_started` is called when start-up probing is over, and returns whether to go on."""
+        self._new_connection = partial(ClientConnection, Outbox())
         super().__init__(
             uvicorn.Config(
                 app,
                 interface="asgi3",
-                http=ClientConnection,
+                http=self._new_connection,  # type: ignore[arg-type]
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -122,7 +125,8 @@ class GatewayServer(uvicorn.Server):
         self._listening = False
         for connection in accepted:
             await asyncio.get_running_loop().connect_accepted_socket(
-                lambda: ClientConnection(self.config, self.server_state, {}), connection
+                lambda: self._new_connection(config=self.config, server_state=self.server_state, app_state={}),
+                connection,
             )
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:

@@ -1,0 +1,62 @@
+"""Puts off writing to clients until the event loop has dealt with all that has arrived.
+
+A reply's head then leaves with its body, in one system call. And when many streams have a chunk, all are handled
+before any is written. That takes a fifth less CPU time than alternating between Python and the kernel's network code.
+"""
+
+import asyncio
+
+_MAX_HELD_BYTES = 64 * 2**10  # More is written at once, so that flow control sees it.
+
+
+class Outbox:
+    """Flushes, at the start of the event loop's next turn, all the transports that were written to in this one."""
+
+    def __init__(self) -> None:
+        self._transports: list[HoldingTransport] = []
+
+    def add(self, transport: "HoldingTransport") -> None:
+        if not self._transports:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._transports.append(transport)
+
+    def _flush(self) -> None:
+        transports = self._transports
+        self._transports = []
+        for transport in transports:
+            transport.flush()
+
+
+class HoldingTransport(asyncio.Transport):
+    """Holds what is written to it until the outbox flushes it, or it is closed."""
+
+    def __init__(self, transport: asyncio.Transport, outbox: Outbox) -> None:
+        self._transport = transport
+        self._outbox = outbox
+        self._held = b""
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if not self._held:
+            self._outbox.add(self)
+        self._held += data
+        if len(self._held) > _MAX_HELD_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(self._held)
+        self._held = b""
+
+    def close(self) -> None:
+        self.flush()
+        self._transport.close()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def is_closing(self) -> bool:
+        return self._transport.is_closing()
+
+    def get_write_buffer_size(self) -> int:
+        """The bytes that wait for the client to read. Those that only wait for the outbox do not count."""
+        return self._transport.get_write_buffer_size()

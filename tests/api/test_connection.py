@@ -1,0 +1,98 @@
+"""How bytes leave for a client, and how the gateway learns that it has gone."""
+
+import asyncio
+import socket
+from unittest.mock import Mock, call
+
+import pytest
+from uvicorn.protocols.http.flow_control import FlowControl
+
+from gateway.api import responder
+from gateway.api.formats.base import Format
+from gateway.api.link import ClientLink
+from gateway.api.outbox import HoldingTransport, Outbox
+from testbed.servers import config_for, eventually
+from tests.api.raw import Client, chat_body, head
+
+
+@pytest.fixture(scope="module")
+def engine(module_rig):
+    return module_rig.engine(log=0, step=0.01)
+
+
+@pytest.fixture(scope="module")
+def gateway(module_rig, engine):
+    return module_rig.gateway(config_for(engine))
+
+
+def open_socket():
+    return Mock(is_closing=lambda: False)
+
+
+def read_to_end(client):
+    return b"".join(iter(lambda: client.recv(2**16), b""))
+
+
+async def test_the_writes_of_one_turn_leave_in_the_next_as_one_for_each_client():
+    outbox = Outbox()
+    sockets = [open_socket(), open_socket()]
+    transports = [HoldingTransport(one, outbox) for one in sockets]
+    for turn in (b"1", b"2"):
+        for transport in transports:
+            transport.write(b"head")
+            transport.write(turn)
+        await asyncio.sleep(0)
+    assert [one.mock_calls for one in sockets] == [[call.write(b"head1"), call.write(b"head2")]] * 2
+
+
+async def test_nothing_is_held_past_a_close_or_in_bulk():
+    client = open_socket()
+    transport = HoldingTransport(client, Outbox())
+    transport.write(bytes(2**20))
+    transport.write(b"last")
+    transport.close()
+    assert client.mock_calls == [call.write(bytes(2**20)), call.write(b"last"), call.close()]
+
+
+async def test_a_quiet_stream_gets_signs_of_life_unless_its_client_is_behind(monkeypatch):
+    async def send(message):
+        pass
+
+    monkeypatch.setattr(responder, "KEEP_ALIVE_S", 0.001)
+    client = open_socket()
+    flow = FlowControl(client)
+    stream = responder.Responder(send, ClientLink(client, flow), "id", Format())
+    assert not stream.write(b"first")
+    await stream.flush()
+    while client.write.call_count < 3:
+        await asyncio.sleep(0.001)
+    assert client.write.mock_calls[:3] == [call(b"5\r\nfirst\r\n"), *[call(b"e\r\n: keep-alive\n\n\r\n")] * 2]
+
+    client.reset_mock()
+    flow.pause_writing()
+    await asyncio.sleep(0.01)
+    stream.stop_keep_alive()
+    assert not client.write.called
+
+
+def test_pipelined_requests_are_answered_in_order(gateway):
+    streamed = chat_body(stream=True)
+    plain = chat_body()
+    with Client(gateway) as client:
+        client.sendall(head(len(streamed)) + streamed + head(len(plain), "connection: close") + plain)
+        _, first, second = read_to_end(client).split(b"HTTP/1.1 200 OK")
+    assert first.endswith(b"data: [DONE]\n\n\r\n0\r\n\r\n")
+    assert b'"usage"' in second
+
+
+def test_a_client_that_stops_sending_still_gets_a_refusal_that_was_ready(gateway):
+    with Client(gateway) as client:
+        client.chat(model="typo").shutdown(socket.SHUT_WR)
+        assert client.reply().status == 404
+
+
+def test_a_client_that_leaves_after_a_large_body_stops_the_generation(gateway, engine):
+    with Client(gateway) as client:
+        client.chat(max_tokens=100_000, padding="x" * 70_000)
+        eventually(lambda: engine.open_requests() == 1)
+    eventually(lambda: engine.open_requests() == 0)
