@@ -2,7 +2,8 @@
 
 A router is named `PROGRAM` or `PROGRAM:POLICY`. Peers are found on PATH: `smg` and `vllm-router` (from PyPI, in an
 environment of their own) and `nginx`. `paceline:PATH`, with a slash in the path, is another Paceline: either a
-checkout, which runs on this environment's packages, or the `paceline` command of another install.
+checkout, which runs on this environment's packages, or the `paceline` command of another install. `replicas:N`
+is N Pacelines that share nothing, behind round-robin nginx. `scorer` is the proxy in benchmarks/scorer.
 """
 
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from testbed.servers import EngineProcess, GatewayProcess, Rig, ServerProcess, config_for, eventually, free_port
+from testbed.servers import ROOT, EngineProcess, GatewayProcess, Rig, ServerProcess, config_for, eventually, free_port
 
 _HELLO = {"model": "m", "max_tokens": 1, "messages": [{"role": "user", "content": "hello"}]}
 
@@ -22,13 +23,18 @@ def program_of(router: str) -> str:
     return program
 
 
+def is_ours(router: str) -> bool:
+    return program_of(router) in ("paceline", "replicas")
+
+
 def installed(routers: Iterable[str]) -> list[str]:
     found = []
     for router in routers:
-        if program_of(router) == "paceline" or shutil.which(program_of(router)):
+        program = "nginx" if program_of(router) == "replicas" else program_of(router)
+        if program in ("paceline", "scorer") or shutil.which(program):
             found.append(router)
         else:
-            print(f"{router}: not on PATH, skipped")
+            print(f"{router}: {program} is not on PATH, skipped")
     return found
 
 
@@ -42,9 +48,14 @@ def start_router(rig: Rig, router: str, engines: Sequence[EngineProcess]) -> Ser
     port = free_port()
     if program == "nginx":
         command = nginx_command(rig, port, _nginx_balancer(port, choice, engines))
+    elif program == "replicas":
+        gateways = [rig.gateway(config_for(*engines)) for _ in range(int(choice or 2))]
+        command = nginx_command(rig, port, _nginx_balancer(port, "", gateways))
+    elif program == "scorer":
+        command = [sys.executable, "-m", "benchmarks.scorer.proxy", "--port", port, *(one.url for one in engines)]
     else:
         command = _rust_router_command(program, port, choice or "cache_aware", engines)
-    server = rig.start(command, port, {"DO_NOT_TRACK": "1"})
+    server = rig.start_as(ServerProcess, command, port, {"DO_NOT_TRACK": "1"}, cwd=ROOT)
     eventually(lambda: _serves(server), 120)
     return server
 
@@ -78,9 +89,9 @@ def nginx_command(rig: Rig, port: int, http_block: str) -> list[object]:
     return ["nginx", "-c", rig.write(f"{port}.conf", config)]
 
 
-def _nginx_balancer(port: int, policy: str, engines: Sequence[EngineProcess]) -> str:
+def _nginx_balancer(port: int, policy: str, upstreams: Sequence[ServerProcess]) -> str:
     method = f"{policy};" if policy else ""
-    servers = "\n".join(f"server 127.0.0.1:{engine.port};" for engine in engines)
+    servers = "\n".join(f"server 127.0.0.1:{upstream.port};" for upstream in upstreams)
     return f"""
         upstream pool {{
             {method}
@@ -89,6 +100,7 @@ def _nginx_balancer(port: int, policy: str, engines: Sequence[EngineProcess]) ->
         }}
         server {{
             listen 127.0.0.1:{port};
+            client_body_buffer_size 256k;
             location / {{
                 proxy_pass http://pool;
                 proxy_http_version 1.1;

@@ -7,15 +7,11 @@ from dataclasses import dataclass
 from testbed.engine import EngineOptions
 from testbed.traffic.hardware import peak_rate, total_kv_tokens
 from testbed.traffic.prompts import prompts_for
-from testbed.traffic.rows import TraceRow
+from testbed.traffic.rows import TraceRow, UnfitTrace
 from testbed.traffic.scoring import DURATION_S
 from testbed.traffic.users import ScriptedUser, UserTurn
 
 _MARGIN = 1.15  # A stretch of light rows needs more of them than the trace's mean suggests.
-
-
-class TraceTooShort(ValueError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class ArrivalLoad:
         count = rows_needed(costed)
         reserved = round(count * _MARGIN)
         if len(rows) <= reserved:
-            raise TraceTooShort(f"This load takes more than {reserved:,} rows, and the trace has {len(rows):,}.")
+            raise UnfitTrace(f"This load takes more than {reserved:,} rows, and the trace has {len(rows):,}.")
         start = rng.randrange(len(rows) - reserved)
         end = min(len(rows), start + rows_needed(costed[start : start + count]))
 

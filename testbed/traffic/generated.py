@@ -9,9 +9,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from testbed.traffic.rows import TraceName, TraceRow
-
-_LONGEST_PROMPT = 128_000
+from testbed.traffic.rows import LONGEST_PROMPT, TRACE_ROWS, TRACE_SESSIONS, TraceName, TraceRow
 
 
 class _Spread(NamedTuple):
@@ -24,7 +22,6 @@ class _Spread(NamedTuple):
         return min(self.most, math.ceil(value))
 
 
-_SESSIONS = 150
 _SESSION_TURNS = _Spread(median=50, sigma=1.0, most=150)
 _PREAMBLE = _Spread(median=15_000, sigma=0.08, most=17_500)  # tool definitions and the system prompt
 _FIRST_QUESTION = _Spread(median=4500, sigma=1.3, most=45_000)
@@ -35,7 +32,7 @@ _REWRITE_CHANCE = 0.02  # that an agent rewrites its history, so that only a par
 
 
 def _agent_sessions(rng: random.Random) -> Iterator[TraceRow]:
-    for session in range(_SESSIONS):
+    for session in range(TRACE_SESSIONS):
         shared = _PREAMBLE.draw(rng)
         preamble = shared
         prompt = preamble + _FIRST_QUESTION.draw(rng)
@@ -46,11 +43,10 @@ def _agent_sessions(rng: random.Random) -> Iterator[TraceRow]:
             is_rewritten = rng.random() < _REWRITE_CHANCE
             shared = round(rng.triangular(preamble, prompt, preamble)) if is_rewritten else prompt
             prompt += output + _TOOL_RESULT.draw(rng)
-            if prompt > _LONGEST_PROMPT:
+            if prompt > LONGEST_PROMPT:
                 break
 
 
-_CHAT_ROWS = 5000
 _CHAT_TICK_MS = 3000  # The recording's clock ticks this seldom, so its rows arrive in clumps.
 _CHAT_GAP_MS = 320
 _CHAT_PREAMBLE = 512
@@ -64,11 +60,11 @@ _FOLLOW_UP_CHANCE = 0.36
 def _long_chats(rng: random.Random) -> list[TraceRow]:
     rows: list[TraceRow] = []
     at_ms = 0.0
-    for place in range(_CHAT_ROWS):
+    for place in range(TRACE_ROWS["mooncake"]):
         back = _CHAT_ROWS_BACK.draw(rng)
         if back <= place and rng.random() < _FOLLOW_UP_CHANCE:
             shared = rows[place - back].prompt
-            prompt = min(_LONGEST_PROMPT, shared + _CHAT_QUESTION.draw(rng))
+            prompt = min(LONGEST_PROMPT, shared + _CHAT_QUESTION.draw(rng))
         else:
             back = min(place, 1)
             shared = _CHAT_PREAMBLE * back
@@ -79,7 +75,6 @@ def _long_chats(rng: random.Random) -> list[TraceRow]:
     return rows
 
 
-_COMPLETION_ROWS = 4400
 _COMPLETION_PROMPT = _Spread(median=1450, sigma=1.0, most=7500)
 _COMPLETION_REPLY = _Spread(median=14, sigma=1.0, most=2000)
 _COMPLETION_GAP_MS = 100  # within a burst
@@ -89,13 +84,12 @@ _LULL_CHANCE = 0.007
 
 def _bursts_of_completions(rng: random.Random) -> Iterator[TraceRow]:
     at_ms = 0.0
-    for _ in range(_COMPLETION_ROWS):
+    for _ in range(TRACE_ROWS["azure-code"]):
         yield TraceRow(_COMPLETION_PROMPT.draw(rng), _COMPLETION_REPLY.draw(rng), at_ms=round(at_ms))
         is_lull = rng.random() < _LULL_CHANCE
         at_ms += _LULL_MS.draw(rng) if is_lull else rng.expovariate(1 / _COMPLETION_GAP_MS)
 
 
-_SHORT_CHAT_ROWS = 9000
 _SHORT_CHAT_PROMPT = _Spread(median=900, sigma=0.85, most=4200)
 _SHORT_CHAT_REPLY = _Spread(median=170, sigma=0.8, most=1000)
 _SHORT_CHAT_GAP_MS = 185
@@ -103,7 +97,7 @@ _SHORT_CHAT_GAP_MS = 185
 
 def _short_chats(rng: random.Random) -> Iterator[TraceRow]:
     at_ms = 0.0
-    for _ in range(_SHORT_CHAT_ROWS):
+    for _ in range(TRACE_ROWS["azure-conv"]):
         yield TraceRow(_SHORT_CHAT_PROMPT.draw(rng), _SHORT_CHAT_REPLY.draw(rng), at_ms=round(at_ms))
         at_ms += rng.expovariate(1 / _SHORT_CHAT_GAP_MS)
 

@@ -4,8 +4,17 @@ from typing import Literal, NamedTuple
 
 TraceName = Literal["agents", "mooncake", "azure-code", "azure-conv"]
 
+# This much of each trace is used.
+TRACE_SESSIONS = 150
+TRACE_ROWS: dict[TraceName, int] = {"mooncake": 5000, "azure-code": 4400, "azure-conv": 9000}
+
+LONGEST_PROMPT = 128_000
 LONGEST_REPLY = 2048
 LONGEST_PAUSE_S = 30
+
+
+class UnfitTrace(ValueError):
+    """A scenario's load cannot be made from these rows."""
 
 
 class TraceRow(NamedTuple):

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from testbed.engine import EngineOptions
 from testbed.traffic.hardware import BIG, total_kv_tokens
 from testbed.traffic.prompts import MadeUpMessage, made_up_message, prompts_for
-from testbed.traffic.rows import TraceRow
+from testbed.traffic.rows import TraceRow, UnfitTrace
 from testbed.traffic.scoring import DURATION_S, WARM_UP_S
 from testbed.traffic.users import ScriptedUser, UserTurn
 
+_MAX_USERS = 1000
 _FASTEST_TOKEN_S = BIG.step
 _TYPICAL_TOKEN_S = 0.04
 
@@ -34,16 +35,21 @@ class SessionLoad:
         preamble = made_up_message("system", max(preamble_sizes) // scale + 1, rng)
         common_tokens = statistics.median(preamble_sizes)
 
-        users = []
+        users: list[ScriptedUser] = []
         room = self.fill * total_kv_tokens(engines)
         while room > 0:
+            if len(users) == _MAX_USERS:
+                raise UnfitTrace(f"The sessions are too small: {_MAX_USERS:,} of them do not fill the KV memory.")
             script = _script(sessions, preamble, scale, rng)
             room -= _mean_own_tokens(script, common_tokens, scale)
             users.append(ScriptedUser(rng.uniform(0, WARM_UP_S / 2), script))
         return users
 
     def _sessions(self, rows: Sequence[TraceRow]) -> list[_Session]:
-        stretch = self.think_s / statistics.fmean(row.think_s for row in rows)
+        mean_pause_s = statistics.fmean(row.think_s for row in rows)
+        if not mean_pause_s:
+            raise UnfitTrace("The sessions have no pauses that could be stretched to this load.")
+        stretch = self.think_s / mean_pause_s
         stretched = [row._replace(think_s=row.think_s * stretch) for row in rows]
         return [list(session) for _, session in itertools.groupby(stretched, lambda row: row.session)]
 

@@ -9,7 +9,7 @@ from testbed.traffic.rows import TraceRow
 _MAX_TOKENS = 32_000  # Every request asks for this many, whatever it will get, as coding agents do.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class UserTurn:
     row: TraceRow  # the one that it was made from, before scaling
     prompt: Prompt
@@ -19,6 +19,10 @@ class UserTurn:
     @classmethod
     def of(cls, row: TraceRow, prompt: Prompt, scale: int) -> "UserTurn":
         return cls(row, prompt, reply_tokens(row, scale), row.think_s / scale)
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(message.tokens for message in self.prompt)
 
     def body(self) -> dict[str, Any]:
         return {

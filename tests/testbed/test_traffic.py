@@ -7,11 +7,10 @@ import pytest
 
 from testbed.engine import Generation
 from testbed.fleet_model import FleetModel
-from testbed.traffic.arrivals import TraceTooShort
 from testbed.traffic.generated import generated_rows
 from testbed.traffic.hardware import peak_rate
 from testbed.traffic.prompts import prompts_for
-from testbed.traffic.rows import TraceRow
+from testbed.traffic.rows import TraceRow, UnfitTrace
 from testbed.traffic.scenarios import TRACE_SCENARIOS
 from testbed.traffic.scoring import DURATION_S, TIMEOUT_S
 from testbed.traffic.users import ScriptedUser, UserTurn
@@ -73,7 +72,7 @@ def test_arrivals_offer_the_scenarios_load():
 
 
 def test_a_trace_that_is_too_short_for_the_load_is_refused():
-    with pytest.raises(TraceTooShort, match="the trace has 100"):
+    with pytest.raises(UnfitTrace, match="the trace has 100"):
         TRACE_SCENARIOS["azure-conv"].users(generated_rows("azure-conv", 1)[:100], 1)
 
 

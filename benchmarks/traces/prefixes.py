@@ -1,0 +1,37 @@
+"""Turns a trace's lists of block hashes into references to earlier rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class SharedPrefix(NamedTuple):
+    back: int  # how many rows earlier it was last seen, or 0 if never
+    blocks: int
+
+
+@dataclass(slots=True)
+class _Node:
+    latest_row: int
+    children: dict[int, "_Node"] = field(default_factory=dict)
+
+
+class PrefixTree:
+    def __init__(self) -> None:
+        self._root = _Node(latest_row=0)
+        self._rows = 0
+
+    def add(self, hashes: Sequence[int]) -> SharedPrefix:
+        """Takes the next row, and finds the latest one with which it has the longest prefix in common."""
+        shared = SharedPrefix(back=0, blocks=0)
+        node = self._root
+        for depth, block in enumerate(hashes, start=1):
+            if block in node.children:
+                node = node.children[block]
+                shared = SharedPrefix(self._rows - node.latest_row, depth)
+                node.latest_row = self._rows
+            else:
+                node.children[block] = _Node(self._rows)
+                node = node.children[block]
+        self._rows += 1
+        return shared
