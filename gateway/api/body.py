@@ -1,6 +1,7 @@
 """Reads a request's JSON body within the limits on its size, shape and time, and on all open bodies together."""
 
 import asyncio
+import gc
 from typing import Any
 
 from starlette.requests import ClientDisconnect
@@ -110,15 +111,7 @@ def _too_large(message: str) -> ClientError:
 def _is_too_deep(body: dict[str, Any]) -> bool:
     level: list[Any] = [body]
     for _ in range(MAX_DEPTH):
-        level = _containers_in(level)
+        level = gc.get_referents(*level)  # This lists the values in all these dicts and lists, far faster than a loop.
         if not level:
             return False
-    return True
-
-
-def _containers_in(containers: list[Any]) -> list[Any]:
-    found = []
-    for container in containers:
-        values = container.values() if type(container) is dict else container
-        found += [value for value in values if type(value) is dict or type(value) is list]
-    return found
+    return any(isinstance(value, dict | list) for value in level)
