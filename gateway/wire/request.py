@@ -11,6 +11,7 @@ from gateway.errors import ClientError
 from gateway.wire.endpoints import ENDPOINTS, Endpoint
 from gateway.wire.json_text import MALFORMED, json_text
 from gateway.wire.reasoning import mirror_reasoning, normalize_thinking_switch
+from gateway.wire.token_floor import TokenFloor
 
 Input = Literal["text", "image", "video", "audio"]
 
@@ -27,9 +28,6 @@ MEDIA_PARTS: dict[str, Input] = {
 LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
 LENGTH_HINTS = ("ignore_eos", "min_tokens")  # an engine that lacks them goes without; no request is refused for them
 
-_SLICE_CHARS = 2**16  # a list of all of a long prompt's words would take twenty times its size
-_COUNTED_CHARS = 2**24  # enough to overrun any context
-_MAX_LETTERS_PER_TOKEN = 16  # far above the average of any tokeniser
 _MAX_COUNT = 2**31 - 1
 
 
@@ -57,15 +55,13 @@ class Request:
         return ENDPOINTS[self.endpoint].is_chat
 
     @cached_property
+    def token_floor(self) -> TokenFloor:
+        return TokenFloor(self.text)
+
+    @property
     def fewest_tokens(self) -> int:
-        """A floor under the prompt's length. Tokenisers split at spaces, so each word takes at least one token."""
-        words = 1
-        letters = 0
-        for start in range(0, min(len(self.text), _COUNTED_CHARS), _SLICE_CHARS):
-            pieces = self.text[start : start + _SLICE_CHARS].split()
-            words += max(0, len(pieces) - 1)  # a word may straddle two slices
-            letters += sum(map(len, pieces))
-        return max(words, letters // _MAX_LETTERS_PER_TOKEN)
+        """It reads the whole prompt. To compare it with a limit, `token_floor.exceeds` is much cheaper."""
+        return self.token_floor.total()
 
 
 @dataclass(slots=True)
