@@ -10,9 +10,9 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway.api.formats.base import Format
 from gateway.api.link import STATE_KEY, ClientLink
-from gateway.api.outbox import HoldingTransport, Outbox
 from gateway.config.server import Limits
 from gateway.errors import ClientError
+from gateway.wire.outbox import HoldingTransport, Outbox
 
 MAX_HEAD_BYTES = 64 * 2**10
 

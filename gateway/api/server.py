@@ -16,8 +16,8 @@ import uvicorn
 
 from gateway.api.app import App
 from gateway.api.connection import ClientConnection
-from gateway.api.outbox import Outbox
 from gateway.errors import ConfigError
+from gateway.wire.outbox import Outbox
 
 _IDLE_S = 120  # This outlasts the 90 s for which client pools keep a connection.
 _NOTICE_S = 5  # Load balancers get this long to see that readiness is off.

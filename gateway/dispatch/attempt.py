@@ -30,7 +30,7 @@ class Attempt:
         self._router = router
         self._recipient = recipient
         self._timeouts = placement.target.spec.backend.settings.timeouts
-        self._timer = asyncio.timeout(None)
+        self._timer = asyncio.timeout(self._first_limit_s())
         self._reset_stall_timer_at = 0.0
         self._abort_error: BackendError | None = None
         self._assembler: Assembler | None = None  # If there is one, it gets the chunks in place of the client.
@@ -45,7 +45,6 @@ class Attempt:
         call = build_call(request, self.placement.target.spec, headers, streamed=self.placement.ticket.streamed)
         try:
             async with self._timer:
-                self._expire_in(self._first_limit_s())
                 if not call.stream:
                     return await self._fetch_plain(call)
                 if request.stream:

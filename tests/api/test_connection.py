@@ -10,7 +10,6 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from gateway.api import responder
 from gateway.api.formats.base import Format
 from gateway.api.link import ClientLink
-from gateway.api.outbox import HoldingTransport, Outbox
 from testbed.servers import config_for, eventually
 from tests.api.raw import Client, chat_body, head
 
@@ -25,33 +24,8 @@ def gateway(module_rig, engine):
     return module_rig.gateway(config_for(engine))
 
 
-def open_socket():
-    return Mock(is_closing=lambda: False)
-
-
 def read_to_end(client):
     return b"".join(iter(lambda: client.recv(2**16), b""))
-
-
-async def test_the_writes_of_one_turn_leave_in_the_next_as_one_for_each_client():
-    outbox = Outbox()
-    sockets = [open_socket(), open_socket()]
-    transports = [HoldingTransport(one, outbox) for one in sockets]
-    for turn in (b"1", b"2"):
-        for transport in transports:
-            transport.write(b"head")
-            transport.write(turn)
-        await asyncio.sleep(0)
-    assert [one.mock_calls for one in sockets] == [[call.write(b"head1"), call.write(b"head2")]] * 2
-
-
-async def test_nothing_is_held_past_a_close_or_in_bulk():
-    client = open_socket()
-    transport = HoldingTransport(client, Outbox())
-    transport.write(bytes(2**20))
-    transport.write(b"last")
-    transport.close()
-    assert client.mock_calls == [call.write(bytes(2**20)), call.write(b"last"), call.close()]
 
 
 async def test_a_quiet_stream_gets_signs_of_life_unless_its_client_is_behind(monkeypatch):
@@ -59,7 +33,7 @@ async def test_a_quiet_stream_gets_signs_of_life_unless_its_client_is_behind(mon
         pass
 
     monkeypatch.setattr(responder, "KEEP_ALIVE_S", 0.001)
-    client = open_socket()
+    client = Mock()
     flow = FlowControl(client)
     stream = responder.Responder(send, ClientLink(client, flow), "id", Format())
     assert not stream.write(b"first")

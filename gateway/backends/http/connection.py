@@ -10,6 +10,7 @@ from typing import cast
 import httptools
 
 from gateway.backends.http.response import NoResponse, Response
+from gateway.wire.outbox import HoldingTransport, Outbox
 
 _MAX_HEAD_BYTES = 64 * 2**10
 _MAX_IDLE_S = 3  # engines close idle connections after 5 s
@@ -48,10 +49,12 @@ class EngineConnection(asyncio.Protocol):
     """Carries one request at a time. After a whole response it joins `idle`, if the server keeps it open."""
 
     _socket: asyncio.Transport
+    _writer: HoldingTransport
 
-    def __init__(self, idle: IdleConnections) -> None:
+    def __init__(self, idle: IdleConnections, outbox: Outbox) -> None:
         self._loop = asyncio.get_running_loop()
         self._idle = idle
+        self._outbox = outbox
         self._parser = httptools.HttpResponseParser(self)
         self._response: Response | None = None  # the one that is still arriving
         self._bytes_since_body = 0  # this bounds the head, and whatever else the parser has to buffer
@@ -63,7 +66,8 @@ class EngineConnection(asyncio.Protocol):
         response = Response(self._socket, self._loop)
         self._response = response
         self._bytes_since_body = 0
-        self._socket.writelines((head, body))
+        self._writer.write(head)
+        self._writer.write(body)
         try:
             await response.wait_for_head()
         except BaseException:
@@ -81,6 +85,7 @@ class EngineConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
+        self._writer = HoldingTransport(self._socket, self._outbox)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle.discard(self)

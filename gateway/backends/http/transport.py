@@ -16,6 +16,7 @@ from gateway.backends.http.response import NoResponse, Response
 from gateway.config.remote import HttpBackendConfig, Tls
 from gateway.errors import BackendError, ConfigError, HostSilent, Unreachable
 from gateway.wire.json_text import MALFORMED
+from gateway.wire.outbox import Outbox
 
 _STALE_S = 1  # a kept connection that ends this soon after a request had been closed before it
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
@@ -47,6 +48,7 @@ class Transport:
         self._tls = _tls_context(config.tls) if self._origin.scheme == "https" else None
         self._connect_s = config.timeouts.connect_s
         self._idle = IdleConnections()
+        self._outbox = Outbox()
         self._common_headers = _header_lines(_common_headers(config, self._origin))
 
     async def request(self, url: URL, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> Response:
@@ -103,7 +105,7 @@ class Transport:
         loop = asyncio.get_running_loop()
         async with asyncio.timeout(self._connect_s):
             _, connection = await loop.create_connection(
-                lambda: EngineConnection(self._idle), host, port, ssl=self._tls
+                lambda: EngineConnection(self._idle, self._outbox), host, port, ssl=self._tls
             )
         return connection
 

@@ -1,12 +1,12 @@
-"""Puts off writing to clients until the event loop has dealt with all that has arrived.
+"""Puts off writing to sockets until the event loop has dealt with all that has arrived.
 
-A reply's head then leaves with its body, in one system call. And when many streams have a chunk, all are handled
-before any is written. That takes a fifth less CPU time than alternating between Python and the kernel's network code.
+A message's head then leaves with its body, in one system call. And when many chunks or requests are ready, all are
+handled before any is written. That takes less CPU time than alternating between Python and the kernel's network code.
 """
 
 import asyncio
 
-_MAX_HELD_BYTES = 64 * 2**10  # More is written at once, so that flow control sees it.
+_MAX_HELD_BYTES = 64 * 2**10  # More is written at once, so that it is not copied, and flow control sees it.
 
 
 class Outbox:
@@ -36,15 +36,16 @@ class HoldingTransport(asyncio.Transport):
         self._held = b""
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
+        if len(self._held) + len(data) > _MAX_HELD_BYTES:
+            self.flush()
+            self._write_now(data)
+            return
         if not self._held:
             self._outbox.add(self)
         self._held += data
-        if len(self._held) > _MAX_HELD_BYTES:
-            self.flush()
 
     def flush(self) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(self._held)
+        self._write_now(self._held)
         self._held = b""
 
     def close(self) -> None:
@@ -58,5 +59,9 @@ class HoldingTransport(asyncio.Transport):
         return self._transport.is_closing()
 
     def get_write_buffer_size(self) -> int:
-        """The bytes that wait for the client to read. Those that only wait for the outbox do not count."""
+        """The bytes that wait for the peer to read. Those that only wait for the outbox do not count."""
         return self._transport.get_write_buffer_size()
+
+    def _write_now(self, data: bytes | bytearray | memoryview) -> None:
+        if data and not self._transport.is_closing():
+            self._transport.write(data)
