@@ -5,10 +5,12 @@ import json
 import statistics
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
 import uvloop
 
+from benchmarks.agent_request import agent_fields
 from testbed.servers import ServerProcess
 
 
@@ -19,6 +21,7 @@ class ClosedLoop:
     max_tokens: int = 16
     stream: bool = False
     prompt: str = "lorem ipsum " * 100
+    as_agent: bool = False  # If so, a coding agent's long conversation takes the place of the prompt.
 
     def run(self, server: ServerProcess) -> list[float]:
         """Each request's duration. A wrong or cut reply is an error, not a sample."""
@@ -55,7 +58,10 @@ class ClosedLoop:
         return durations_s
 
     def _body(self) -> bytes:
-        body = {"model": "m", "messages": [{"role": "user", "content": self.prompt}], "max_tokens": self.max_tokens}
+        messages = [{"role": "user", "content": self.prompt}]
+        body: dict[str, Any] = {"model": "m", "messages": messages, "max_tokens": self.max_tokens}
+        if self.as_agent:
+            body |= agent_fields()
         if self.stream:
             body["stream"] = True
         return json.dumps(body).encode()

@@ -1,4 +1,4 @@
-"""What a router costs: its own CPU time for a request and for a streamed chunk, and the latency it adds.
+"""What a router costs: its CPU time for a request, an agent's request and a streamed chunk, and the latency it adds.
 
     python -m benchmarks.overhead [--runs N] [ROUTER ...]
     python -m benchmarks.overhead --runs 7 paceline paceline:../an-older-checkout
@@ -20,12 +20,14 @@ from testbed.servers import Rig
 PLAIN_WARM_UP = ClosedLoop(users=8, seconds=1)
 LONE_USER = ClosedLoop(users=1, seconds=1)
 PLAIN = ClosedLoop(users=64, seconds=3)
+AGENTS = ClosedLoop(users=8, seconds=2, as_agent=True)
 STREAMED_WARM_UP = ClosedLoop(users=4, seconds=0.1, max_tokens=4, stream=True)
 STREAMED = ClosedLoop(users=100, seconds=3, max_tokens=200, stream=True)
 
 
 class Overhead(NamedTuple):
     request_cpu_us: float
+    agent_request_cpu_us: float
     chunk_cpu_us: float
     added_latency_us: float
     rss_mb: float
@@ -38,13 +40,14 @@ def measure(name: str) -> Overhead:
         PLAIN_WARM_UP.run(router)
         added_latency_s = LONE_USER.median_latency_s(router) - LONE_USER.median_latency_s(engine)
         request_cpu_s = PLAIN.cpu_per_request_s(router)
+        agent_request_cpu_s = AGENTS.cpu_per_request_s(router)
     with Rig() as rig:
         engine = rig.engine(log=0, step=0.02, reasoning_tokens=STREAMED.max_tokens // 2)
         router = start_router(rig, name, [engine])
         STREAMED_WARM_UP.run(router)
         chunk_cpu_s = STREAMED.cpu_per_token_s(router)
         rss_mb = router.rss_mb()
-    return Overhead(request_cpu_s * 1e6, chunk_cpu_s * 1e6, added_latency_s * 1e6, rss_mb)
+    return Overhead(request_cpu_s * 1e6, agent_request_cpu_s * 1e6, chunk_cpu_s * 1e6, added_latency_s * 1e6, rss_mb)
 
 
 def measure_in_turns(routers: Sequence[str], runs: int) -> dict[str, list[Overhead]]:
@@ -59,7 +62,9 @@ def measure_in_turns(routers: Sequence[str], runs: int) -> dict[str, list[Overhe
 
 
 def print_table(results: Mapping[str, list[Overhead]], summarise: Callable[[Sequence[float]], str]) -> None:
-    print_header("Router", "CPU µs a request", "CPU µs a chunk", "Added latency, µs", "RSS, MB")
+    print_header(
+        "Router", "CPU µs a request", "CPU µs an agent's request", "CPU µs a chunk", "Added latency, µs", "RSS, MB"
+    )
     for name, runs in results.items():
         columns = zip(*runs, strict=True)
         print_row(name, *(summarise(column) for column in columns))

@@ -106,6 +106,7 @@ def _nginx_balancer(port: int, policy: str, upstreams: Sequence[ServerProcess]) 
                 proxy_http_version 1.1;
                 proxy_set_header Connection "";
                 proxy_buffering off;
+                client_body_buffer_size 1m;
             }}
         }}
     """
