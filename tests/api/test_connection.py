@@ -10,18 +10,13 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from gateway.api import responder
 from gateway.api.formats.base import Format
 from gateway.api.link import ClientLink
-from testbed.servers import config_for, eventually
+from testbed.servers import config_for
 from tests.api.raw import Client, chat_body, head
 
 
 @pytest.fixture(scope="module")
-def engine(module_rig):
-    return module_rig.engine(log=0, step=0.01)
-
-
-@pytest.fixture(scope="module")
-def gateway(module_rig, engine):
-    return module_rig.gateway(config_for(engine))
+def gateway(module_rig):
+    return module_rig.gateway(config_for(module_rig.engine(log=0, step=0.01)))
 
 
 def read_to_end(client):
@@ -49,6 +44,28 @@ async def test_a_quiet_stream_gets_signs_of_life_unless_its_client_is_behind(mon
     assert not client.write.called
 
 
+def test_watching_a_client_resumes_the_reading_that_its_large_body_paused():
+    client = Mock()
+    flow = FlowControl(client)
+    flow.pause_reading()
+    link = ClientLink(client, flow)
+    on_lost = Mock()
+    link.watch(on_lost)
+    assert client.resume_reading.called
+    link.lost()
+    on_lost.assert_called_once()
+
+
+async def test_a_client_that_left_before_it_was_watched_is_reported_afterwards():
+    link = ClientLink(Mock(), Mock())
+    link.lost()
+    on_lost = Mock()
+    link.watch(on_lost)
+    assert not on_lost.called
+    await asyncio.sleep(0)
+    on_lost.assert_called_once()
+
+
 def test_pipelined_requests_are_answered_in_order(gateway):
     streamed = chat_body(stream=True)
     plain = chat_body()
@@ -63,10 +80,3 @@ def test_a_client_that_stops_sending_still_gets_a_refusal_that_was_ready(gateway
     with Client(gateway) as client:
         client.chat(model="typo").shutdown(socket.SHUT_WR)
         assert client.reply().status == 404
-
-
-def test_a_client_that_leaves_after_a_large_body_stops_the_generation(gateway, engine):
-    with Client(gateway) as client:
-        client.chat(max_tokens=100_000, padding="x" * 70_000)
-        eventually(lambda: engine.open_requests() == 1)
-    eventually(lambda: engine.open_requests() == 0)
