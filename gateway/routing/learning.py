@@ -4,7 +4,7 @@ from gateway.routing.catalog.target import Target
 from gateway.routing.decisions import Placed
 from gateway.routing.job import Job
 from gateway.routing.prediction.work import Work
-from gateway.routing.state.ticket import Ticket, Totals
+from gateway.routing.state.ticket import Ticket
 from gateway.wire.chunks import Usage
 
 _MIN_GAP_S = 0.005  # Of replies that end closer together than this, one is enough to learn from.
@@ -19,20 +19,28 @@ def learn_from_reply(job: Job, placement: Placed, usage: Usage, now: float) -> N
         return
 
     output_tokens = _learn_sizes(job, target, ticket, usage)
-    end = target.backend.ledger.totals(now)
-    start = _Start(ticket, output_tokens, end)
-    uncached_tokens = _learn_cache_hit(target, ticket, usage, start)
+    prompt_tokens = usage.prompt_tokens or ticket.demand.prompt_tokens
+    ledger = target.backend.ledger
+
+    # A stream shows its start and its decoding apart. A plain reply shows only their sum.
+    if ticket.first_output:
+        start = _Start(ticket, prompt_tokens, ticket.first_output.at, Work())
+    else:
+        decode = ticket.decode_work(output_tokens, ledger.totals(now), ledger.prefilled(now))
+        start = _Start(ticket, prompt_tokens, now, decode)
+    start_work = start.work(_learn_cache_hit(target, ticket, usage, start))
 
     if placement.is_trial:
         speed.reset_covariance()
     if ticket.estimate.cold_start_s:
-        speed.observe_cold_start(start.work(uncached_tokens), start.elapsed_s, now)
+        speed.observe_cold_start(start_work, start.elapsed_s, now)
     else:
-        speed.observe(start.work(uncached_tokens), start.elapsed_s, now)
+        speed.observe(start_work, start.elapsed_s, now)
 
     if ticket.first_output and ticket.chunks > 1 and not ticket.has_slow_reader:
         # The first chunk may have held several tokens, whose steps came before it.
-        decode = ticket.decode_work(output_tokens - speed.tokens_per_chunk + 1, end)
+        tokens = output_tokens - speed.tokens_per_chunk + 1
+        decode = ticket.decode_work(tokens, ledger.totals(now), ledger.prefilled(now))
         speed.observe(decode, now - ticket.first_output.at, now)
 
 
@@ -40,27 +48,26 @@ def learn_from_abandoned(placement: Placed, now: float) -> None:
     """Clients give up on slow targets. Learning only from whole replies would hide just that."""
     ticket = placement.ticket
     speed = placement.target.state.speed
-    work = ticket.whole_work(ticket.max_tokens_written, placement.target.backend.ledger.totals(now))
-    elapsed_s = now - ticket.opened.at
+    ledger = placement.target.backend.ledger
+    work = ticket.whole_work(ticket.max_tokens_written, ledger.totals(now), ledger.prefilled(now))
+    elapsed_s = now - ticket.place.since
     if ticket.shows_speed and elapsed_s > _OVERDUE * speed.rates.seconds_for(work):
         speed.observe(work, elapsed_s, now)
 
 
 class _Start:
-    """The timed stretch that holds a reply's prefill: up to a stream's first output, or the whole of a plain reply."""
+    """The timed stretch that holds a reply's prefill. It begins when the engine took up the prompts before it."""
 
-    def __init__(self, ticket: Ticket, output_tokens: float, end: Totals) -> None:
-        if ticket.first_output:
-            self.elapsed_s = ticket.first_output.at - ticket.opened.at
-            self._predicted_work = ticket.estimate.start_work
-        else:
-            self.elapsed_s = end.at - ticket.opened.at
-            self._predicted_work = ticket.whole_work(output_tokens, end)
-        self._predicted_tokens = ticket.estimate.uncached_tokens
+    def __init__(self, ticket: Ticket, prompt_tokens: float, ends_at: float, decode: Work) -> None:
+        self.prompt_tokens = prompt_tokens
+        self.elapsed_s = ends_at - ticket.place.since
+        self._ticket = ticket
+        self._decode = decode
 
     def work(self, uncached_tokens: float) -> Work:
         """The work in it, if the engine had to prefill so many of the prompt's tokens."""
-        return self._predicted_work.plus(Work(prefill_tokens=uncached_tokens - self._predicted_tokens))
+        prefill = self._ticket.speed.rates.prefill(self.prompt_tokens, uncached_tokens)
+        return self._ticket.start_work(prefill).plus(self._decode)
 
 
 def _learn_sizes(job: Job, target: Target, ticket: Ticket, usage: Usage) -> float:
@@ -83,7 +90,7 @@ def _learn_sizes(job: Job, target: Target, ticket: Ticket, usage: Usage) -> floa
 def _learn_cache_hit(target: Target, ticket: Ticket, usage: Usage, start: _Start) -> float:
     """Returns the prompt tokens that the engine had to prefill."""
     match = ticket.estimate.match
-    prompt_tokens = usage.prompt_tokens or ticket.demand.prompt_tokens
+    prompt_tokens = start.prompt_tokens
     matched_tokens = prompt_tokens * ticket.demand.share_of_prompt(match.chars)
 
     cached_tokens: float = usage.cached_tokens or 0

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from gateway.config.schema import PolicyName
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.decisions import Candidate
-from gateway.routing.job import Job
 
 
 class Pick(NamedTuple):
@@ -19,7 +18,7 @@ class Pick(NamedTuple):
 
 class Policy(ABC):
     @abstractmethod
-    def pick(self, job: Job, candidates: Sequence[Candidate]) -> Pick:
+    def pick(self, candidates: Sequence[Candidate], *, may_be_trial: bool) -> Pick:
         """Changes nothing: a waiting request may be weighed many times."""
 
     @abstractmethod
@@ -30,9 +29,9 @@ class Policy(ABC):
 class Predicted(Policy):
     """The cheapest target, except for a trial of another now and then. See `state.trials`."""
 
-    def pick(self, job: Job, candidates: Sequence[Candidate]) -> Pick:
+    def pick(self, candidates: Sequence[Candidate], *, may_be_trial: bool) -> Pick:
         cheapest = _cheapest(candidates)
-        if job.priority != "high":
+        if may_be_trial:
             due = [candidate for candidate in candidates if candidate is not cheapest and _is_due_a_trial(candidate)]
             if due:
                 return Pick(_cheapest(due), is_trial=True)
@@ -58,7 +57,7 @@ class RoundRobin(Policy):
         self._turns = count()
         self._last_turn: dict[TargetId, int] = {}
 
-    def pick(self, job: Job, candidates: Sequence[Candidate]) -> Pick:
+    def pick(self, candidates: Sequence[Candidate], *, may_be_trial: bool) -> Pick:
         with_room = [candidate for candidate in candidates if candidate.has_room]
         if not with_room:
             return Pick(_cheapest(candidates))

@@ -75,8 +75,9 @@ class Router:
         target.backend.output_seen(now)
         ticket.output_reached(chunks)
         if ticket.first_output is None:
-            ticket.output_began(target.backend.ledger.totals(now))
+            target.backend.ledger.output_began(now, ticket)
             target.state.output_began()
+            self._scheduler.fill(target.backend, now)
 
     def committed(self, job: Job) -> None:
         """Output is about to reach the client, so this attempt is the job's last."""
@@ -92,6 +93,10 @@ class Router:
         for suspect in open_job.history.suspects:
             suspect.blamed(now)
         learn_from_reply(job, placement, usage or _NO_USAGE, now)
+        for sibling in open_job.selection.targets:
+            if sibling.workload is placement.target.workload:
+                sibling.state.speed.assume_like(placement.target.state.speed)
+        placement.target.workload.conversations.turn_ended(now, placement.ticket.demand.prefixes)
         placement.target.backend.attempt_succeeded(now, placement.ticket)
         self._scheduler.fill(placement.target.backend, now)
 

@@ -4,7 +4,7 @@ A waiting job is bound to no target. Whenever a place may have come free, it is 
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -14,16 +14,19 @@ from gateway.routing.admission import refusals
 from gateway.routing.admission.deadline import in_time
 from gateway.routing.admission.eligibility import screen
 from gateway.routing.admission.preference import Shortlist
-from gateway.routing.admission.queue import Queue, Waiter
+from gateway.routing.admission.queue import Lines, Queue, Waiter
 from gateway.routing.admission.scan import Scan
 from gateway.routing.catalog.target import Target
 from gateway.routing.decisions import Candidate, Decision, Declined, Grounds, Placed, Queued
 from gateway.routing.job import Job
 from gateway.routing.open_job import OpenJob
 from gateway.routing.policies import POLICIES, Pick
+from gateway.routing.pricing import Pricing
 from gateway.routing.state.backend import BackendState
+from gateway.routing.state.ticket import Ticket
 
-_NOBODY: Mapping[BackendState, int] = Counter()
+_YIELD_FACTOR = 20  # A request lets later ones pass for this many times the engine time that it needs beyond theirs.
+_MAX_YIELD_SHARE = 0.25  # But it lets them pass for no more than this share of `queue_timeout_s`.
 
 
 class _MustWait(NamedTuple):
@@ -31,6 +34,7 @@ class _MustWait(NamedTuple):
 
     best: Candidate
     grounds: Grounds
+    prefill_s: float
 
 
 class Scheduler:
@@ -49,7 +53,7 @@ class Scheduler:
         return Counter(waiter.open_job.selection.model for waiter in self._queue)
 
     def submit(self, open_job: OpenJob, now: float) -> Decision:
-        ahead = self._queue.ahead_of(open_job) if self._queue else _NOBODY
+        ahead = self._queue.ahead_of(open_job, self._due(open_job, now)) if self._queue else Lines()
         outcome = self._try_to_place(open_job, ahead, now, is_queued=False)
         if isinstance(outcome, _MustWait):
             return self._enqueue(open_job, outcome, now)
@@ -76,29 +80,47 @@ class Scheduler:
             return
         scan = Scan(len(self._queue), scans_before=self._scans[backend])
         self._scans[backend] += 1
-        ahead: Counter[BackendState] = Counter()
+        ahead = Lines()
         for position, waiter in enumerate(self._queue):
-            if not backend.has_room:
+            if not backend.has_room or backend.is_saturated(now):
                 return
             awaits_it = waiter.awaits is backend
             if backend in waiter.open_job.selection.backends and scan.wants(position, awaits_this_backend=awaits_it):
                 if self._reweigh(waiter, ahead, now):
                     continue
                 scan.weighed_in_vain(awaits_this_backend=awaits_it)
-            ahead[waiter.awaits] += 1
+            ahead.add(waiter)
 
     def targets_changed(self, now: float, on: BackendState | None = None) -> None:
         """Weighs again all waiting jobs, or those that could use one backend. One with no target left is declined."""
-        ahead: Counter[BackendState] = Counter()
+        ahead = Lines()
         for waiter in self._queue:
             is_affected = on is None or on in waiter.open_job.selection.backends
             if is_affected and self._reweigh(waiter, ahead, now):
                 continue
-            ahead[waiter.awaits] += 1
+            ahead.add(waiter)
+
+    def _due(self, open_job: OpenJob, now: float) -> float:
+        """Short requests are due first. A long one ages, because those that arrive later are due later."""
+        targets = open_job.selection.all_targets
+        if open_job.history.has_failed or not targets:
+            return -inf
+        if open_job.job.deadline < inf:
+            return now  # It is admitted on the strength of its place, so nobody may pass it.
+        engine_s = Pricing(open_job.demand(targets[0].workload), targets, now).least_engine_s()
+        return now + min(_YIELD_FACTOR * engine_s, _MAX_YIELD_SHARE * self._settings.queue_timeout_s)
 
     def _enqueue(self, open_job: OpenJob, wait: _MustWait, now: float) -> Queued | Declined:
         until = min(now + self._settings.queue_timeout_s, open_job.job.deadline)
-        waiter = self._queue.add(open_job, wait.best.target.backend, since=now, until=until)
+        waiter = Waiter(
+            open_job=open_job,
+            since=now,
+            until=until,
+            due=self._due(open_job, now),
+            awaits=wait.best.target.backend,
+            prefill_s=wait.prefill_s,
+        )
+        self._queue.add(waiter)
         if len(self._queue) > self._settings.max_queue:
             error = refusals.queue_full(self._settings.max_queue, retry_after_s=wait.best.estimate.wait_s)
             last_in_line = self._queue.last()
@@ -108,12 +130,12 @@ class Scheduler:
             self._dequeue(last_in_line, Declined(error))
         return Queued(until, wait.grounds)
 
-    def _reweigh(self, waiter: Waiter, ahead: Mapping[BackendState, int], now: float) -> bool:
+    def _reweigh(self, waiter: Waiter, ahead: Lines, now: float) -> bool:
         """Returns whether the job has left the queue."""
         outcome = self._try_to_place(waiter.open_job, ahead, now, is_queued=True)
         match outcome:
             case _MustWait():
-                self._queue.redirected(waiter, outcome.best.target.backend)
+                self._queue.redirected(waiter, outcome.best.target.backend, outcome.prefill_s)
                 return False
             case Declined(error=Paused()):
                 return False  # A pause ends, so the job keeps its place.
@@ -129,9 +151,9 @@ class Scheduler:
         waiter.open_job.listener.on_dequeued(decision)
 
     def _try_to_place(
-        self, open_job: OpenJob, ahead: Mapping[BackendState, int], now: float, *, is_queued: bool
+        self, open_job: OpenJob, ahead: Lines, now: float, *, is_queued: bool
     ) -> Placed | Declined | _MustWait:
-        """`ahead` counts the waiting jobs that come before this one, by the backend that they wait for."""
+        """`ahead` holds the waiting jobs that come before this one."""
         job = open_job.job
         failures = open_job.history.failures
         screening = screen(job.request, open_job.selection, failures, now)
@@ -141,9 +163,10 @@ class Scheduler:
 
         demand = open_job.demand(screening.eligible[0].workload)
         shortlist = Shortlist(screening.eligible, job.request, demand, now)
+        pricing = Pricing(demand, shortlist.targets, now)
         candidates = [
-            Candidate(target, target.estimate(demand, now, ahead[target.backend]), _has_room(open_job, target))
-            for target in shortlist.targets
+            Candidate(target, estimate, self._has_room(open_job, target.backend, now, is_queued=is_queued))
+            for target, estimate in pricing.estimates(ahead).items()
         ]
         grounds = Grounds(candidates, screening.excluded | shortlist.passed_over)
 
@@ -152,10 +175,21 @@ class Scheduler:
             if not candidates:
                 return _too_late(job, grounds, now)
 
-        pick = self._policy.pick(job, candidates)
-        if not pick.candidate.has_room:
-            return _MustWait(pick.candidate, grounds)
+        may_be_trial = len(candidates) > 1 and job.priority != "high" and not pricing.is_settled
+        pick = self._policy.pick(candidates, may_be_trial=may_be_trial)
+        best = pick.candidate
+        if not best.has_room:
+            prefill_s = best.target.state.speed.rates.prefill_s(demand.prompt_tokens, best.estimate.uncached_tokens)
+            return _MustWait(best, grounds, prefill_s)
         return self._place(open_job, pick, candidates, grounds, now)
+
+    def _has_room(self, open_job: OpenJob, backend: BackendState, now: float, *, is_queued: bool) -> bool:
+        if open_job.passes_learned_limits:
+            return backend.has_room or backend.capacity.source == "learned"
+        if not backend.has_room:
+            return False
+        can_wait = is_queued or len(self._queue) < self._settings.max_queue
+        return not (can_wait and backend.is_saturated(now))
 
     def _place(
         self, open_job: OpenJob, pick: Pick, candidates: Sequence[Candidate], grounds: Grounds, now: float
@@ -167,15 +201,21 @@ class Scheduler:
         demand = open_job.demand(target.workload)
         streamed = _is_streamed(job, target)
         ticket = target.backend.attempt_began(now, job.source, demand, estimate, target.state.speed, streamed=streamed)
-        target.state.prefixes.add(demand.blocks, estimate.uncached_tokens)
+        _note_prompt(open_job, target, ticket, now)
         placement = Placed(target, ticket, pick.is_trial, grounds)
         open_job.placed(placement)
         return placement
 
 
-def _has_room(open_job: OpenJob, target: Target) -> bool:
-    backend = target.backend
-    return backend.has_room or (open_job.passes_learned_limits and backend.capacity.source == "learned")
+def _note_prompt(open_job: OpenJob, target: Target, ticket: Ticket, now: float) -> None:
+    """The target will have the prompt cached, and the conversation lives there now."""
+    demand = ticket.demand
+    request = open_job.job.request
+    target.state.prefixes.add(demand.prefixes, ticket.estimate.uncached_tokens)
+    target.workload.conversations.turn_began(now, request, demand.prefixes, demand.prompt_tokens, demand.conversation)
+    if demand.conversation:
+        for backend in open_job.selection.backends - {target.backend}:
+            backend.conversation_left(demand.conversation)
 
 
 def _is_streamed(job: Job, target: Target) -> bool:

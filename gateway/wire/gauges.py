@@ -12,6 +12,9 @@ _NUMBER = r"\d+\.?\d*(?:[eE][-+]?\d+)?"
 
 # SGLang repeats its totals for each priority, and for each tensor- or pipeline-parallel rank.
 _REPEATED_SERIES = re.compile(rb'\bpriority="[^"]|\b[tp]p_rank="[1-9]')
+_SGLANG_CACHE_SIZE = re.compile(rf"\nsglang[:_]max_total_num_tokens({_LABELS})? +({_NUMBER})".encode())
+_VLLM_CACHE_CONFIG = re.compile(rf"\nvllm[:_]cache_config_info({_LABELS})".encode())
+_WHOLE_NUMBER_LABEL = re.compile(rb'[{,](\w+)="(\d{1,12})"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,7 @@ class Load:
     waiting: int | None = None
     cache_usage: float | None = None  # of the KV cache, 0 to 1
     cache_tokens: int | None = None  # the size of the KV cache
+    ranks: int = 1  # data-parallel ranks, each of which runs a batch of its own
 
     @property
     def open_requests(self) -> int:
@@ -69,7 +73,8 @@ class GaugeReader:
         running: list[float] = []
         waiting: list[float] = []
         cache_usage: list[float] = []
-        for is_running, is_waiting, labels, number in self._sample.findall(b"\n" + page):
+        page = b"\n" + page
+        for is_running, is_waiting, labels, number in self._sample.findall(page):
             value = float(number)
             if not math.isfinite(value) or _REPEATED_SERIES.search(labels):
                 continue
@@ -85,7 +90,22 @@ class GaugeReader:
             running=sum(map(round, running)),
             waiting=sum(map(round, waiting)) if waiting else None,
             cache_usage=max(cache_usage, default=None),
+            cache_tokens=_cache_tokens(page),
+            ranks=len(running),
         )
+
+
+def _cache_tokens(page: bytes) -> int | None:
+    """The size of the KV cache, over all ranks. SGLang has a gauge for it, and vLLM tells it in labels."""
+    tokens = 0
+    for labels, number in _SGLANG_CACHE_SIZE.findall(page):
+        if math.isfinite(float(number)) and not _REPEATED_SERIES.search(labels):
+            tokens += int(float(number))
+    for labels in _VLLM_CACHE_CONFIG.findall(page):
+        figures = {name: int(number) for name, number in _WHOLE_NUMBER_LABEL.findall(labels)}
+        in_blocks = figures.get(b"num_gpu_blocks", 0) * figures.get(b"block_size", 0)
+        tokens += figures.get(b"kv_cache_size_tokens", in_blocks)
+    return tokens or None
 
 
 ANY_ENGINE = GaugeReader(VLLM, SGLANG, LLAMACPP)

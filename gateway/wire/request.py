@@ -1,8 +1,10 @@
 """A client's request, with the few facts that routing needs. Everything else passes through unread."""
 
 import codecs
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal
 
 import msgspec
@@ -44,6 +46,7 @@ class Request:
     text: str  # the prompt's text, in the order an engine would read it
     media: list[Input]  # one entry for each media part
     batched: bool  # the prompt is a list, so `text` is not one prompt
+    turn_ends: Sequence[int]  # for each earlier reply in a chat, the length of the `text` that it answered
 
     @property
     def generates(self) -> bool:
@@ -69,6 +72,7 @@ class _PromptContent:
     text: str
     media: list[Input]
     batched: bool
+    turn_ends: Sequence[int] = ()
 
 
 def decode_object(raw: bytes) -> dict[str, Any]:
@@ -109,6 +113,7 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
         text=prompt.text,
         media=prompt.media,
         batched=prompt.batched,
+        turn_ends=prompt.turn_ends,
     )
 
 
@@ -142,11 +147,14 @@ def _read_messages(body: dict[str, Any]) -> _PromptContent:
         raise ClientError("`messages` must be a list of at least one message.", param="messages")
     texts: list[str] = []
     media: list[Input] = []
+    texts_before_replies = []
     if body.get("tools"):
         texts.append(json_text(body["tools"]))
     for index, message in enumerate(messages):
         if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise ClientError(f"`messages[{index}]` must be an object with a `role`.", param="messages")
+        if message["role"] == "assistant" and texts:
+            texts_before_replies.append(len(texts))
         content = message.get("content")
         if isinstance(content, str):
             texts.append(content)
@@ -157,7 +165,9 @@ def _read_messages(body: dict[str, Any]) -> _PromptContent:
         if message.get("tool_calls"):
             texts.append(json_text(message["tool_calls"]))
         mirror_reasoning(message)
-    return _PromptContent("\n".join(texts), media, batched=False)
+    lengths_so_far = list(accumulate(map(len, texts)))
+    turn_ends = [lengths_so_far[count - 1] + count - 1 for count in texts_before_replies]  # The newlines count too.
+    return _PromptContent("\n".join(texts), media, batched=False, turn_ends=turn_ends)
 
 
 def _collect_parts(parts: list[Any], message_index: int, texts: list[str], media: list[Input]) -> None:

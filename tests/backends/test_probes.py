@@ -18,30 +18,28 @@ TEXT = frozenset({"text"})
 
 
 @pytest.mark.parametrize(
-    ("kind", "inputs", "slots", "cache_usage", "paths"),
+    ("kind", "inputs", "slots", "load", "paths"),
     [
-        ("vllm", None, None, pytest.approx(0.03, abs=0.001), ["/health", "/metrics"]),
-        ("sglang", TEXT, 4, pytest.approx(0.06, abs=0.01), ["/ready", "/v1/loads?include=core"]),
-        ("llamacpp", TEXT, 4, None, ["/health", "/metrics"]),
+        ("vllm", None, None, Load(4, 2, pytest.approx(0.03, abs=0.001)), ["/health", "/metrics"]),
+        ("sglang", TEXT, 4, Load(4, 2, pytest.approx(0.06, abs=0.01), 8192), ["/ready", "/v1/loads?include=core"]),
+        ("llamacpp", TEXT, 4, Load(4, 2), ["/health", "/metrics"]),
     ],
 )
-async def test_a_real_engine_under_load_is_read_with_two_cheap_requests(
-    connect, kind, inputs, slots, cache_usage, paths
-):
+async def test_a_real_engine_under_load_is_read_with_two_cheap_requests(connect, kind, inputs, slots, load, paths):
     with Recorded(kind, f"{kind}-under-load") as fake:
         engine = await connect(kind, fake.url, "smollm2")
         await engine.probe()
         fake.received.clear()
         probe = await engine.probe()
     assert probe.models == {"smollm2": ServedModel(2048, inputs)}
-    assert (probe.slots, probe.load, list(probe.warnings)) == (slots, Load(4, 2, cache_usage), [])
+    assert (probe.slots, probe.load, list(probe.warnings)) == (slots, load, [])
     assert [request.path for request in fake.received] == paths
 
 
 async def test_sglang_without_its_newer_routes_is_read_from_its_metrics(connect):
     with Recorded("sglang", "sglang-under-load") as fake:
         fake.routes = dict.fromkeys(["/ready", "/v1/loads?include=core"], lambda _: as_json({}, 404))
-        assert (await (await connect("sglang", fake.url, "smollm2")).probe()).load == Load(4, 2, 0.06)
+        assert (await (await connect("sglang", fake.url, "smollm2")).probe()).load == Load(4, 2, 0.06, 8192)
     assert not any(request.path.startswith("/health") for request in fake.received)
 
 

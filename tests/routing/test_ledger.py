@@ -1,16 +1,17 @@
-"""The ledger's arithmetic, at the prior speed: 20,000 prompt tokens a second, and 10.5 ms a step for one request."""
-
-from math import e
+"""The ledger's arithmetic, at 20,000 prompt tokens a second and 10 ms a step."""
 
 import pytest
 
 from gateway.routing.prediction.cost import estimate
 from gateway.routing.prediction.occupancy import Occupancy, Progress
-from gateway.routing.prediction.prefix import NO_MATCH
+from gateway.routing.prediction.prefix import NO_MATCH, Prefixes
 from gateway.routing.prediction.speed import Speed
-from gateway.routing.prediction.work import Work
+from gateway.routing.prediction.work import Rates, Work
 from gateway.routing.prediction.workload import Demand
 from gateway.routing.state.ledger import Ledger
+
+SPEED = Speed()
+SPEED.rates = Rates._make([0] * 7)._replace(prefill_token_s=1 / 20_000, step_s=0.01)
 
 
 def send(ledger, now, prompt_tokens=0, output_tokens=100, streamed=True):
@@ -19,45 +20,71 @@ def send(ledger, now, prompt_tokens=0, output_tokens=100, streamed=True):
         output_tokens=output_tokens,
         max_output_tokens=4 * output_tokens,
         prompt_chars=1,
-        blocks=[],
+        prefixes=Prefixes([]),
     )
-    speed = Speed()
-    ticket = ledger.opened(
-        now, demand, estimate(demand, NO_MATCH, Occupancy(), speed.rates, 0), speed, streamed=streamed
-    )
+    ticket = ledger.opened(now, demand, estimate(demand, NO_MATCH, Occupancy(), SPEED.rates), SPEED, streamed=streamed)
     ledger.batch_changed(now, len(ledger))
     return ticket
 
 
-@pytest.mark.parametrize(("now", "tokens"), [(0.5, 30_000), (1, 20_000), (2, 0), (9, 0)])
-def test_the_backlog_is_worked_off_at_the_prefill_rate(now, tokens):
+@pytest.mark.parametrize(("now", "backlog_s"), [(0.5, 1.5), (1, 1), (2, 0), (9, 0)])
+def test_the_backlog_is_reckoned_from_the_prefill_rate(now, backlog_s):
     ledger = Ledger()
     send(ledger, 0, prompt_tokens=20_000)
     send(ledger, 0.5, prompt_tokens=20_000)
-    assert ledger.backlog_tokens(now) == pytest.approx(tokens)
+    assert ledger.backlog_s(now) == pytest.approx(backlog_s)
+    assert ledger.prefilled(now).tokens == pytest.approx(40_000 - 20_000 * backlog_s)
+
+
+@pytest.mark.parametrize("first_output_at", [0.1, 5])
+def test_a_first_output_corrects_the_reckoning(first_output_at):
+    ledger = Ledger()
+    first = send(ledger, 0, prompt_tokens=20_000)
+    send(ledger, 0, prompt_tokens=40_000)
+    ledger.output_began(first_output_at, first)
+    assert ledger.backlog_s(first_output_at) == pytest.approx(2)
+
+
+def test_a_requests_start_is_timed_from_the_last_moment_that_was_observed():
+    ledger = Ledger()
+    first = send(ledger, 0, prompt_tokens=20_000)
+    send(ledger, 0, prompt_tokens=40_000)
+    ledger.output_began(0.7, first)
+    third = send(ledger, 1.5, prompt_tokens=1000)
+    assert third.place.since == 0.7
+    assert third.start_work(third.prefill).prefill_tokens == 41_000
 
 
 def test_an_empty_ledger_has_no_backlog_and_no_slowdown():
     ledger = Ledger()
-    ledger.closed(send(ledger, 0, prompt_tokens=20_000), finished=False)
-    assert ledger.backlog_tokens(0) == 0
+    ledger.closed(0, send(ledger, 0, prompt_tokens=20_000), finished=False)
+    assert ledger.backlog_s(0) == 0
     assert ledger.progress(100) == Progress()
 
 
-@pytest.mark.parametrize(("now", "share"), [(0, 0.2), (5, 0.2 / e)])
-def test_a_second_of_prefill_is_a_fifth_of_the_last_five_and_then_fades(now, share):
+def test_the_means_are_those_of_the_open_requests():
     ledger = Ledger()
     send(ledger, 0, prompt_tokens=20_000)
-    assert ledger.prefill_share(now) == pytest.approx(share)
+    send(ledger, 0, prompt_tokens=40_000)
+    ledger.closed(0, send(ledger, 0, prompt_tokens=99_000), finished=False)
+    assert ledger.mean_context_tokens == 30_050
+    assert ledger.mean_prefill_per_step_s == pytest.approx(1.5 / 100)
 
 
 def test_a_requests_decoding_counts_the_batch_and_the_prefills_that_it_met():
     ledger = Ledger()
-    ticket = send(ledger, 0, prompt_tokens=700)
-    ticket.output_began(ledger.totals(1))
-    send(ledger, 2, prompt_tokens=300)
-    # It was alone for 1 s and one of two for 3 s, so the mean batch was 1.75.
-    assert ticket.decode_work(101, ledger.totals(5)) == Work(prefill_tokens=300, steps=100, sequence_steps=175)
+    ticket = send(ledger, 0, prompt_tokens=950)
+    ledger.output_began(1, ticket)
+    send(ledger, 2, prompt_tokens=350)
+    send(ledger, 5, prompt_tokens=9000)  # This one comes too late to hold it up.
+    # It was alone for 1 s, and beside a context of 400 tokens for 3 s.
+    assert ticket.decode_work(101, ledger.totals(5), ledger.prefilled(5)) == Work(
+        prefill_tokens=350,
+        attention_pairs=350 * 175,
+        steps=100,
+        sequence_steps=100 * 1.75,
+        context_steps=100 * (1000 + 0.75 * 400),
+    )
 
 
 @pytest.mark.parametrize(("chunks", "remaining"), [(0, 100), (30, 70), (100, 50), (250, 50)])
@@ -67,17 +94,17 @@ def test_a_stream_that_outruns_its_expected_length_is_given_half_as_much_again(c
     assert ledger.progress(0).remaining_tokens == [remaining]
 
 
-# With a grace of 0.1 s, the lateness is (elapsed + 0.1) / (explained + 0.1). The start explains 5 + 10.5 ms.
+# With a grace of 0.1 s, the lateness is (elapsed + 0.1) / (explained + 0.1). The start explains half a step.
 @pytest.mark.parametrize(
     ("streamed", "chunks", "now", "slowdown"),
     [
-        (True, 0, 0.01, 1),
-        (True, 0, 1.055, 1.155 / 0.1155),
+        (True, 0, 0.001, 1),
+        (True, 0, 0.95, 1.05 / 0.105),
         (True, 0, 1000, 30),
         (True, 100, 0.5, 1),
-        (True, 100, 2.231, 2.331 / 1.1655),
-        (False, 0, 3, 1),  # A plain request that is alone may be three times as long as expected.
-        (False, 0, 6.41, 6.51 / (0.1155 + 299 * 0.0105)),
+        (True, 100, 2.11, 2.21 / 1.105),
+        (False, 0, 2.9, 1),  # A plain request that is alone may be three times as long as expected.
+        (False, 0, 6.09, 6.19 / (0.105 + 2.99)),
     ],
 )
 def test_the_slowdown_is_the_time_so_far_over_the_time_that_is_explained(streamed, chunks, now, slowdown):
@@ -91,5 +118,5 @@ def test_a_late_request_does_not_speak_for_an_engine_that_has_since_finished_a_n
     ledger = Ledger()
     send(ledger, 0)
     assert ledger.progress(50).slowdown == pytest.approx(30)
-    ledger.closed(send(ledger, 50), finished=True)
+    ledger.closed(50, send(ledger, 50), finished=True)
     assert ledger.progress(51).slowdown == 1

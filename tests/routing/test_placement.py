@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from gateway.routing.prediction.prefix import prefix_blocks
+from gateway.routing.prediction.prefix import prefixes_of
 from testbed.fleet_model import FleetModel
 from tests.routing.support import CPU, GPU, chat, offer
 
@@ -55,7 +55,7 @@ def test_a_prefix_goes_back_to_the_engine_that_has_it(reports_cached):
 
 def test_affinity_is_unlearned_where_there_is_no_cache():
     fleet = offer(FleetModel([GPU], reports_cached=False), 1, 40, prefixes=["doc " * 5000]).run()
-    match = fleet.router.catalog.targets[0].state.prefixes.match(prefix_blocks("doc " * 5000))
+    match = fleet.router.catalog.targets[0].state.prefixes.match(prefixes_of("doc " * 5000))
     assert match.chars > 18_000
     assert match.hit_rate < 0.1
 

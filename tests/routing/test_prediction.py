@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.routing.prediction.fit import Fit
-from gateway.routing.prediction.prefix import MAX_BLOCKS, PrefixIndex, prefix_blocks
+from gateway.routing.prediction.prefix import MIN_BLOCKS, PrefixIndex, prefixes_of
 from gateway.routing.prediction.workload import Workload
 from tests.routing.support import request
 
@@ -26,8 +26,9 @@ def test_a_fit_finds_rates_far_from_its_priors(rates):
     assert trained(rates).rates == pytest.approx(rates, rel=0.1)
 
 
-def test_a_fit_shrugs_off_one_outlier_but_follows_a_change():
+def test_a_fit_shrugs_off_two_outliers_but_follows_a_change():
     fit = trained((1, 1))
+    fit.observe((1, 1), 40)
     fit.observe((1, 1), 40)
     assert fit.predict((1, 1)) < 2.5
     fit.observe((1, 1), 40)
@@ -65,14 +66,14 @@ def test_output_length_is_learned_apart_for_limits_that_bind_and_limits_that_do_
 @given(shared=st.integers(0, 200_000), extra=st.integers(1, 5000))
 def test_a_prefix_match_is_never_too_long_and_never_much_too_short(shared, extra):
     index = PrefixIndex()
-    index.add(prefix_blocks("s" * shared + "a" * extra), 1)
-    chars = index.match(prefix_blocks("s" * shared + "b" * extra)).chars
+    index.add(prefixes_of("s" * shared + "a" * extra), 1)
+    chars = index.match(prefixes_of("s" * shared + "b" * extra)).chars
     assert shared - max(256, shared // 16) <= chars <= shared
 
 
 def test_the_prefix_index_is_bounded_and_forgets_the_oldest():
-    index, prompts = PrefixIndex(), [prefix_blocks(f"{n:5}" * 1000) for n in range(1000)]
+    index, prompts = PrefixIndex(), [prefixes_of(f"{n:5}" * 1000) for n in range(1000)]
     for blocks in prompts:
         index.add(blocks, 1)
-    assert len(index) == MAX_BLOCKS
-    assert (index.match(prompts[0]).chars, index.match(prompts[-1]).chars) == (0, prompts[-1][-1].end)
+    assert len(index) == MIN_BLOCKS
+    assert (index.match(prompts[0]).chars, index.match(prompts[-1]).chars) == (0, prompts[-1].blocks[-1].end)

@@ -1,9 +1,14 @@
 """The order of the queue, its limits, and what a reload does to it."""
 
+from dataclasses import replace
+from math import inf
+
 import pytest
 
 from gateway.errors import BackendError, Overloaded
 from gateway.routing.decisions import Declined, Placed, Queued
+from gateway.wire.gauges import Load
+from gateway.wire.probe import Probe, ServedModel
 from tests.routing.support import Desk, chat, config
 
 ONE_AT_A_TIME = {"max_concurrency": 1}
@@ -149,3 +154,80 @@ def test_every_request_in_a_long_queue_is_weighed_again_before_long():
     for _ in range(32):
         desk.pass_probe(desk.backend("free"))
     assert waiting.backend == "free"
+
+
+# At the prior speed, a reply of 1,000 tokens needs about 10.5 s more than one of 10, so it yields for some 210 s.
+@pytest.mark.parametrize(
+    ("later_s", "routing", "deadline", "served"),
+    [
+        (200, {"queue_timeout_s": 6000}, inf, [1, 0]),
+        (220, {"queue_timeout_s": 6000}, inf, [0, 1]),
+        (101, {"queue_timeout_s": 400}, inf, [0, 1]),
+        (0, {}, 1e6, [0, 1]),
+    ],
+    ids=["passed", "aged", "a quarter of the time-out at most", "a deadline keeps its place"],
+)
+def test_a_short_request_passes_a_long_one_until_that_has_aged(later_s, routing, deadline, served):
+    desk = Desk(config(routing, a=ONE_AT_A_TIME))
+    running = desk.submit()
+    long = desk.submit(chat(tokens=1000, ignore_eos=True), deadline=deadline)
+    desk.now = later_s
+    short = desk.submit(chat(tokens=10, ignore_eos=True))
+    assert order_of_service(running, [long, short]) == served
+
+
+def test_a_short_request_does_not_pass_a_higher_priority():
+    desk = Desk(config(a=ONE_AT_A_TIME))
+    running = desk.submit()
+    long = desk.submit(chat(tokens=1000, ignore_eos=True), priority="high")
+    short = desk.submit(chat(tokens=10, ignore_eos=True))
+    assert order_of_service(running, [long, short]) == [0, 1]
+
+
+ONE_BATCH = Load(running=0, waiting=0, cache_tokens=10**6)
+LONG_PROMPT = "word " * 20_000
+
+
+def desk_with_engine(load, routing=None):
+    desk = Desk(config(routing, a={}))
+    desk.router.probed(desk.backend("a"), Probe({"m": ServedModel()}, load=load))
+    return desk
+
+
+@pytest.mark.parametrize(
+    ("load", "routing", "stream", "expected"),
+    [
+        (ONE_BATCH, {}, True, Queued),
+        (ONE_BATCH, {}, False, Placed),
+        (ONE_BATCH, {"max_queue": 0}, True, Placed),
+        (replace(ONE_BATCH, ranks=2), {}, True, Placed),
+        (None, {}, True, Placed),
+    ],
+    ids=["held", "its end cannot be seen", "no room to wait", "several ranks", "an unknown engine"],
+)
+def test_a_request_waits_in_the_gateway_while_the_engine_prefills_a_long_prompt(load, routing, stream, expected):
+    desk = desk_with_engine(load, routing)
+    desk.submit(chat(LONG_PROMPT, stream=stream))
+    assert isinstance(desk.submit().decision, expected)
+
+
+def test_the_long_prompts_first_output_lets_the_next_request_go():
+    desk = desk_with_engine(ONE_BATCH)
+    long = desk.submit(chat(LONG_PROMPT))
+    waiting = desk.submit()
+    desk.router.output_seen(long.job, chunks=1)
+    assert isinstance(waiting.decision, Placed)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cache_usage", "source"),
+    [("hi", 0.3, "learned"), ("hi", 0.95, None), (LONG_PROMPT, 0.3, None)],
+    ids=["for a slot", "for memory", "behind a prefill"],
+)
+def test_only_a_wait_for_a_slot_teaches_a_limit(prompt, cache_usage, source):
+    desk = Desk(config(a={}))
+    desk.submit(chat(prompt))
+    desk.now = 0.5
+    for _ in range(3):
+        desk.router.probed(desk.backend("a"), Probe({"m": ServedModel()}, load=Load(8, 4, cache_usage)))
+    assert desk.backend("a").state.capacity.source == source

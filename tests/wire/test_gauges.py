@@ -17,17 +17,36 @@ ranks = st.lists(st.builds(Load, st.integers(0, 999), st.integers(0, 999), st.fl
 @pytest.mark.parametrize(
     ("engines", "page", "load"),
     [
-        ([VLLM], 'vllm:num_requests_running{engine="0"} 2.0\nvllm:num_requests_running{engine="1"} 1e1', Load(12)),
+        (
+            [VLLM],
+            'vllm:num_requests_running{engine="0"} 2.0\nvllm:num_requests_running{engine="1"} 1e1',
+            Load(12, ranks=2),
+        ),
         ([VLLM], 'vllm:num_requests_running{m="a} b"} 1 170000\nvllm:gpu_cache_usage_perc 0.5', Load(1, None, 0.5)),
         ([VLLM], "vllm:num_requests_running NaN\nvllm:num_requests_running 1e999", None),
         ([VLLM], "llamacpp:requests_processing 1", None),
         ([SGLANG], 'sglang_num_running_reqs{priority=""} 3\nsglang_num_running_reqs{priority="1"} 3', Load(3)),
         ([SGLANG], 'sglang:num_running_reqs{tp_rank="0"} 3\nsglang:num_running_reqs{tp_rank="1"} 3', Load(3)),
-        ([LLAMACPP, VLLM], "llamacpp:requests_processing 1\nvllm:num_requests_running 2", Load(3)),
+        ([LLAMACPP, VLLM], "llamacpp:requests_processing 1\nvllm:num_requests_running 2", Load(3, ranks=2)),
     ],
 )
 def test_gauges(engines, page, load):
     assert GaugeReader(*engines).read(page.encode()) == load
+
+
+@pytest.mark.parametrize(
+    ("lines", "tokens"),
+    [
+        (['vllm:cache_config_info{block_size="16",hash_block_size="4",num_gpu_blocks="100"} 1.0'], 1600),
+        (['vllm:cache_config_info{block_size="16",kv_cache_size_tokens="5000",num_gpu_blocks="100"} 1.0'] * 2, 10_000),
+        (['vllm:cache_config_info{block_size="16",num_gpu_blocks="None"} 1.0'], None),
+        ([f'sglang:max_total_num_tokens{{tp_rank="{rank}"}} 8192.0' for rank in range(2)], 8192),
+        (["sglang:max_total_num_tokens 1.2e+06"], 1_200_000),
+    ],
+)
+def test_the_size_of_the_kv_cache(lines, tokens):
+    page = "\n".join(["vllm:num_requests_running 0", *lines])
+    assert ANY_ENGINE.read(page.encode()).cache_tokens == tokens
 
 
 def test_open_requests_are_those_running_and_waiting():
@@ -48,6 +67,7 @@ def test_ranks_add_up_among_repeats_and_other_metrics(names, ranks, newline, ran
         running=sum(rank.running for rank in ranks),
         waiting=sum(rank.waiting for rank in ranks),
         cache_usage=max(rank.cache_usage for rank in ranks),
+        ranks=len(ranks),
     )
 
 

@@ -1,10 +1,11 @@
 """The order in which waiting requests are served."""
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 from operator import attrgetter
+from typing import NamedTuple
 
 from gateway.routing.job import Priority
 from gateway.routing.open_job import OpenJob
@@ -15,19 +16,39 @@ _SPACING: dict[Priority, float] = {"high": 1, "normal": 5, "low": 25}
 _turn_of = attrgetter("turn")
 
 
-@dataclass(eq=False, slots=True)
+class Line(NamedTuple):
+    """Some requests that wait for one backend."""
+
+    requests: int
+    prefill_s: float
+
+
+NO_LINE = Line(requests=0, prefill_s=0.0)
+
+
+class Lines(dict[BackendState, Line]):
+    def add(self, waiter: "Waiter") -> None:
+        line = self.get(waiter.awaits, NO_LINE)
+        self[waiter.awaits] = Line(line.requests + 1, line.prefill_s + waiter.prefill_s)
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
 class Waiter:
     open_job: OpenJob
-    turn: float  # The lowest turn is served first.
     since: float
     until: float
+    due: float  # Within its priority, it passes the requests that are due later.
     awaits: BackendState  # This backend was its best choice when it was last weighed. It is not bound to it.
+    prefill_s: float  # Its prompt would take this long there.
+    turn: float = inf  # The queue gives it one. The lowest is served first.
 
 
 class Queue:
-    """Weighted fair queueing. A request's turn comes one spacing after the last of its own or a higher priority.
+    """Weighted fair queueing between priorities, and the earliest due first within each.
 
-    Each requested name counts turns by itself, because the queues of different names may move at very different speeds.
+    Each request brings a turn, which comes one spacing after the last of its own or a higher priority. The requests of
+    one priority then take that priority's turns in the order in which they are due. Each requested name counts turns by
+    itself, because the queues of different names may move at very different speeds.
     """
 
     def __init__(self) -> None:
@@ -48,21 +69,29 @@ class Queue:
     def last(self) -> Waiter:
         return self._waiters[-1]
 
-    def ahead_of(self, open_job: OpenJob) -> Counter[BackendState]:
-        """How many of the requests that a newcomer would queue behind are waiting for each backend."""
-        position = self._position(self._turn_for(open_job))
-        return Counter(waiter.awaits for waiter in self._waiters[:position])
+    def ahead_of(self, open_job: OpenJob, due: float) -> Lines:
+        """The requests that a newcomer would queue behind."""
+        end = self._position(self._turn_for(open_job))
+        position = min(self._passed_by(open_job, due, end), default=end)
+        lines = Lines()
+        for waiter in self._waiters[:position]:
+            lines.add(waiter)
+        return lines
 
-    def add(self, open_job: OpenJob, awaits: BackendState, since: float, until: float) -> Waiter:
-        name = open_job.selection.name
+    def add(self, waiter: Waiter) -> None:
+        name = waiter.open_job.selection.name
         self._turn_being_served[name] = self._current_turn(name)
-        waiter = Waiter(open_job, self._turn_for(open_job), since, until, awaits)
-        self._waiters.insert(self._position(waiter.turn), waiter)
-        self._by_job[open_job] = waiter
-        return waiter
+        self._by_job[waiter.open_job] = waiter
+        waiter.turn = self._turn_for(waiter.open_job)
+        position = self._position(waiter.turn)
+        self._waiters.insert(position, waiter)
+        for earlier in self._passed_by(waiter.open_job, waiter.due, position):
+            self._swap(earlier, position)
+            position = earlier
 
-    def redirected(self, waiter: Waiter, awaits: BackendState) -> None:
+    def redirected(self, waiter: Waiter, awaits: BackendState, prefill_s: float) -> None:
         waiter.awaits = awaits
+        waiter.prefill_s = prefill_s
 
     def served(self, waiter: Waiter) -> None:
         name = waiter.open_job.selection.name
@@ -72,6 +101,23 @@ class Queue:
     def remove(self, waiter: Waiter) -> None:
         self._waiters.remove(waiter)
         del self._by_job[waiter.open_job]
+
+    def _passed_by(self, open_job: OpenJob, due: float, end: int) -> list[int]:
+        """The positions before `end` of the requests of its name and priority that are due later, the last first."""
+        positions = []
+        for position in reversed(range(end)):
+            waiter = self._waiters[position]
+            other = waiter.open_job
+            if other.selection.name == open_job.selection.name and other.job.priority == open_job.job.priority:
+                if waiter.due <= due:
+                    break
+                positions.append(position)
+        return positions
+
+    def _swap(self, one: int, other: int) -> None:
+        waiters = self._waiters
+        waiters[one], waiters[other] = waiters[other], waiters[one]
+        waiters[one].turn, waiters[other].turn = waiters[other].turn, waiters[one].turn
 
     def _turn_for(self, open_job: OpenJob) -> float:
         name = open_job.selection.name

@@ -59,6 +59,8 @@ class RoutedBackend:
             if was_down:
                 target.state.engine_restarted()
             target.state.probed(probe.models[target.spec.served_name])
+            if probe.load and probe.load.cache_tokens:
+                target.state.prefixes.cache_size_reported(probe.load.cache_tokens)
 
     def _is_only_busy(self, error: BackendError) -> bool:
         return _is_silence(error) and self.state.had_output_during_probe

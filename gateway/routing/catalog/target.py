@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.routing.catalog.specs import TargetId, TargetSpec
-from gateway.routing.prediction.cost import Estimate, estimate
-from gateway.routing.prediction.workload import Demand, Workload
+from gateway.routing.prediction.workload import Workload
 from gateway.routing.state.backend import BackendState
 from gateway.routing.state.condition import DRAINED, Condition
 from gateway.routing.state.target import TargetState
@@ -49,13 +48,3 @@ class Target:
     @property
     def is_up(self) -> bool:
         return self.condition.is_up
-
-    def estimate(self, demand: Demand, now: float, queued_ahead: int) -> Estimate:
-        state = self.state
-        return estimate(
-            demand=demand,
-            match=state.prefixes.match(demand.blocks),
-            occupancy=self.backend.occupancy(now, queued_ahead),
-            rates=state.speed.rates,
-            cold_start_s=state.speed.cold_start_s if state.is_cold else 0.0,
-        )

@@ -1,17 +1,17 @@
-"""What sending a request to a target would cost, in seconds.
+"""What sending a request to a target would cost, in seconds: to itself, and to everyone else there.
 
-Each part of the cost is an amount of work at the target's rates. There is one function for each part, as there is one
-row for each in docs/routing.md.
+There is one function for each part of the cost, as there is one row for each in docs/routing.md.
 """
 
 from msgspec import Struct
 
 from gateway.routing.prediction.occupancy import Occupancy
 from gateway.routing.prediction.prefix import PrefixMatch
-from gateway.routing.prediction.work import Rates, Work, decode_steps
+from gateway.routing.prediction.work import Rates, Work
 from gateway.routing.prediction.workload import Demand
 
-_MAX_PREFILL_SHARE = 0.5  # Beyond this share, a backlog builds up, and the wait counts that.
+_MAX_KNOCK_ON = 3.0  # Clients that wait for their replies send less when they are delayed, which ends the knock-on.
+_NOISY_SLOWDOWN = 1.5  # Open requests are often this late by chance, so only the slowdown beyond it counts.
 
 
 class Estimate(Struct, frozen=True, kw_only=True):
@@ -20,10 +20,11 @@ class Estimate(Struct, frozen=True, kw_only=True):
     prefill_s: float
     decode_s: float
     delay_to_others_s: float
+    later_turns_s: float
 
     match: PrefixMatch
     uncached_tokens: float
-    start_work: Work  # This is all the work that comes before the first token.
+    start_work: Work  # This is the work before the first token, apart from prefills.
 
     @property
     def ttft_s(self) -> float:
@@ -35,7 +36,7 @@ class Estimate(Struct, frozen=True, kw_only=True):
 
     @property
     def cost_s(self) -> float:
-        return self.finish_s + self.delay_to_others_s
+        return self.finish_s + self.delay_to_others_s + self.later_turns_s
 
     def parts(self) -> dict[str, float]:
         """The parts that add up to the cost, as a request's explanation names them."""
@@ -45,70 +46,66 @@ class Estimate(Struct, frozen=True, kw_only=True):
             "prefill_s": self.prefill_s,
             "decode_s": self.decode_s,
             "delay_to_others_s": self.delay_to_others_s,
+            "later_turns_s": self.later_turns_s,
         }
 
 
-def estimate(demand: Demand, match: PrefixMatch, occupancy: Occupancy, rates: Rates, cold_start_s: float) -> Estimate:
-    cached_share = match.hit_rate * demand.share_of_prompt(match.chars)
-    uncached_tokens = demand.prompt_tokens * (1 - cached_share)
+def estimate(
+    demand: Demand,
+    match: PrefixMatch,
+    occupancy: Occupancy,
+    rates: Rates,
+    *,
+    cold_start_s: float = 0.0,
+    later_turns_s: float = 0.0,
+) -> Estimate:
+    uncached_tokens = demand.uncached_tokens(match.hit_rate * match.chars)
+    prompt_s = rates.prefill_s(demand.prompt_tokens, uncached_tokens)
 
-    wait = _wait(uncached_tokens, demand.output_tokens, occupancy)
-    prefill = _prefill(uncached_tokens, occupancy)
-    decode = _decode(demand.output_tokens, occupancy)
-    delay_to_others = _delay_to_others(uncached_tokens, demand.output_tokens, occupancy)
+    batch = occupancy.batch
+    context_tokens = demand.context_tokens + (batch - 1) * (occupancy.mean_context_tokens or demand.context_tokens)
+    step_s = rates.step_s + rates.in_each_step_s(batch, context_tokens)
+    token_s = _time_per_token(step_s, occupancy)
+    wait_steps = _steps_until_a_slot_is_free(demand.output_tokens, occupancy)
 
-    slowdown = occupancy.progress.slowdown
+    slowdown = max(1.0, occupancy.progress.slowdown / _NOISY_SLOWDOWN)
     return Estimate(
-        wait_s=slowdown * rates.seconds_for(wait),
+        wait_s=slowdown * _wait(wait_steps * step_s, occupancy, rates),
         cold_start_s=cold_start_s,
-        prefill_s=slowdown * rates.seconds_for(prefill),
-        decode_s=slowdown * rates.seconds_for(decode),
-        delay_to_others_s=slowdown * rates.seconds_for(delay_to_others),
+        prefill_s=slowdown * (rates.call_s + prompt_s + step_s),
+        decode_s=slowdown * (demand.output_tokens - 1) * token_s,
+        delay_to_others_s=slowdown * _delay_to_others(demand, prompt_s, token_s, occupancy, rates),
+        later_turns_s=later_turns_s,
         match=match,
         uncached_tokens=uncached_tokens,
-        start_work=wait.plus(prefill),
+        start_work=_start_work(wait_steps, context_tokens, occupancy),
     )
 
 
-def _wait(uncached_tokens: float, output_tokens: float, occupancy: Occupancy) -> Work:
-    """The request waits for a slot, and for the prompts that are before it."""
-    steps = _steps_until_a_slot_is_free(output_tokens, occupancy)
-    queued_prompts = max(0.0, occupancy.departures - 1)
-    tokens_per_prompt = occupancy.progress.mean_uncached_tokens or uncached_tokens
-    return Work(
-        prefill_tokens=occupancy.backlog_tokens + queued_prompts * tokens_per_prompt,
-        steps=steps,
-        sequence_steps=steps * occupancy.batch,
-        requests_ahead=occupancy.requests_ahead,
-    )
+def _wait(wait_for_slot_s: float, occupancy: Occupancy, rates: Rates) -> float:
+    return wait_for_slot_s + occupancy.backlog_s + occupancy.requests_ahead * rates.request_ahead_s
 
 
-def _prefill(uncached_tokens: float, occupancy: Occupancy) -> Work:
-    """The engine takes the call, reads the prompt, and makes the first token in one step."""
-    return Work(calls=1, prefill_tokens=uncached_tokens, steps=1, sequence_steps=occupancy.batch)
+def _time_per_token(step_s: float, occupancy: Occupancy) -> float:
+    """Each request that leaves the batch is taken to be replaced by one like it, whose prefill holds up a step."""
+    return step_s + (occupancy.batch - 1) * occupancy.mean_prefill_per_step_s
 
 
-def _decode(output_tokens: float, occupancy: Occupancy) -> Work:
-    """Each further token takes a step. The prefills of later requests stretch the steps."""
-    decode_share = 1 - min(_MAX_PREFILL_SHARE, occupancy.prefill_share)
-    return decode_steps((output_tokens - 1) / decode_share, occupancy.batch)
-
-
-def _delay_to_others(uncached_tokens: float, output_tokens: float, occupancy: Occupancy) -> Work:
+def _delay_to_others(demand: Demand, prompt_s: float, token_s: float, occupancy: Occupancy, rates: Rates) -> float:
     """What the other requests lose, added up.
 
-    Its prefill holds up the rest of the batch and the next request to arrive. Each of its steps lengthens that step
-    for the rest of the batch. It also keeps a slot from the requests that queue behind it, which are taken to be as
-    many as those before it.
+    The engine time that the request takes is lost to the rest of the batch, and its prefill also to the next request
+    to arrive. Those stay longer, and so delay others in turn. If a share u of the engine's time goes into requests'
+    own work, and the rest into the fixed cost of steps, this knock-on multiplies a delay by 1 / (1 - u).
+
+    The request also keeps a slot from those that queue behind it, which are taken to be as many as those before it.
     """
     batch = occupancy.batch
-    steps_lost_in_the_queue = output_tokens * occupancy.departures / batch
-    return Work(
-        prefill_tokens=uncached_tokens * batch,
-        steps=steps_lost_in_the_queue,
-        sequence_steps=output_tokens * (batch - 1) + steps_lost_in_the_queue * batch,
-        requests_ahead=occupancy.requests_ahead,
-    )
+    decoding_s = demand.output_tokens * rates.in_each_step_s(1, demand.context_tokens)
+    knock_on = min(_MAX_KNOCK_ON, token_s / rates.step_s)
+    in_the_batch_s = knock_on * (prompt_s * batch + decoding_s * (batch - 1))
+    in_the_queue_s = occupancy.departures * demand.output_tokens * token_s / batch
+    return in_the_batch_s + in_the_queue_s + occupancy.requests_ahead * rates.request_ahead_s
 
 
 def _steps_until_a_slot_is_free(output_tokens: float, occupancy: Occupancy) -> float:
@@ -125,3 +122,15 @@ def _steps_until_a_slot_is_free(output_tokens: float, occupancy: Occupancy) -> f
 
     full_rounds, slot = divmod(max(0, round(departures) - 1), int(slots))
     return full_rounds * tokens_per_reply + remaining_tokens[slot]
+
+
+def _start_work(wait_steps: float, context_tokens: float, occupancy: Occupancy) -> Work:
+    """A request arrives in the middle of a step. On some engines, its first token takes no further one."""
+    steps = wait_steps + 0.5
+    return Work(
+        calls=1,
+        steps=steps,
+        sequence_steps=steps * occupancy.batch,
+        context_steps=steps * context_tokens,
+        requests_ahead=occupancy.requests_ahead,
+    )

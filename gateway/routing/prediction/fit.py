@@ -5,7 +5,7 @@ slow engines alike, and each observation moves the rates that made up most of it
 """
 
 from collections.abc import Sequence
-from math import exp, inf, log, sqrt
+from math import copysign, exp, log, sqrt
 from operator import mul
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ _MIN_NOISE = 0.03  # No observation is trusted to within less than about 17%.
 
 _NOISE_WEIGHT = 0.1  # The newest error has this weight in the learned noise.
 _THREE_SIGMA = 9.0  # A squared error of this many variances is not noise.
-_OUTLIER_GAP = 6  # Two outliers within this many observations mean that the rates have changed.
+_OUTLIERS_FOR_A_CHANGE = 3  # This many in a row, all on one side, mean that the rates have changed.
 _MAX_STEP = 1.0  # The linearisation is trusted only this far, so a larger error is corrected in several steps.
 _MAX_STEPS = 12
 _MAX_FACTOR = 1e5  # No rate leaves its prior by more than this factor.
@@ -33,14 +33,17 @@ class _Innovation(NamedTuple):
 
 
 class Fit:
-    def __init__(self, priors: Sequence[float], jitter: float) -> None:
-        """`jitter` is the error that even the smallest total has, in the total's unit."""
+    def __init__(self, priors: Sequence[float], jitter: float, vagueness: Sequence[float] | None = None) -> None:
+        """`jitter` is the error that even the smallest total has, in the total's unit.
+
+        `vagueness` multiplies the variance of each rate's prior.
+        """
         self.rates = list(priors)
         self.observations = 0
         self._priors = priors
+        self._own_variances = [_OWN_VARIANCE * factor for factor in vagueness or [1.0] * len(priors)]
         self._jitter = jitter
         self._noise = _MIN_NOISE
-        self._last_outlier = -inf
         self.reset_covariance()
 
     def predict(self, amounts: Sequence[float]) -> float:
@@ -51,14 +54,14 @@ class Fit:
         self.observations += 1
         unadjusted = self._innovation(amounts, total)
         innovation = unadjusted
-        if innovation.error**2 > _THREE_SIGMA * innovation.variance:
-            if self._is_lone_outlier(innovation):
-                self._last_outlier = self.observations
-                capped_error = min(_MAX_STEP, sqrt(_THREE_SIGMA * innovation.variance))
-                innovation = innovation._replace(error=capped_error)
-            else:
-                self.reset_covariance()
-                innovation = self._innovation(amounts, total)
+        if innovation.error**2 <= _THREE_SIGMA * innovation.variance:
+            self._outliers.clear()
+        elif self._confirms_a_change(innovation):
+            self.reset_covariance()
+            innovation = self._innovation(amounts, total)
+        else:
+            capped_error = min(_MAX_STEP, sqrt(_THREE_SIGMA * innovation.variance))
+            innovation = innovation._replace(error=copysign(capped_error, innovation.error))
         self._learn_noise(unadjusted)
 
         self._step(innovation)
@@ -69,12 +72,17 @@ class Fit:
             self._step(innovation)
         self._shrink_covariance(innovation)
 
+    def start_from(self, rates: Sequence[float]) -> None:
+        """Replaces the present guess, and leaves it as uncertain as it was."""
+        self.rates = list(rates)
+
     def reset_covariance(self) -> None:
         """Keeps the rates, but lets the next observations overrule them."""
+        self._outliers: list[float] = []  # These are the errors of the latest observations, if they were outliers.
         size = len(self.rates)
         self._covariance = [[_SHARED_VARIANCE] * size for _ in range(size)]
         for index, row in enumerate(self._covariance):
-            row[index] += _OWN_VARIANCE
+            row[index] += self._own_variances[index]
 
     def _innovation(self, amounts: Sequence[float], total: float) -> _Innovation:
         predicted = self.predict(amounts) + self._jitter
@@ -93,9 +101,11 @@ class Fit:
         unexplained = squared_error * innovation.noise / innovation.variance
         self._noise = max(_MIN_NOISE, self._noise + _NOISE_WEIGHT * (unexplained - self._noise))
 
-    def _is_lone_outlier(self, innovation: _Innovation) -> bool:
-        """One total far over the prediction may be chance. A second one, or one far under, is a change."""
-        return innovation.error > 0 and self.observations - self._last_outlier > _OUTLIER_GAP
+    def _confirms_a_change(self, outlier: _Innovation) -> bool:
+        """Counts an outlier. One or two may be chance, such as a cache miss. Several on one side are a change."""
+        self._outliers = [error for error in self._outliers if error * outlier.error > 0]
+        self._outliers.append(outlier.error)
+        return len(self._outliers) >= _OUTLIERS_FOR_A_CHANGE
 
     def _step(self, innovation: _Innovation) -> None:
         step = max(-_MAX_STEP, min(_MAX_STEP, innovation.error)) / innovation.variance

@@ -12,14 +12,16 @@ class Progress(Struct, frozen=True, kw_only=True):
     slowdown: float = 1.0  # They are taking this many times as long as the learned speeds explain. It is at least 1.
     remaining_tokens: Sequence[float] = ()  # There is one for each request, in rising order.
     mean_output_tokens: float = 0.0
-    mean_uncached_tokens: float = 0.0
 
 
 class Occupancy(Struct, frozen=True, kw_only=True):
+    """The requests on a backend now. Other senders' requests are taken to be like ours."""
+
     other_requests: float = 0  # These are ours, other senders', and those that will leave our queue for it first.
     slots: float = inf
-    backlog_tokens: float = 0.0  # These prompt tokens were sent, and are probably not prefilled yet.
-    prefill_share: float = 0.0  # This share of the last few seconds went into prefilling.
+    backlog_s: float = 0.0  # The prompts that come before the new one need this much more prefill.
+    mean_context_tokens: float = 0.0
+    mean_prefill_per_step_s: float = 0.0  # This is an open request's prefill, spread over the steps of its reply.
     progress: Progress = Progress()
 
     @property
@@ -36,3 +38,12 @@ class Occupancy(Struct, frozen=True, kw_only=True):
     def requests_ahead(self) -> float:
         """The requests that the engine may serve first without our knowing, because its slots are unknown."""
         return self.other_requests if self.slots == inf else 0
+
+
+class Residency(Struct, frozen=True, kw_only=True):
+    """The other conversations that live on a backend, whether or not they have a request open now."""
+
+    conversations: int = 0
+    mean_context_tokens: float = 0.0
+    held_tokens: float = 0.0  # They need this much of the KV cache. A prefix that they share counts once.
+    cache_tokens: float = inf  # This is the size of the KV cache.

@@ -3,12 +3,22 @@
 from math import inf
 
 from gateway.routing.prediction.fit import Fit
-from gateway.routing.prediction.work import Rates, Work, decode_steps
+from gateway.routing.prediction.work import Rates, Work, decode_work
 from gateway.stored.calibration import Sample
 
 # The priors are those of a mid-range GPU. They are optimistic, so a new target gets traffic. Its first replies
 # replace them.
-_PRIORS = Rates(call_s=0.005, prefill_token_s=1 / 20_000, step_s=0.01, sequence_s=0.0005, request_ahead_s=0.0005)
+_PRIORS = Rates(
+    call_s=0.005,
+    prefill_token_s=1 / 20_000,
+    attention_pair_s=5e-9,
+    step_s=0.01,
+    sequence_s=0.0005,
+    context_token_s=1e-7,
+    request_ahead_s=0.0005,
+)
+# What context costs depends on the model's kind of attention, so those two priors are vaguer than the rest.
+_VAGUENESS = Rates._make([1.0] * len(_PRIORS))._replace(attention_pair_s=4.0, context_token_s=4.0)
 _JITTER_S = 0.01  # Any measured time may be off by this much.
 _PRIOR_COLD_START_S = 15.0
 _MIN_COLD_START_S = 0.1
@@ -21,7 +31,7 @@ class Speed:
         self.cold_start_s = _PRIOR_COLD_START_S
         self.tokens_per_chunk = 1.0
         self.measured_at = -inf  # This is when a reply last confirmed or corrected the rates.
-        self._fit = Fit(_PRIORS, _JITTER_S)
+        self._fit = Fit(_PRIORS, _JITTER_S, _VAGUENESS)
 
     @property
     def observations(self) -> int:
@@ -44,15 +54,28 @@ class Speed:
         """Learns from a benchmark's request. The requests beside it are taken to be of the same size."""
         uncached_tokens = max(0, sample.prompt_tokens - (sample.cached_tokens or 0))
         batch = max(1.0, sample.concurrency)
+        context_tokens = batch * (sample.prompt_tokens + sample.output_tokens / 2)
+        prefill = self.rates.prefill(sample.prompt_tokens, uncached_tokens)
 
         # The prompts that were ahead of it were half prefilled, on average.
-        prefill = Work(calls=1, prefill_tokens=uncached_tokens * (1 + sample.ahead / 2))
-        self.observe(prefill.plus(decode_steps(1, batch)), sample.ttft_s, now)
+        prefills = prefill.times(1 + sample.ahead / 2)
+        first_step = decode_work(1, batch, context_tokens)
+        self.observe(Work(calls=1).plus(prefills.work).plus(first_step), sample.ttft_s, now)
 
         steps = sample.output_tokens - 1
         if sample.tpot_s and steps > 0:
-            others_prefills = Work(prefill_tokens=uncached_tokens * (batch - 1))
-            self.observe(others_prefills.plus(decode_steps(steps, batch)), sample.tpot_s * steps, now)
+            others_prefills = prefill.times(batch - 1)
+            decode = decode_work(steps, batch, context_tokens)
+            self.observe(decode.plus(others_prefills.work), sample.tpot_s * steps, now)
+
+    def assume_like(self, other: "Speed") -> None:
+        """Until it is measured, a target is taken to be like another of its model.
+
+        Otherwise it would keep the optimistic priors, and draw all traffic from those that are measured first.
+        """
+        if not self.observations:
+            self._fit.start_from(other.rates)
+            self.rates = other.rates
 
     def reset_covariance(self) -> None:
         """Lets the next observation overrule what was learned before."""

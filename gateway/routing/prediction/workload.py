@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from gateway.routing.prediction.conversations import Conversation, Conversations
 from gateway.routing.prediction.fit import Fit
-from gateway.routing.prediction.prefix import PrefixBlock, prefix_blocks
+from gateway.routing.prediction.mean import MovingMean
+from gateway.routing.prediction.prefix import Prefixes, prefixes_of
 from gateway.wire.request import Request
 
 
@@ -19,7 +21,7 @@ class _PromptParts(NamedTuple):
 _PRIOR_TOKENS = _PromptParts(templates=10.0, text_bytes=0.25, images=500.0, clips=4000.0)
 _JITTER_TOKENS = 2
 _PRIOR_OUTPUT_TOKENS = 256.0
-_LENGTH_WEIGHT = 0.1  # The newest reply has this weight in a mean of lengths.
+_LENGTH_WINDOW = 20  # A mean of lengths follows about this many replies.
 _LONG_REPLY_FACTOR = 4  # Few replies are more than this many times the mean.
 
 
@@ -30,31 +32,49 @@ class Demand(Struct, frozen=True, kw_only=True):
     output_tokens: float  # This is for one choice.
     max_output_tokens: float  # An open request is not overdue before it could have written this many.
     prompt_chars: int
-    blocks: list[PrefixBlock]
+    prefixes: Prefixes
+    conversation: Conversation | None = None
 
-    def share_of_prompt(self, chars: int) -> float:
+    @property
+    def context_tokens(self) -> float:
+        """Its mean context while it decodes."""
+        return self.prompt_tokens + self.output_tokens / 2
+
+    def share_of_prompt(self, chars: float) -> float:
         return chars / max(1, self.prompt_chars)
+
+    def uncached_tokens(self, cached_chars: float) -> float:
+        return self.prompt_tokens * (1 - self.share_of_prompt(cached_chars))
+
+    def shared_tokens(self, cached_chars: float) -> float:
+        """How much of a cached prefix may be other conversations' too. What follows the opening is its own."""
+        cached_tokens = self.prompt_tokens * self.share_of_prompt(cached_chars)
+        return min(cached_tokens, self.conversation.opening_tokens) if self.conversation else cached_tokens
 
 
 class Workload:
     def __init__(self) -> None:
+        self.conversations = Conversations()
         self._prompt_tokens = Fit(_PRIOR_TOKENS, _JITTER_TOKENS)
-        self._unlimited_output_tokens: float | None = None  # This is the mean of replies that ended by themselves.
+        self._unlimited_output_tokens = MovingMean(_PRIOR_OUTPUT_TOKENS, _LENGTH_WINDOW)  # They ended by themselves.
         # Clients that set similar limits tend to use a similar share of them, whether 100% of 50 or 1% of 32,000.
         # The key is the limit's bit length.
-        self._used_share_of_limit: dict[int, float] = {}
+        self._used_share_of_limit: dict[int, MovingMean] = {}
 
     def demand(self, request: Request) -> Demand:
         output_tokens = max(1.0, self._output_tokens(request))
         max_output_tokens = _LONG_REPLY_FACTOR * output_tokens
         if request.max_tokens:
             max_output_tokens = min(max_output_tokens, request.max_tokens)
+        prompt_tokens = max(1.0, self._prompt_tokens.predict(_prompt_parts(request)))
+        prefixes = prefixes_of(request.text, request.turn_ends[-1] if request.turn_ends else 0)
         return Demand(
-            prompt_tokens=max(1.0, self._prompt_tokens.predict(_prompt_parts(request))),
+            prompt_tokens=prompt_tokens,
             output_tokens=output_tokens,
             max_output_tokens=max_output_tokens,
             prompt_chars=len(request.text),
-            blocks=prefix_blocks(request.text),
+            prefixes=prefixes,
+            conversation=self.conversations.of(request, prefixes, prompt_tokens),
         )
 
     def observe_prompt(self, request: Request, tokens: int) -> None:
@@ -65,22 +85,22 @@ class Workload:
             return
         limit = request.max_tokens
         if limit:
-            shares = self._used_share_of_limit
-            shares[limit.bit_length()] = _moving_mean(shares.get(limit.bit_length()), min(1.0, tokens / limit))
+            share = self._used_share_of_limit.setdefault(limit.bit_length(), MovingMean(1.0, _LENGTH_WINDOW))
+            share.add(min(1.0, tokens / limit))
         if not limit or tokens < limit:
-            self._unlimited_output_tokens = _moving_mean(self._unlimited_output_tokens, tokens)
+            self._unlimited_output_tokens.add(tokens)
 
     def _output_tokens(self, request: Request) -> float:
         if not request.generates:
             return 1.0
-        unlimited = self._unlimited_output_tokens or _PRIOR_OUTPUT_TOKENS
+        unlimited = self._unlimited_output_tokens.value
         limit = request.max_tokens
         if not limit:
             return unlimited
         if request.body.get("ignore_eos"):
             return limit
         share = self._used_share_of_limit.get(limit.bit_length())
-        return min(limit, unlimited) if share is None else limit * share
+        return min(limit, unlimited) if share is None else limit * share.value
 
 
 def _prompt_parts(request: Request) -> _PromptParts:
@@ -89,7 +109,3 @@ def _prompt_parts(request: Request) -> _PromptParts:
     text_bytes = len(text) if text.isascii() else len(text.encode())
     images = request.media.count("image")
     return _PromptParts(templates=1, text_bytes=text_bytes, images=images, clips=len(request.media) - images)
-
-
-def _moving_mean(mean: float | None, value: float) -> float:
-    return value if mean is None else mean + _LENGTH_WEIGHT * (value - mean)

@@ -5,18 +5,24 @@ from math import inf
 
 from gateway.config.base import BackendSection
 from gateway.errors import BackendError
+from gateway.routing.prediction.conversations import Conversation
 from gateway.routing.prediction.cost import Estimate
-from gateway.routing.prediction.occupancy import Occupancy
+from gateway.routing.prediction.occupancy import Occupancy, Residency
 from gateway.routing.prediction.speed import Speed
 from gateway.routing.prediction.workload import Demand
 from gateway.routing.state.breaker import Breaker
 from gateway.routing.state.capacity import Capacity
 from gateway.routing.state.condition import UP, Condition
 from gateway.routing.state.ledger import Ledger
+from gateway.routing.state.residents import Residents
 from gateway.routing.state.ticket import Ticket
 from gateway.stored.request_log import Source
 from gateway.stored.status import Health
 from gateway.wire.probe import Probe
+
+_BACKLOG_STEPS = 5  # A prefill backlog of this many decode steps keeps an engine busy until the next prompt reaches it.
+_MIN_FIXED_SHARE = 0.1  # Below this share of its time, no batch could make an engine more than a ninth faster.
+_OBSERVATIONS_TO_TRUST = 20
 
 
 class BackendState:
@@ -30,6 +36,7 @@ class BackendState:
         self.capacity = Capacity(settings.max_concurrency)
         self.ledger = Ledger()
         self.attempts: Counter[Source] = Counter()
+        self._residents = Residents()
         self._failed_probes = 0
         self._probe_began_at = -inf
         self._most_open_during_probe = 0
@@ -39,18 +46,39 @@ class BackendState:
     def has_room(self) -> bool:
         return len(self.ledger) < self.capacity.limit
 
-    def occupancy(self, now: float, queued_ahead: int) -> Occupancy:
-        """What a request would find here, if `queued_ahead` others leave the gateway's queue for this backend first."""
+    def is_saturated(self, now: float) -> bool:
+        """Whether another request would add only waiting. In our queue, a shorter one could still pass it."""
+        ledger = self.ledger
+        newest = ledger.newest
+        if not self.capacity.has_one_batch or newest is None or not newest.streamed:
+            return False
+        rates = newest.speed.rates
+
+        # This holds only until the newest stream's first output, which is the event that tells us to go on.
+        if newest.first_output is None and ledger.backlog_s(now) > _BACKLOG_STEPS * rates.step_s:
+            return True
+
+        # A larger batch is faster only because it shares the fixed cost of a step.
+        request_s = ledger.mean_prefill_per_step_s + rates.in_each_step_s(1, ledger.mean_context_tokens)
+        fixed_share = rates.step_s / (rates.step_s + len(ledger) * request_s)
+        return fixed_share < _MIN_FIXED_SHARE and newest.speed.observations >= _OBSERVATIONS_TO_TRUST
+
+    def occupancy(self, now: float, queued_requests: int, queued_prefill_s: float) -> Occupancy:
+        """What a request would find here, behind those that leave the gateway's queue for this backend first."""
         ledger = self.ledger
         slots = self.capacity.slots
-        other_requests = len(ledger) + self.capacity.foreign_requests + queued_ahead
+        other_requests = len(ledger) + self.capacity.foreign_requests + queued_requests
         return Occupancy(
             other_requests=other_requests,
             slots=slots,
-            backlog_tokens=ledger.backlog_tokens(now),
-            prefill_share=ledger.prefill_share(now),
+            backlog_s=ledger.backlog_s(now) + queued_prefill_s,
+            mean_context_tokens=ledger.mean_context_tokens,
+            mean_prefill_per_step_s=ledger.mean_prefill_per_step_s,
             progress=ledger.progress(now, exact=other_requests + 1 > slots),
         )
+
+    def residency(self, now: float, conversation: Conversation) -> Residency:
+        return self._residents.other_than(conversation, now, self.capacity.cache_tokens)
 
     # These events come from the operator.
 
@@ -78,7 +106,7 @@ class BackendState:
         if probe.load:
             # The gauges were read at some moment during the probe, so they may count any request that was open then.
             ours = self._most_open_during_probe
-            self.capacity.load_reported(now, probe.load.running, probe.load.waiting or 0, ours)
+            self.capacity.load_reported(now, probe.load, ours, is_prefilling=self.ledger.backlog_s(now) > 0)
         else:
             self.capacity.no_load_reported()
         self._recount_batch(now)
@@ -107,6 +135,9 @@ class BackendState:
         self._recount_batch(now)
         self.breaker.attempted(now)
         self.attempts[source] += 1
+        if demand.conversation:
+            shared_tokens = demand.shared_tokens(estimate.match.chars)
+            self._residents.turn_began(demand.conversation, now, demand.context_tokens, shared_tokens)
         return ticket
 
     def output_seen(self, now: float) -> None:
@@ -115,15 +146,22 @@ class BackendState:
     def attempt_succeeded(self, now: float, ticket: Ticket) -> None:
         self.output_seen(now)
         self.breaker.reset()
-        self.ledger.closed(ticket, finished=True)
-        self._recount_batch(now)
+        self._close(now, ticket, finished=True)
 
     def attempt_ended_early(self, now: float, ticket: Ticket) -> None:
-        self.ledger.closed(ticket, finished=False)
-        self._recount_batch(now)
+        self._close(now, ticket, finished=False)
+
+    def conversation_left(self, conversation: Conversation) -> None:
+        self._residents.left(conversation.id)
 
     def blamed(self, now: float) -> None:
         self.breaker.failed(now)
+
+    def _close(self, now: float, ticket: Ticket, *, finished: bool) -> None:
+        self.ledger.closed(now, ticket, finished=finished)
+        self._recount_batch(now)
+        if ticket.demand.conversation:
+            self._residents.turn_ended(ticket.demand.conversation, now)
 
     def _recount_batch(self, now: float) -> None:
         requests = len(self.ledger) + self.capacity.foreign_requests

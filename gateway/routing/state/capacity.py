@@ -1,13 +1,15 @@
-"""How many requests a backend runs at once, and how many of its requests come from elsewhere."""
+"""How many requests a backend runs at once, how much KV cache it has, and how many requests others send it."""
 
 from math import ceil, inf
 
 from gateway.stored.status import LimitSource
+from gateway.wire.gauges import Load
 
 _PEAK_MEMORY_S = 60.0  # A peak that is not seen again stands for this long.
 _HEADROOM = 0.125  # This share is sent beyond a learned limit, so that a guess that is too low gets disproved.
 _SURPLUS_WEIGHT = 0.5  # The newest reading has this weight. Gauges lag, so one reading is not trusted alone.
 _NEGLIGIBLE_REQUESTS = 0.1
+_CACHE_NEARLY_FULL = 0.8  # Above this share, a request that waits in the engine may be waiting for memory.
 
 
 class Capacity:
@@ -15,6 +17,9 @@ class Capacity:
         self.slots: float = inf  # The engine runs this many requests at once.
         self.limit: float = inf  # The gateway keeps at most this many requests open on it.
         self.source: LimitSource | None = None
+        self.cache_tokens: float = inf
+        self.has_one_batch = False  # It is known that all the engine's requests share one batch and one KV cache.
+        self.has_other_senders: bool | None = None  # It is None until the gauges have shown a request.
         self._reported_slots: int | None = None
         self._learner = _SlotLearner()
         self._surplus = 0.0  # The engine has had this many more requests than we sent, on average.
@@ -37,9 +42,16 @@ class Capacity:
         self._reported_slots = slots
         self._derive_limit()
 
-    def load_reported(self, now: float, running: int, waiting: int, ours: int) -> None:
-        self._note_surplus(running + waiting - ours)
-        self._learner.observe(now, running, waiting)
+    def load_reported(self, now: float, load: Load, ours: int, *, is_prefilling: bool) -> None:
+        self._note_surplus(load.open_requests - ours)
+        if load.open_requests:
+            self.has_other_senders = self.foreign_requests > 0
+        self.cache_tokens = load.cache_tokens or inf
+        self.has_one_batch = load.cache_tokens is not None and load.ranks == 1
+
+        # Requests also wait behind a prefill, or for memory. That says nothing about the slots.
+        has_other_cause = is_prefilling or (load.cache_usage or 0) > _CACHE_NEARLY_FULL
+        self._learner.observe(now, load.running, 0 if has_other_cause else load.waiting or 0)
         self._derive_limit()
 
     def no_load_reported(self) -> None:

@@ -1,26 +1,32 @@
 """The requests that this gateway has open on one backend. It is fresher than anything that the engine reports."""
 
-from math import exp, inf
+from math import inf
 
 from gateway.routing.prediction.cost import Estimate
 from gateway.routing.prediction.occupancy import Progress
 from gateway.routing.prediction.speed import Speed
+from gateway.routing.prediction.work import Prefill
 from gateway.routing.prediction.workload import Demand
+from gateway.routing.state.prefills import PrefillLine
 from gateway.routing.state.progress import MAX_SLOWDOWN, read_progress
 from gateway.routing.state.ticket import Ticket, Totals
 
 _PROGRESS_TTL_S = 0.05  # Reading the progress visits every open request, so a reading is reused for this long.
 _NOTABLE_CHANGE = 1 / 8  # An exact reading is made afresh when the open requests have changed by more than this share.
-_PREFILL_WINDOW_S = 5.0  # This is the time constant of the prefill share.
 _IDLE = Progress()
 
 
 class Ledger:
     def __init__(self) -> None:
         self._tickets: dict[Ticket, None] = {}  # This is a set that keeps its order.
-        self._totals = Totals(at=0.0, batch_seconds=0.0, prefill_tokens=0.0)
+        self._context_tokens = 0.0
+        self._prefill_per_step_s = 0.0
+        self._prefills = PrefillLine()
+
+        self._totals = Totals(at=0.0, batch_seconds=0.0, context_seconds=0.0)
         self._batch = 0.0
-        self._prefills = _Prefills()
+        self._batch_context_tokens = 0.0
+
         self._newest_finished_sent_at = -inf
         self._progress = _IDLE
         self._progress_read_at = -inf
@@ -29,34 +35,69 @@ class Ledger:
         return len(self._tickets)
 
     def opened(self, now: float, demand: Demand, estimate: Estimate, speed: Speed, *, streamed: bool) -> Ticket:
-        tokens = estimate.uncached_tokens
-        self._prefills.sent(now, tokens, self.backlog_tokens(now), speed.rates.prefill_token_s)
-        before = self.totals(now)
-        self._totals = Totals(now, before.batch_seconds, before.prefill_tokens + tokens)
-        ticket = Ticket(demand, estimate, speed, self._totals, streamed=streamed)
+        prefill = speed.rates.prefill(demand.prompt_tokens, demand.uncached_tokens(estimate.match.likely_chars))
+        ticket = Ticket(
+            demand=demand,
+            estimate=estimate,
+            speed=speed,
+            streamed=streamed,
+            opened=self.totals(now),
+            prefill=prefill,
+            place=self._prefills.sent(now, prefill),
+        )
         self._tickets[ticket] = None
+        self._context_tokens += demand.context_tokens
+        self._prefill_per_step_s += ticket.prefill_per_step_s
         return ticket
 
-    def closed(self, ticket: Ticket, *, finished: bool) -> None:
+    def output_began(self, now: float, ticket: Ticket) -> None:
+        ticket.output_began(self.totals(now))
+        self._prefills.prefilled(now, ticket.place)
+
+    def closed(self, now: float, ticket: Ticket, *, finished: bool) -> None:
         del self._tickets[ticket]
+        self._context_tokens -= ticket.demand.context_tokens
+        self._prefill_per_step_s -= ticket.prefill_per_step_s
         if finished:
             self._newest_finished_sent_at = max(self._newest_finished_sent_at, ticket.opened.at)
+        if not self._tickets:
+            self._prefills.emptied(now)
+            self._context_tokens = 0.0  # This and the next line keep rounding errors from adding up.
+            self._prefill_per_step_s = 0.0
 
     def batch_changed(self, now: float, batch: float) -> None:
         self._totals = self.totals(now)
         self._batch = batch
+        self._batch_context_tokens = batch * self.mean_context_tokens
+
+    @property
+    def mean_context_tokens(self) -> float:
+        return self._context_tokens / max(1, len(self._tickets))
+
+    @property
+    def mean_prefill_per_step_s(self) -> float:
+        return self._prefill_per_step_s / max(1, len(self._tickets))
+
+    @property
+    def newest(self) -> Ticket | None:
+        return next(reversed(self._tickets), None)
 
     def totals(self, now: float) -> Totals:
         last = self._totals
-        return Totals(now, last.batch_seconds + self._batch * (now - last.at), last.prefill_tokens)
+        elapsed_s = now - last.at
+        return Totals(
+            at=now,
+            batch_seconds=last.batch_seconds + self._batch * elapsed_s,
+            context_seconds=last.context_seconds + self._batch_context_tokens * elapsed_s,
+        )
 
-    def backlog_tokens(self, now: float) -> float:
-        """The prompt tokens that were sent, and are probably not prefilled yet."""
-        return self._prefills.backlog_tokens(now) if self._tickets else 0.0
+    def prefilled(self, now: float) -> Prefill:
+        """All that the engine has prefilled for this gateway by now."""
+        return self._prefills.done(now)
 
-    def prefill_share(self, now: float) -> float:
-        """The share of the last few seconds that went into prefilling."""
-        return self._prefills.recent_s(now) / _PREFILL_WINDOW_S
+    def backlog_s(self, now: float) -> float:
+        """How much longer the engine needs for the prompts that were sent."""
+        return self._prefills.backlog_s(now)
 
     def progress(self, now: float, *, exact: bool = False) -> Progress:
         """`exact` is for a caller that needs each request's remaining tokens, and not only the slowdown."""
@@ -64,7 +105,8 @@ class Ledger:
             return _IDLE
         is_old = now - self._progress_read_at > _PROGRESS_TTL_S
         if is_old or (exact and self._has_changed_notably()):
-            self._progress = read_progress(self._tickets, self.totals(now), self._newest_finished_sent_at)
+            totals = self.totals(now)
+            self._progress = read_progress(self._tickets, totals, self.prefilled(now), self._newest_finished_sent_at)
             self._progress_read_at = now
         return self._progress
 
@@ -76,27 +118,3 @@ class Ledger:
     def _has_changed_notably(self) -> bool:
         last_count = len(self._progress.remaining_tokens)
         return abs(len(self._tickets) - last_count) > _NOTABLE_CHANGE * last_count
-
-
-class _Prefills:
-    """The prompts that were sent lately. The engine is taken to work them off at its learned rate."""
-
-    def __init__(self) -> None:
-        self._last_sent_at = 0.0
-        self._backlog_tokens = 0.0
-        self._recent_s = 0.0
-        self._prefill_token_s = inf
-
-    def sent(self, now: float, tokens: float, tokens_before: float, prefill_token_s: float) -> None:
-        self._recent_s = self.recent_s(now) + tokens * prefill_token_s
-        self._backlog_tokens = tokens_before + tokens
-        self._prefill_token_s = prefill_token_s
-        self._last_sent_at = now
-
-    def backlog_tokens(self, now: float) -> float:
-        prefilled_tokens = (now - self._last_sent_at) / self._prefill_token_s
-        return max(0.0, self._backlog_tokens - prefilled_tokens)
-
-    def recent_s(self, now: float) -> float:
-        """The seconds of prefill that were sent, each counting less as it ages."""
-        return self._recent_s * exp((self._last_sent_at - now) / _PREFILL_WINDOW_S)

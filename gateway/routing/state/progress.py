@@ -1,47 +1,53 @@
 """Reads a backend's open requests: how much each has left to write, and whether they are running late."""
 
 from collections.abc import Collection
-from math import exp, log
+from itertools import islice
+from math import ceil, exp, log
 
 from gateway.routing.prediction.occupancy import Progress
+from gateway.routing.prediction.work import Prefill
 from gateway.routing.state.ticket import Ticket, Totals
 
 MAX_SLOWDOWN = 30.0  # Beyond this, requests are stuck, and say no more about the engine's speed.
+_MAX_SAMPLES = 16  # The slowdown is read from this many requests at most, evenly spaced in their order of sending.
 _GRACE_S = 0.1  # Lateness on this scale is scheduling noise.
 _LONG_REPLY_ALLOWANCE = 2  # Among plain requests, lateness of this many mean replies may just be one long reply.
 
 
-def read_progress(tickets: Collection[Ticket], totals: Totals, newest_finished_sent_at: float) -> Progress:
+def read_progress(
+    tickets: Collection[Ticket], totals: Totals, prefilled: Prefill, newest_finished_sent_at: float
+) -> Progress:
     """There must be at least one ticket."""
     return Progress(
-        slowdown=_slowdown(tickets, totals, newest_finished_sent_at),
+        slowdown=_slowdown(tickets, totals, prefilled, newest_finished_sent_at),
         remaining_tokens=sorted(_remaining_tokens(ticket, totals.at) for ticket in tickets),
         mean_output_tokens=sum(ticket.demand.output_tokens for ticket in tickets) / len(tickets),
-        mean_uncached_tokens=sum(ticket.estimate.uncached_tokens for ticket in tickets) / len(tickets),
     )
 
 
-def _slowdown(tickets: Collection[Ticket], totals: Totals, newest_finished_sent_at: float) -> float:
+def _slowdown(tickets: Collection[Ticket], totals: Totals, prefilled: Prefill, newest_finished_sent_at: float) -> float:
     """The geometric mean of the requests' lateness."""
     length_allowance = 1 + _LONG_REPLY_ALLOWANCE / len(tickets)
     samples = []
-    for ticket in tickets:
+    stride = ceil(len(tickets) / _MAX_SAMPLES)
+    for ticket in islice(tickets, 0, None, stride):
         # If a request sent after this one fell due has finished, the engine works and this one is an exception.
         was_overtaken = ticket.opened.at + ticket.estimate.finish_s < newest_finished_sent_at
         if ticket.shows_speed and not was_overtaken:
-            samples.append(log(_lateness(ticket, totals, length_allowance)))
+            samples.append(log(_lateness(ticket, totals, prefilled, length_allowance)))
     if not samples:
         return 1.0
     return exp(max(0.0, sum(samples)) / len(samples))
 
 
-def _lateness(ticket: Ticket, totals: Totals, length_allowance: float) -> float:
+def _lateness(ticket: Ticket, totals: Totals, prefilled: Prefill, length_allowance: float) -> float:
     """The request's time so far, over the time that the learned speed explains."""
     tokens = ticket.max_tokens_written
     if not ticket.streamed:
         tokens = min(tokens, ticket.demand.output_tokens * length_allowance)
-    elapsed_s = totals.at - ticket.opened.at
-    lateness = (elapsed_s + _GRACE_S) / (ticket.explained_s(tokens, totals) + _GRACE_S)
+    elapsed_s = totals.at - ticket.place.since
+    explained_s = ticket.speed.rates.seconds_for(ticket.whole_work(tokens, totals, prefilled))
+    lateness = (elapsed_s + _GRACE_S) / (explained_s + _GRACE_S)
     if not ticket.chunks:
         lateness = max(1.0, lateness)  # A request without output cannot be known to be early.
     return min(MAX_SLOWDOWN, lateness)

@@ -1,33 +1,37 @@
 """One attempt's place on a backend, and the work that the engine has done for it."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gateway.routing.prediction.cost import Estimate
 from gateway.routing.prediction.speed import Speed
-from gateway.routing.prediction.work import Work
+from gateway.routing.prediction.work import Prefill, Work, decode_work
 from gateway.routing.prediction.workload import Demand
+from gateway.routing.state.prefills import PlaceInLine
 
 
-class Totals(NamedTuple):
+class Totals(Struct, frozen=True, gc=False):
     """A backend's running totals at one moment. The difference of two tells what it did in between."""
 
     at: float
-    batch_seconds: float  # This is the batch size, integrated over time.
-    prefill_tokens: float
+    batch_seconds: float  # The batch size, integrated over time, comes to this.
+    context_seconds: float  # The batch's tokens of context, integrated over time, come to this.
 
 
+@dataclass(eq=False, slots=True, kw_only=True)
 class Ticket:
-    __slots__ = ("chunks", "demand", "estimate", "first_output", "has_slow_reader", "opened", "speed", "streamed")
+    demand: Demand
+    estimate: Estimate
+    speed: Speed
+    streamed: bool
+    opened: Totals
+    prefill: Prefill  # Its prompt is expected to need this.
+    place: PlaceInLine
 
-    def __init__(self, demand: Demand, estimate: Estimate, speed: Speed, opened: Totals, *, streamed: bool) -> None:
-        self.demand = demand
-        self.estimate = estimate
-        self.speed = speed
-        self.opened = opened
-        self.streamed = streamed
-        self.first_output: Totals | None = None
-        self.chunks = 0  # This many chunks have held output so far.
-        self.has_slow_reader = False  # If so, the times say nothing about the engine.
+    first_output: Totals | None = None
+    chunks: int = 0  # This many chunks have held output so far.
+    has_slow_reader: bool = False  # If so, the times say nothing about the engine.
 
     def output_began(self, totals: Totals) -> None:
         self.first_output = totals
@@ -44,6 +48,10 @@ class Ticket:
         return not self.has_slow_reader and not self.estimate.cold_start_s
 
     @property
+    def prefill_per_step_s(self) -> float:
+        return self.prefill.seconds / self.demand.output_tokens
+
+    @property
     def tokens_seen(self) -> float:
         return self.chunks * self.speed.tokens_per_chunk
 
@@ -52,21 +60,27 @@ class Ticket:
         """The most that the engine can have written, given that the request is still open."""
         return self.tokens_seen + 1 if self.streamed else self.demand.max_output_tokens
 
-    def decode_work(self, output_tokens: float, until: Totals) -> Work:
-        """The steps after its first token, and the later requests' prefills that held them up."""
+    def start_work(self, own_prefill: Prefill) -> Work:
+        """The work from `place.since` to its first token."""
+        return self.estimate.start_work.plus(self.place.ahead.plus(own_prefill).work)
+
+    def decode_work(self, output_tokens: float, until: Totals, prefilled: Prefill) -> Work:
+        """The steps after its first token, and the later requests' prefills that held them up.
+
+        `prefilled` is all that the engine has prefilled by `until`.
+        """
         since = self.first_output or self.opened
         elapsed_s = until.at - since.at
-        mean_batch = (until.batch_seconds - since.batch_seconds) / elapsed_s if elapsed_s > 0 else 1
         steps = max(0.0, output_tokens - 1)
-        return Work(
-            prefill_tokens=until.prefill_tokens - self.opened.prefill_tokens,
-            steps=steps,
-            sequence_steps=steps * mean_batch,
-        )
+        if elapsed_s <= 0:
+            return decode_work(steps, 1, self.demand.context_tokens)
 
-    def explained_s(self, output_tokens: float, until: Totals) -> float:
-        """How long it should have taken to write so many tokens, at the learned speed."""
-        return self.speed.rates.seconds_for(self.whole_work(output_tokens, until))
+        mean_batch = (until.batch_seconds - since.batch_seconds) / elapsed_s
+        mean_context_tokens = (until.context_seconds - since.context_seconds) / elapsed_s
+        work = decode_work(steps, mean_batch, mean_context_tokens)
+        later_prefills = prefilled.minus(self.place.sent)
+        return work.plus(later_prefills.work) if later_prefills.tokens > 0 else work
 
-    def whole_work(self, output_tokens: float, until: Totals) -> Work:
-        return self.estimate.start_work.plus(self.decode_work(output_tokens, until))
+    def whole_work(self, output_tokens: float, until: Totals, prefilled: Prefill) -> Work:
+        """The work from `place.since` to `until`, if its prompt needed what was expected."""
+        return self.start_work(self.prefill).plus(self.decode_work(output_tokens, until, prefilled))

@@ -20,6 +20,7 @@ class _RankLoad(Struct):
     num_running_reqs: int
     num_waiting_reqs: int = 0
     max_running_requests: int = 0
+    max_total_num_tokens: int = 0
     token_usage: float = 0.0
 
 
@@ -57,5 +58,7 @@ class Sglang(Dialect):
             running=sum(rank.num_running_reqs for rank in ranks),
             waiting=sum(rank.num_waiting_reqs for rank in ranks),
             cache_usage=max(rank.token_usage for rank in ranks),
+            cache_tokens=positive(sum(rank.max_total_num_tokens for rank in ranks)),
+            ranks=len(ranks),
         )
         return replace(description, slots=positive(slots), load=load)
