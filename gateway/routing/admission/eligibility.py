@@ -75,5 +75,4 @@ def _why_not(request: Request, target: Target, failures: Failures, now: float) -
 
 
 def _is_surely_longer(request: Request, tokens: int) -> bool:
-    """The characters are checked first, because counting words reads the whole prompt."""
-    return not request.batched and len(request.text) > tokens and request.fewest_tokens > tokens
+    return not request.batched and len(request.text) > tokens and request.token_floor.exceeds(tokens)

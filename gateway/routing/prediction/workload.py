@@ -1,5 +1,6 @@
 """How large a request is in tokens, before any engine has counted. It is learned for each model from usage."""
 
+from math import ceil
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ class _PromptParts(NamedTuple):
 
 _PRIOR_TOKENS = _PromptParts(templates=10.0, text_bytes=0.25, images=500.0, clips=4000.0)
 _JITTER_TOKENS = 2
+_SAMPLED_CHARS = 4096
 _PRIOR_OUTPUT_TOKENS = 256.0
 _LENGTH_WINDOW = 20  # A mean of lengths follows about this many replies.
 _LONG_REPLY_FACTOR = 4  # Few replies are more than this many times the mean.
@@ -104,8 +106,14 @@ class Workload:
 
 
 def _prompt_parts(request: Request) -> _PromptParts:
-    """Text is measured in bytes, because the scripts that take more bytes also take more tokens."""
-    text = request.text
-    text_bytes = len(text) if text.isascii() else len(text.encode())
     images = request.media.count("image")
-    return _PromptParts(templates=1, text_bytes=text_bytes, images=images, clips=len(request.media) - images)
+    clips = len(request.media) - images
+    return _PromptParts(templates=1, text_bytes=_size_in_bytes(request.text), images=images, clips=clips)
+
+
+def _size_in_bytes(text: str) -> float:
+    """Scripts that take more bytes also take more tokens. A long text is sampled, because encoding it copies it."""
+    if text.isascii():
+        return len(text)
+    sample = text[:: ceil(len(text) / _SAMPLED_CHARS)]
+    return len(text) * len(sample.encode()) / len(sample)
