@@ -50,7 +50,7 @@ def learn_from_abandoned(placement: Placed, now: float) -> None:
     speed = placement.target.state.speed
     ledger = placement.target.backend.ledger
     work = ticket.whole_work(ticket.max_tokens_written, ledger.totals(now), ledger.prefilled(now))
-    elapsed_s = now - ticket.place.since
+    elapsed_s = now - ticket.prompt.since
     if ticket.shows_speed and elapsed_s > _OVERDUE * speed.rates.seconds_for(work):
         speed.observe(work, elapsed_s, now)
 
@@ -60,7 +60,7 @@ class _Start:
 
     def __init__(self, ticket: Ticket, prompt_tokens: float, ends_at: float, decode: Work) -> None:
         self.prompt_tokens = prompt_tokens
-        self.elapsed_s = ends_at - ticket.place.since
+        self.elapsed_s = ends_at - ticket.prompt.since
         self._ticket = ticket
         self._decode = decode
 

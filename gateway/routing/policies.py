@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gateway.config.schema import PolicyName
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.decisions import Candidate
+from gateway.routing.job import Job
 
 
 class Pick(NamedTuple):
@@ -18,7 +19,7 @@ class Pick(NamedTuple):
 
 class Policy(ABC):
     @abstractmethod
-    def pick(self, candidates: Sequence[Candidate], *, may_be_trial: bool) -> Pick:
+    def pick(self, job: Job, candidates: Sequence[Candidate], *, is_settled: bool) -> Pick:
         """Changes nothing: a waiting request may be weighed many times."""
 
     @abstractmethod
@@ -29,10 +30,11 @@ class Policy(ABC):
 class Predicted(Policy):
     """The cheapest target, except for a trial of another now and then. See `state.trials`."""
 
-    def pick(self, candidates: Sequence[Candidate], *, may_be_trial: bool) -> Pick:
+    def pick(self, job: Job, candidates: Sequence[Candidate], *, is_settled: bool) -> Pick:
         cheapest = _cheapest(candidates)
-        if may_be_trial:
-            due = [candidate for candidate in candidates if candidate is not cheapest and _is_due_a_trial(candidate)]
+        if job.priority != "high":
+            others = (candidate for candidate in candidates if candidate is not cheapest)
+            due = [candidate for candidate in others if _is_due_a_trial(candidate, is_settled)]
             if due:
                 return Pick(_cheapest(due), is_trial=True)
         return Pick(cheapest)
@@ -57,7 +59,7 @@ class RoundRobin(Policy):
         self._turns = count()
         self._last_turn: dict[TargetId, int] = {}
 
-    def pick(self, candidates: Sequence[Candidate], *, may_be_trial: bool) -> Pick:
+    def pick(self, job: Job, candidates: Sequence[Candidate], *, is_settled: bool) -> Pick:
         with_room = [candidate for candidate in candidates if candidate.has_room]
         if not with_room:
             return Pick(_cheapest(candidates))
@@ -84,10 +86,13 @@ def _cheapest(candidates: Sequence[Candidate]) -> Candidate:
     return min(candidates, key=lambda candidate: candidate.estimate.cost_s)
 
 
-def _is_due_a_trial(candidate: Candidate) -> bool:
+def _is_due_a_trial(candidate: Candidate, is_settled: bool) -> bool:
+    """A settled conversation gives up its cache only to try a target of which nothing is known."""
     if not candidate.has_room:
         return False
     state = candidate.target.state
     is_untried = state.speed.measured_at == -inf and not state.trials.trials
     can_start_at_once = not candidate.target.backend.ledger and not state.is_cold
-    return (is_untried and can_start_at_once) or candidate.estimate.cost_s <= state.trials.credit_s
+    if is_untried and can_start_at_once:
+        return True
+    return not is_settled and candidate.estimate.cost_s <= state.trials.credit_s

@@ -27,7 +27,10 @@ class Pricing:
 
     @property
     def is_settled(self) -> bool:
-        """Whether the request has a cache to lose."""
+        """Whether it continues a conversation that has a cache to lose. A shared system prompt settles nothing."""
+        conversation = self._demand.conversation
+        if conversation is None or conversation.is_first_turn:
+            return False
         cached_chars = [match.likely_chars for match in self._matches.values()]
         return self._demand.share_of_prompt(max(cached_chars) - min(cached_chars)) > _SETTLED_SHARE
 

@@ -26,7 +26,7 @@ from gateway.routing.state.backend import BackendState
 from gateway.routing.state.ticket import Ticket
 
 _YIELD_FACTOR = 20  # A request lets later ones pass for this many times the engine time that it needs beyond theirs.
-_MAX_YIELD_SHARE = 0.25  # But it lets them pass for no more than this share of `queue_timeout_s`.
+_MAX_YIELD_SHARE = 0.25  # But it lets them pass for no more than this share of the time that it may wait.
 
 
 class _MustWait(NamedTuple):
@@ -53,7 +53,7 @@ class Scheduler:
         return Counter(waiter.open_job.selection.model for waiter in self._queue)
 
     def submit(self, open_job: OpenJob, now: float) -> Decision:
-        ahead = self._queue.ahead_of(open_job, self._due(open_job, now)) if self._queue else Lines()
+        ahead = self._ahead_of(open_job, now) if self._queue else Lines()
         outcome = self._try_to_place(open_job, ahead, now, is_queued=False)
         if isinstance(outcome, _MustWait):
             return self._enqueue(open_job, outcome, now)
@@ -82,7 +82,7 @@ class Scheduler:
         self._scans[backend] += 1
         ahead = Lines()
         for position, waiter in enumerate(self._queue):
-            if not backend.has_room or backend.is_saturated(now):
+            if not self._takes_more(backend, now):
                 return
             awaits_it = waiter.awaits is backend
             if backend in waiter.open_job.selection.backends and scan.wants(position, awaits_this_backend=awaits_it):
@@ -100,15 +100,25 @@ class Scheduler:
                 continue
             ahead.add(waiter)
 
+    def _ahead_of(self, open_job: OpenJob, now: float) -> Lines:
+        """Saturation can end with no event. If it has, those who waited for that are served before the newcomer."""
+        due = self._due(open_job, now)
+        ahead = self._queue.ahead_of(open_job, due)
+        freed = [backend for backend in ahead if self._takes_more(backend, now)]
+        if not freed:
+            return ahead
+        for backend in freed:
+            self.fill(backend, now)
+        return self._queue.ahead_of(open_job, due)
+
     def _due(self, open_job: OpenJob, now: float) -> float:
         """Short requests are due first. A long one ages, because those that arrive later are due later."""
         targets = open_job.selection.all_targets
         if open_job.history.has_failed or not targets:
             return -inf
-        if open_job.job.deadline < inf:
-            return now  # It is admitted on the strength of its place, so nobody may pass it.
         engine_s = Pricing(open_job.demand(targets[0].workload), targets, now).least_engine_s()
-        return now + min(_YIELD_FACTOR * engine_s, _MAX_YIELD_SHARE * self._settings.queue_timeout_s)
+        patience_s = min(self._settings.queue_timeout_s, open_job.job.deadline - now)
+        return now + min(_YIELD_FACTOR * engine_s, _MAX_YIELD_SHARE * patience_s)
 
     def _enqueue(self, open_job: OpenJob, wait: _MustWait, now: float) -> Queued | Declined:
         until = min(now + self._settings.queue_timeout_s, open_job.job.deadline)
@@ -124,7 +134,8 @@ class Scheduler:
         if len(self._queue) > self._settings.max_queue:
             error = refusals.queue_full(self._settings.max_queue, retry_after_s=wait.best.estimate.wait_s)
             last_in_line = self._queue.last()
-            if last_in_line is waiter:
+            is_its_peer = last_in_line.open_job.job.priority == open_job.job.priority
+            if last_in_line is waiter or (is_its_peer and not open_job.history.has_failed):
                 self._queue.remove(waiter)
                 return Declined(error, wait.grounds)
             self._dequeue(last_in_line, Declined(error))
@@ -162,10 +173,10 @@ class Scheduler:
             return Declined(error, Grounds(excluded=screening.excluded))
 
         demand = open_job.demand(screening.eligible[0].workload)
-        shortlist = Shortlist(screening.eligible, job.request, demand, now)
+        shortlist = Shortlist(screening.eligible, job.request, demand, ahead, now)
         pricing = Pricing(demand, shortlist.targets, now)
         candidates = [
-            Candidate(target, estimate, self._has_room(open_job, target.backend, now, is_queued=is_queued))
+            Candidate(target, estimate, self._has_room_for(open_job, target.backend, now))
             for target, estimate in pricing.estimates(ahead).items()
         ]
         grounds = Grounds(candidates, screening.excluded | shortlist.passed_over)
@@ -175,21 +186,22 @@ class Scheduler:
             if not candidates:
                 return _too_late(job, grounds, now)
 
-        may_be_trial = len(candidates) > 1 and job.priority != "high" and not pricing.is_settled
-        pick = self._policy.pick(candidates, may_be_trial=may_be_trial)
+        pick = self._policy.pick(job, candidates, is_settled=pricing.is_settled)
         best = pick.candidate
         if not best.has_room:
             prefill_s = best.target.state.speed.rates.prefill_s(demand.prompt_tokens, best.estimate.uncached_tokens)
             return _MustWait(best, grounds, prefill_s)
         return self._place(open_job, pick, candidates, grounds, now)
 
-    def _has_room(self, open_job: OpenJob, backend: BackendState, now: float, *, is_queued: bool) -> bool:
+    def _has_room_for(self, open_job: OpenJob, backend: BackendState, now: float) -> bool:
         if open_job.passes_learned_limits:
             return backend.has_room or backend.capacity.source == "learned"
-        if not backend.has_room:
-            return False
-        can_wait = is_queued or len(self._queue) < self._settings.max_queue
-        return not (can_wait and backend.is_saturated(now))
+        return self._takes_more(backend, now)
+
+    def _takes_more(self, backend: BackendState, now: float) -> bool:
+        """When the queue is full, a wait in a saturated engine is better than a refusal."""
+        is_queue_full = len(self._queue) >= self._settings.max_queue
+        return backend.has_room and (is_queue_full or not backend.is_saturated(now))
 
     def _place(
         self, open_job: OpenJob, pick: Pick, candidates: Sequence[Candidate], grounds: Grounds, now: float

@@ -14,7 +14,9 @@ from gateway.wire.request import parse_request
 from testbed.fleet_model import FleetModel
 from testbed.traffic.generated import generated_rows
 from testbed.traffic.scenarios import TRACE_SCENARIOS
-from tests.routing.support import Desk, chat, config
+from tests.routing.support import GPU, Desk, chat, config, offer
+
+SLOW = GPU | {"step": 0.072}
 
 
 def turn(name, replies):
@@ -72,7 +74,7 @@ def test_requests_that_look_like_conversations_but_never_go_on_stop_counting_as_
 @pytest.mark.parametrize(("step", "has_replicas"), [(1, False), (2, True)])
 def test_turns_that_this_gateway_missed_show_that_there_are_replicas(step, has_replicas):
     desk = Desk(config(a={}))
-    expectations = [take_turn(desk, "one", replies)[1] for replies in range(1, 20 * step, step)]
+    expectations = [take_turn(desk, "one", replies)[1] for replies in range(1, 40 * step, step)]
     assert expectations[0].has_replicas is None
     assert expectations[-1].has_replicas is has_replicas
 
@@ -87,9 +89,17 @@ def test_a_conversation_lives_on_a_backend_until_it_has_been_silent_for_a_while(
     assert backend.residency(desk.now + 2.5 * 3, other).conversations == 0
 
 
-def test_a_conversation_with_a_cache_to_lose_is_never_a_trial():
+def test_a_conversation_with_a_cache_to_lose_stays_once_each_target_has_been_tried():
     desk = Desk(config(a={}, b={}))
-    assert len({take_turn(desk, "one", replies)[0] for replies in range(60)}) == 1
+    backends = [take_turn(desk, "one", replies)[0] for replies in range(60)]
+    assert len(set(backends[5:])) == 1
+
+
+@pytest.mark.parametrize("engines", [[GPU, SLOW], [SLOW, GPU]], ids=["fast first", "slow first"])
+def test_a_shared_system_prompt_does_not_tie_traffic_to_a_slow_engine(engines):
+    fleet = FleetModel([engine | {"cache_tokens": 100_000} for engine in engines])
+    offer(fleet, rate=0.2, seconds=500, prefixes=["rule " * 2000]).run()
+    assert fleet.share(f"e{engines.index(GPU)}") > 0.9
 
 
 def test_rendezvous_shares_conversations_by_weight_and_moves_few_when_a_target_goes():

@@ -110,6 +110,7 @@ def test_the_parts_add_up():
 
 CONVERSATION = Conversation(
     id=1,
+    is_first_turn=False,
     opening_digest=1,
     opening_tokens=500,
     turns_to_come=10,

@@ -51,8 +51,27 @@ def test_a_requests_start_is_timed_from_the_last_moment_that_was_observed():
     send(ledger, 0, prompt_tokens=40_000)
     ledger.output_began(0.7, first)
     third = send(ledger, 1.5, prompt_tokens=1000)
-    assert third.place.since == 0.7
-    assert third.start_work(third.prefill).prefill_tokens == 41_000
+    assert third.prompt.since == 0.7
+    assert third.start_work(third.prompt.prefill).prefill_tokens == 41_000
+
+
+def test_a_prompt_that_is_refused_or_given_up_leaves_the_backlog():
+    ledger = Ledger()
+    send(ledger, 0, prompt_tokens=20_000)
+    refused = send(ledger, 0, prompt_tokens=600_000)
+    behind = send(ledger, 0, prompt_tokens=10_000)
+    ledger.closed(0.25, refused, finished=False)
+    assert ledger.backlog_s(0.25) == pytest.approx(1.25)
+    assert behind.prompt.ahead.tokens == 20_000
+    assert ledger.prefilled(9).tokens == 30_000
+
+
+def test_a_plain_reply_shows_that_its_prompt_is_done():
+    ledger = Ledger()
+    plain = send(ledger, 0, prompt_tokens=200_000, streamed=False)
+    send(ledger, 0, prompt_tokens=20_000)
+    ledger.closed(2, plain, finished=True)
+    assert ledger.backlog_s(2) == pytest.approx(1)
 
 
 def test_an_empty_ledger_has_no_backlog_and_no_slowdown():

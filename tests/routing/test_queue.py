@@ -163,9 +163,9 @@ def test_every_request_in_a_long_queue_is_weighed_again_before_long():
         (200, {"queue_timeout_s": 6000}, inf, [1, 0]),
         (220, {"queue_timeout_s": 6000}, inf, [0, 1]),
         (101, {"queue_timeout_s": 400}, inf, [0, 1]),
-        (0, {}, 1e6, [0, 1]),
+        (11, {}, 40, [0, 1]),
     ],
-    ids=["passed", "aged", "a quarter of the time-out at most", "a deadline keeps its place"],
+    ids=["passed", "aged", "a quarter of the time-out at most", "a quarter of its deadline at most"],
 )
 def test_a_short_request_passes_a_long_one_until_that_has_aged(later_s, routing, deadline, served):
     desk = Desk(config(routing, a=ONE_AT_A_TIME))
@@ -174,6 +174,23 @@ def test_a_short_request_passes_a_long_one_until_that_has_aged(later_s, routing,
     desk.now = later_s
     short = desk.submit(chat(tokens=10, ignore_eos=True))
     assert order_of_service(running, [long, short]) == served
+
+
+def test_a_distant_deadline_buys_no_place():
+    desk = Desk(config(a=ONE_AT_A_TIME))
+    running = desk.submit()
+    short = desk.submit(chat(tokens=10, ignore_eos=True))
+    long = desk.submit(chat(tokens=1000, ignore_eos=True), deadline=3600)
+    assert order_of_service(running, [short, long]) == [0, 1]
+
+
+def test_a_full_queue_does_not_drop_a_long_request_for_a_short_one():
+    desk = Desk(config({"max_queue": 1}, a=ONE_AT_A_TIME))
+    desk.submit()
+    long = desk.submit(chat(tokens=1000, ignore_eos=True))
+    short = desk.submit(chat(tokens=10, ignore_eos=True))
+    assert isinstance(long.decision, Queued)
+    assert short.decision.error.code == "queue_full"
 
 
 def test_a_short_request_does_not_pass_a_higher_priority():
@@ -188,8 +205,8 @@ ONE_BATCH = Load(running=0, waiting=0, cache_tokens=10**6)
 LONG_PROMPT = "word " * 20_000
 
 
-def desk_with_engine(load, routing=None):
-    desk = Desk(config(routing, a={}))
+def desk_with_engine(load, routing=None, **other_backends):
+    desk = Desk(config(routing, a={}, **other_backends))
     desk.router.probed(desk.backend("a"), Probe({"m": ServedModel()}, load=load))
     return desk
 
@@ -208,6 +225,33 @@ def desk_with_engine(load, routing=None):
 def test_a_request_waits_in_the_gateway_while_the_engine_prefills_a_long_prompt(load, routing, stream, expected):
     desk = desk_with_engine(load, routing)
     desk.submit(chat(LONG_PROMPT, stream=stream))
+    assert isinstance(desk.submit().decision, expected)
+
+
+@pytest.mark.parametrize(("later_s", "routing"), [(60, {}), (0, {"max_queue": 1})], ids=["lapsed", "the queue is full"])
+def test_a_newcomer_does_not_pass_those_whom_saturation_held(later_s, routing):
+    desk = desk_with_engine(ONE_BATCH, routing)
+    desk.submit(chat(LONG_PROMPT))
+    held = desk.submit(chat("other " + LONG_PROMPT), priority="high")
+    desk.now = later_s
+    newcomer = desk.submit(priority="low")
+    assert isinstance(held.decision, Placed)
+    assert isinstance(newcomer.decision, Queued)
+
+
+def test_an_overflow_backend_is_used_once_requests_wait_for_a_saturated_primary():
+    desk = desk_with_engine(ONE_BATCH, b={"role": "overflow"})
+    _, second, third = (desk.submit(chat(f"{n} {LONG_PROMPT}")) for n in range(3))
+    assert isinstance(second.decision, Queued)
+    assert third.backend == "b"
+
+
+@pytest.mark.parametrize(("streams", "later_s", "expected"), [(8, 0, Queued), (8, 60, Placed), (1, 0, Placed)])
+def test_a_batch_of_long_prompts_saturates_an_engine_only_while_such_prompts_keep_coming(streams, later_s, expected):
+    desk = desk_with_engine(ONE_BATCH)
+    for number in range(streams):
+        desk.router.output_seen(desk.submit(chat(f"{number} " * 10_000, tokens=5 * streams)).job, chunks=1)
+    desk.now = later_s
     assert isinstance(desk.submit().decision, expected)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from gateway.routing.admission.queue import Lines
 from gateway.routing.catalog.target import Target
 from gateway.routing.prediction.workload import Demand
 from gateway.wire.request import Request
@@ -10,13 +11,13 @@ from gateway.wire.request import Request
 class Shortlist:
     """The eligible targets that the rules leave, and why each of the others was passed over."""
 
-    def __init__(self, eligible: list[Target], request: Request, demand: Demand, now: float) -> None:
+    def __init__(self, eligible: list[Target], request: Request, demand: Demand, ahead: Lines, now: float) -> None:
         self.targets = eligible
         self.passed_over: dict[Target, str] = {}
         if len(eligible) > 1:
-            self._apply_rules(request, demand, now)
+            self._apply_rules(request, demand, ahead, now)
 
-    def _apply_rules(self, request: Request, demand: Demand, now: float) -> None:
+    def _apply_rules(self, request: Request, demand: Demand, ahead: Lines, now: float) -> None:
         self._pass_over(lambda target: target.backend.breaker.state(now) == "open", "has an open breaker")
 
         for kind in dict.fromkeys(request.media):
@@ -27,7 +28,8 @@ class Shortlist:
             needed_tokens = demand.prompt_tokens + demand.output_tokens
             self._pass_over(lambda target: _is_shorter(target, needed_tokens), "probably has too short a context")
 
-        if any(target.role != "overflow" and target.backend.has_room for target in self.targets):
+        primaries = [target.backend for target in self.targets if target.role != "overflow"]
+        if any(backend.has_room and backend not in ahead for backend in primaries):
             self._pass_over(lambda target: target.role == "overflow", "is for overflow, and a primary has room")
 
     def _pass_over(self, applies_to: Callable[[Target], bool], reason: str) -> None:

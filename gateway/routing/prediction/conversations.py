@@ -17,12 +17,14 @@ _PRIOR_PAUSE_S = 30.0
 _OPENING_CHARS = 4096  # The end of the first prompt tells conversations apart. Its start is often boilerplate.
 _SKIPS_WITH_REPLICAS = 0.1  # With two replicas, about half of the turns that one sees follow a turn that it missed.
 _RETURNS_TO_TELL = 30
+_ids = count()  # All models draw from it, because their conversations may share a backend.
 
 
 class Conversation(Struct, frozen=True, kw_only=True):
     """What one request's conversation is expected to do after this turn."""
 
     id: int
+    is_first_turn: bool
     opening_digest: int  # Every gateway process finds the same one, at every turn.
     opening_tokens: float  # These are the tokens of its first prompt, which others may share.
     turns_to_come: float
@@ -60,7 +62,6 @@ class Conversations:
     """A request continues a conversation if its prompt holds the last prefix block of that conversation's last turn."""
 
     def __init__(self) -> None:
-        self._ids = count()
         self._last_turns: OrderedDict[int, _LastTurn] = OrderedDict()  # The key is the digest of that block.
         self._after_first_turn = _ReturnRate(prior=0.0, weight=0.1)
         self._after_later_turn = _ReturnRate(prior=1.0, weight=0.01)
@@ -77,7 +78,8 @@ class Conversations:
         opening_end = request.turn_ends[0] if request.turn_ends else len(request.text)
         opening = request.text[max(0, opening_end - _OPENING_CHARS) : opening_end]
         return Conversation(
-            id=next(self._ids) if digest is None else self._last_turns[digest].conversation_id,
+            id=next(_ids) if digest is None else self._last_turns[digest].conversation_id,
+            is_first_turn=not request.turn_ends,
             opening_digest=zlib.crc32(opening.encode()),
             opening_tokens=prompt_tokens * opening_end / len(request.text),
             turns_to_come=turns_to_come,
@@ -98,7 +100,7 @@ class Conversations:
         if digest is not None:
             self._observe_return(now, self._last_turns.pop(digest), len(request.turn_ends))
 
-        conversation_id = conversation.id if conversation else next(self._ids)
+        conversation_id = conversation.id if conversation else next(_ids)
         self._last_turns[prefixes.blocks[-1].digest] = _LastTurn(conversation_id, len(request.turn_ends))
         if len(self._last_turns) > MAX_FOLLOWED:
             self._last_turns.popitem(last=False)

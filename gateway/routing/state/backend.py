@@ -22,7 +22,8 @@ from gateway.wire.probe import Probe
 
 _BACKLOG_STEPS = 5  # A prefill backlog of this many decode steps keeps an engine busy until the next prompt reaches it.
 _MIN_FIXED_SHARE = 0.1  # Below this share of its time, no batch could make an engine more than a ninth faster.
-_OBSERVATIONS_TO_TRUST = 20
+_MIN_FULL_BATCH = 8
+_MAX_STEPS_WITHOUT_A_PROMPT = 16
 
 
 class BackendState:
@@ -50,18 +51,22 @@ class BackendState:
         """Whether another request would add only waiting. In our queue, a shorter one could still pass it."""
         ledger = self.ledger
         newest = ledger.newest
+        # Only a stream shows when its prefill is over, which is the event that tells us to go on.
         if not self.capacity.has_one_batch or newest is None or not newest.streamed:
             return False
         rates = newest.speed.rates
-
-        # This holds only until the newest stream's first output, which is the event that tells us to go on.
         if newest.first_output is None and ledger.backlog_s(now) > _BACKLOG_STEPS * rates.step_s:
             return True
 
         # A larger batch is faster only because it shares the fixed cost of a step.
         request_s = ledger.mean_prefill_per_step_s + rates.in_each_step_s(1, ledger.mean_context_tokens)
         fixed_share = rates.step_s / (rates.step_s + len(ledger) * request_s)
-        return fixed_share < _MIN_FIXED_SHARE and newest.speed.observations >= _OBSERVATIONS_TO_TRUST
+        if fixed_share >= _MIN_FIXED_SHARE or len(ledger) < _MIN_FULL_BATCH:
+            return False
+
+        # That share supposes that prompts keep coming. An engine that has had none for a while has time for one.
+        step_s = rates.step_s + len(ledger) * rates.in_each_step_s(1, ledger.mean_context_tokens)
+        return now < newest.opened.at + newest.estimate.ttft_s + _MAX_STEPS_WITHOUT_A_PROMPT * step_s
 
     def occupancy(self, now: float, queued_requests: int, queued_prefill_s: float) -> Occupancy:
         """What a request would find here, behind those that leave the gateway's queue for this backend first."""

@@ -42,8 +42,7 @@ class Ledger:
             speed=speed,
             streamed=streamed,
             opened=self.totals(now),
-            prefill=prefill,
-            place=self._prefills.sent(now, prefill),
+            prompt=self._prefills.sent(now, prefill),
         )
         self._tickets[ticket] = None
         self._context_tokens += demand.context_tokens
@@ -51,8 +50,8 @@ class Ledger:
         return ticket
 
     def output_began(self, now: float, ticket: Ticket) -> None:
-        ticket.output_began(self.totals(now))
-        self._prefills.prefilled(now, ticket.place)
+        self._prefills.just_prefilled(now, ticket.prompt)
+        ticket.output_began(self.totals(now), self.prefilled(now))
 
     def closed(self, now: float, ticket: Ticket, *, finished: bool) -> None:
         del self._tickets[ticket]
@@ -60,8 +59,10 @@ class Ledger:
         self._prefill_per_step_s -= ticket.prefill_per_step_s
         if finished:
             self._newest_finished_sent_at = max(self._newest_finished_sent_at, ticket.opened.at)
+            self._prefills.found_prefilled(now, ticket.prompt)
+        else:
+            self._prefills.withdrawn(now, ticket.prompt)
         if not self._tickets:
-            self._prefills.emptied(now)
             self._context_tokens = 0.0  # This and the next line keep rounding errors from adding up.
             self._prefill_per_step_s = 0.0
 

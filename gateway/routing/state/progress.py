@@ -45,7 +45,7 @@ def _lateness(ticket: Ticket, totals: Totals, prefilled: Prefill, length_allowan
     tokens = ticket.max_tokens_written
     if not ticket.streamed:
         tokens = min(tokens, ticket.demand.output_tokens * length_allowance)
-    elapsed_s = totals.at - ticket.place.since
+    elapsed_s = totals.at - ticket.prompt.since
     explained_s = ticket.speed.rates.seconds_for(ticket.whole_work(tokens, totals, prefilled))
     lateness = (elapsed_s + _GRACE_S) / (explained_s + _GRACE_S)
     if not ticket.chunks:

@@ -8,7 +8,7 @@ from gateway.routing.prediction.cost import Estimate
 from gateway.routing.prediction.speed import Speed
 from gateway.routing.prediction.work import Prefill, Work, decode_work
 from gateway.routing.prediction.workload import Demand
-from gateway.routing.state.prefills import PlaceInLine
+from gateway.routing.state.prefills import SentPrompt
 
 
 class Totals(Struct, frozen=True, gc=False):
@@ -26,15 +26,16 @@ class Ticket:
     speed: Speed
     streamed: bool
     opened: Totals
-    prefill: Prefill  # Its prompt is expected to need this.
-    place: PlaceInLine
+    prompt: SentPrompt
 
     first_output: Totals | None = None
+    prefilled_at_first_output: Prefill | None = None
     chunks: int = 0  # This many chunks have held output so far.
     has_slow_reader: bool = False  # If so, the times say nothing about the engine.
 
-    def output_began(self, totals: Totals) -> None:
+    def output_began(self, totals: Totals, prefilled: Prefill) -> None:
         self.first_output = totals
+        self.prefilled_at_first_output = prefilled
 
     def output_reached(self, chunks: int) -> None:
         self.chunks = chunks
@@ -49,7 +50,7 @@ class Ticket:
 
     @property
     def prefill_per_step_s(self) -> float:
-        return self.prefill.seconds / self.demand.output_tokens
+        return self.prompt.prefill.seconds / self.demand.output_tokens
 
     @property
     def tokens_seen(self) -> float:
@@ -61,8 +62,8 @@ class Ticket:
         return self.tokens_seen + 1 if self.streamed else self.demand.max_output_tokens
 
     def start_work(self, own_prefill: Prefill) -> Work:
-        """The work from `place.since` to its first token."""
-        return self.estimate.start_work.plus(self.place.ahead.plus(own_prefill).work)
+        """The work from `prompt.since` to its first token."""
+        return self.estimate.start_work.plus(self.prompt.ahead.plus(own_prefill).work)
 
     def decode_work(self, output_tokens: float, until: Totals, prefilled: Prefill) -> Work:
         """The steps after its first token, and the later requests' prefills that held them up.
@@ -78,9 +79,9 @@ class Ticket:
         mean_batch = (until.batch_seconds - since.batch_seconds) / elapsed_s
         mean_context_tokens = (until.context_seconds - since.context_seconds) / elapsed_s
         work = decode_work(steps, mean_batch, mean_context_tokens)
-        later_prefills = prefilled.minus(self.place.sent)
+        later_prefills = prefilled.minus(self.prefilled_at_first_output or self.prompt.done_with_it)
         return work.plus(later_prefills.work) if later_prefills.tokens > 0 else work
 
     def whole_work(self, output_tokens: float, until: Totals, prefilled: Prefill) -> Work:
-        """The work from `place.since` to `until`, if its prompt needed what was expected."""
-        return self.start_work(self.prefill).plus(self.decode_work(output_tokens, until, prefilled))
+        """The work from `prompt.since` to `until`, if its prompt needed what was expected."""
+        return self.start_work(self.prompt.prefill).plus(self.decode_work(output_tokens, until, prefilled))
