@@ -1,8 +1,9 @@
-"""What an attempt that has ended teaches about its target and its model. A failed attempt teaches no speed."""
+"""What an attempt teaches about its target and its model. A failed attempt teaches no speed."""
 
 from gateway.routing.catalog.target import Target
 from gateway.routing.decisions import Placed
 from gateway.routing.job import Job
+from gateway.routing.open_job import OpenJob
 from gateway.routing.prediction.work import Work
 from gateway.routing.state.ticket import Ticket
 from gateway.wire.chunks import Usage
@@ -11,13 +12,47 @@ _MIN_GAP_S = 0.005  # Of replies that end closer together than this, one is enou
 _OVERDUE = 1.5  # An abandoned request that took this much longer than explained shows the target to be slower.
 
 
-def learn_from_reply(job: Job, placement: Placed, usage: Usage, now: float) -> None:
+def learn_from_placement(open_job: OpenJob, placement: Placed, now: float) -> None:
+    """The target will have the prompt cached, and the conversation lives there now."""
+    target = placement.target
+    demand = placement.ticket.demand
+    request = open_job.job.request
+    target.state.prefixes.add(demand.prefixes, placement.ticket.estimate.uncached_tokens)
+    target.workload.conversations.turn_began(now, request, demand.prefixes, demand.prompt_tokens, demand.conversation)
+    if demand.conversation:
+        for backend in open_job.selection.backends - {target.backend}:
+            backend.conversation_left(demand.conversation)
+
+
+def learn_from_reply(open_job: OpenJob, placement: Placed, usage: Usage, now: float) -> None:
     target = placement.target
     ticket = placement.ticket
     speed = target.state.speed
+    target.workload.conversations.turn_ended(now, ticket.demand.prefixes)
     if now - speed.measured_at < _MIN_GAP_S and not ticket.estimate.cold_start_s:
         return
 
+    _learn_speed(open_job.job, placement, usage, now)
+    for sibling in open_job.selection.targets:
+        if sibling.workload is target.workload:
+            sibling.state.speed.assume_like(speed)
+
+
+def learn_from_abandoned(placement: Placed, now: float) -> None:
+    """Clients give up on slow targets. Learning only from whole replies would hide just that."""
+    ticket = placement.ticket
+    speed = placement.target.state.speed
+    ledger = placement.target.backend.ledger
+    work = ticket.whole_work(ticket.max_tokens_written, ledger.totals(now), ledger.prefilled(now))
+    elapsed_s = now - ticket.prompt.since
+    if ticket.shows_speed and elapsed_s > _OVERDUE * speed.rates.seconds_for(work):
+        speed.observe(work, elapsed_s, now)
+
+
+def _learn_speed(job: Job, placement: Placed, usage: Usage, now: float) -> None:
+    target = placement.target
+    ticket = placement.ticket
+    speed = target.state.speed
     output_tokens = _learn_sizes(job, target, ticket, usage)
     prompt_tokens = usage.prompt_tokens or ticket.demand.prompt_tokens
     ledger = target.backend.ledger
@@ -42,17 +77,6 @@ def learn_from_reply(job: Job, placement: Placed, usage: Usage, now: float) -> N
         tokens = output_tokens - speed.tokens_per_chunk + 1
         decode = ticket.decode_work(tokens, ledger.totals(now), ledger.prefilled(now))
         speed.observe(decode, now - ticket.first_output.at, now)
-
-
-def learn_from_abandoned(placement: Placed, now: float) -> None:
-    """Clients give up on slow targets. Learning only from whole replies would hide just that."""
-    ticket = placement.ticket
-    speed = placement.target.state.speed
-    ledger = placement.target.backend.ledger
-    work = ticket.whole_work(ticket.max_tokens_written, ledger.totals(now), ledger.prefilled(now))
-    elapsed_s = now - ticket.prompt.since
-    if ticket.shows_speed and elapsed_s > _OVERDUE * speed.rates.seconds_for(work):
-        speed.observe(work, elapsed_s, now)
 
 
 class _Start:

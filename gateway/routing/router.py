@@ -92,11 +92,7 @@ class Router:
         placement = open_job.attempt_ended()
         for suspect in open_job.history.suspects:
             suspect.blamed(now)
-        learn_from_reply(job, placement, usage or _NO_USAGE, now)
-        for sibling in open_job.selection.targets:
-            if sibling.workload is placement.target.workload:
-                sibling.state.speed.assume_like(placement.target.state.speed)
-        placement.target.workload.conversations.turn_ended(now, placement.ticket.demand.prefixes)
+        learn_from_reply(open_job, placement, usage or _NO_USAGE, now)
         placement.target.backend.attempt_succeeded(now, placement.ticket)
         self._scheduler.fill(placement.target.backend, now)
 

@@ -19,11 +19,11 @@ from gateway.routing.admission.scan import Scan
 from gateway.routing.catalog.target import Target
 from gateway.routing.decisions import Candidate, Decision, Declined, Grounds, Placed, Queued
 from gateway.routing.job import Job
+from gateway.routing.learning import learn_from_placement
 from gateway.routing.open_job import OpenJob
 from gateway.routing.policies import POLICIES, Pick
 from gateway.routing.pricing import Pricing
 from gateway.routing.state.backend import BackendState
-from gateway.routing.state.ticket import Ticket
 
 _YIELD_FACTOR = 20  # A request lets later ones pass for this many times the engine time that it needs beyond theirs.
 _MAX_YIELD_SHARE = 0.25  # But it lets them pass for no more than this share of the time that it may wait.
@@ -76,17 +76,18 @@ class Scheduler:
 
     def fill(self, backend: BackendState, now: float) -> None:
         """Offers a backend's free places to the jobs that are waiting, in their order."""
-        if not self._queue or not backend.condition.is_up or backend.is_drained:
+        is_in_service = backend.condition.is_up and not backend.is_drained
+        if not (self._queue and is_in_service and self._takes_more(backend, now)):
             return
         scan = Scan(len(self._queue), scans_before=self._scans[backend])
         self._scans[backend] += 1
         ahead = Lines()
         for position, waiter in enumerate(self._queue):
-            if not self._takes_more(backend, now):
-                return
             awaits_it = waiter.awaits is backend
             if backend in waiter.open_job.selection.backends and scan.wants(position, awaits_this_backend=awaits_it):
                 if self._reweigh(waiter, ahead, now):
+                    if not self._takes_more(backend, now):
+                        return
                     continue
                 scan.weighed_in_vain(awaits_this_backend=awaits_it)
             ahead.add(waiter)
@@ -134,6 +135,7 @@ class Scheduler:
         if len(self._queue) > self._settings.max_queue:
             error = refusals.queue_full(self._settings.max_queue, retry_after_s=wait.best.estimate.wait_s)
             last_in_line = self._queue.last()
+            # Being short lets a request pass its peers, but not push them out.
             is_its_peer = last_in_line.open_job.job.priority == open_job.job.priority
             if last_in_line is waiter or (is_its_peer and not open_job.history.has_failed):
                 self._queue.remove(waiter)
@@ -213,21 +215,10 @@ class Scheduler:
         demand = open_job.demand(target.workload)
         streamed = _is_streamed(job, target)
         ticket = target.backend.attempt_began(now, job.source, demand, estimate, target.state.speed, streamed=streamed)
-        _note_prompt(open_job, target, ticket, now)
         placement = Placed(target, ticket, pick.is_trial, grounds)
         open_job.placed(placement)
+        learn_from_placement(open_job, placement, now)
         return placement
-
-
-def _note_prompt(open_job: OpenJob, target: Target, ticket: Ticket, now: float) -> None:
-    """The target will have the prompt cached, and the conversation lives there now."""
-    demand = ticket.demand
-    request = open_job.job.request
-    target.state.prefixes.add(demand.prefixes, ticket.estimate.uncached_tokens)
-    target.workload.conversations.turn_began(now, request, demand.prefixes, demand.prompt_tokens, demand.conversation)
-    if demand.conversation:
-        for backend in open_job.selection.backends - {target.backend}:
-            backend.conversation_left(demand.conversation)
 
 
 def _is_streamed(job: Job, target: Target) -> bool:
