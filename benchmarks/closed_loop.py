@@ -17,7 +17,7 @@ from testbed.servers import ServerProcess
 @dataclass(frozen=True)
 class ClosedLoop:
     users: int
-    seconds: float  # after which no new request starts
+    seconds: float  # No new request starts after this time.
     max_tokens: int = 16
     stream: bool = False
     prompt: str = "lorem ipsum " * 100

@@ -93,7 +93,7 @@ class BareLoop:
         import openvino_genai as genai  # This must come after `sources`, whose package turns telemetry off.
 
         scheduler = genai.SchedulerConfig()
-        scheduler.cache_size = 1  # in GB
+        scheduler.cache_size = 1  # The size is in GB.
         scheduler.max_num_seqs = STREAMS
         self._pipeline = genai.ContinuousBatchingPipeline(sources.describe(checkpoint).path, scheduler, "CPU", {})
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from testbed.servers import EngineProcess, Rig
 
-Options = dict[str, Any]  # fields of `EngineOptions`
+Options = dict[str, Any]  # The keys are fields of `EngineOptions`.
 
-WARM_UP_S = 8.0  # sent but not scored, so that a router may learn
+WARM_UP_S = 8.0  # Requests in this period are sent but not scored, so that a router may learn.
 DURATION_S = 36.0
-TIMEOUT_S = 12.0  # a request that fails or takes longer counts as this
+TIMEOUT_S = 12.0  # A request that fails or takes longer counts as taking this long.
 
 FAST: Options = {"step": 0.008, "per_seq": 0.0008, "prefill_rate": 40000, "slots": 32}
 MID: Options = {"step": 0.02, "per_seq": 0.002, "prefill_rate": 10000, "slots": 16}
@@ -24,7 +24,7 @@ _QUESTION_WORDS = 60
 
 class EngineChange(NamedTuple):
     at: float
-    engine: int  # its place in the scenario's list
+    engine: int  # The engine is named by its place in the scenario's list.
     options: Options
 
 
@@ -36,8 +36,8 @@ class TimedRequest(NamedTuple):
 @dataclass(frozen=True)
 class Scenario:
     engines: list[Options]
-    rate: float  # requests a second
-    documents: int = 0  # long prefixes that recur
+    rate: float  # The rate is in requests a second.
+    documents: int = 0  # A document is a long prefix that recurs.
     changes: tuple[EngineChange, ...] = ()
 
 
@@ -53,7 +53,7 @@ SCENARIOS = {
     ),
     "prefix": Scenario([CACHING] * 4, rate=12, documents=32),
 }
-MODES: dict[str, dict[str, bool]] = {  # arguments of `traffic`
+MODES: dict[str, dict[str, bool]] = {  # Each mode gives arguments for `traffic`.
     "streamed": {},
     "plain": {"plain": True},
     "open-ended": {"open_ended": True},

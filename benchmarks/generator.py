@@ -31,7 +31,7 @@ MIN_RIGHT_VERDICTS = 9
 @dataclass(frozen=True)
 class BenchOutput:
     folder: Path
-    summary: dict[str, Any]  # as `--json` prints it
+    summary: dict[str, Any]  # The summary has the form that `--json` prints.
 
     @property
     def valid(self) -> bool:
@@ -54,7 +54,7 @@ class BenchOutput:
 class TimingCase:
     title: str
     engine: Options
-    load: str  # a flag of `paceline bench`
+    load: str  # The load is given as a flag of `paceline bench`.
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ ADDRESS_SPACE_CAP = 3072 * MIB
 class LargeRequest:
     title: str
     make_body: Callable[[], bytes]
-    clients: int = 1  # that send it at once
+    clients: int = 1  # This many clients send the request at once.
 
 
 def chat(content: Any, **fields: Any) -> bytes:

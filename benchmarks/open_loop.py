@@ -12,11 +12,12 @@ import aiohttp
 
 from benchmarks.fleets import TIMEOUT_S, WARM_UP_S, TimedRequest
 
-STAGGER_S = 0.137  # between runs that share the machine, so that the same arrival does not reach all in one instant
+# Runs that share the machine start this far apart, so that the same arrival does not reach all in one instant.
+STAGGER_S = 0.137
 
 _FIRST_WORD = b" w0"
 _FINISHED = re.compile(rb'"finish_reason": ?"(stop|length)"')
-_MAX_LAG_S = 0.05  # at p99
+_MAX_LAG_S = 0.05  # The limit applies to the p99 of the lag.
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,18 @@ class ReplyTiming:
     """Its durations count from when the request was due."""
 
     at: float
-    status: int | None  # None if it timed out or broke
+    status: int | None  # A request that timed out or broke has None.
     ok: bool
     ttft_s: float | None
     e2e_s: float
-    lag_s: float  # how late the request was sent
+    lag_s: float  # The request was sent this late.
 
 
 @dataclass(frozen=True)
 class LatencyScore:
     mean_s: float
     failed: int
-    lagged: bool  # the load generator fell behind, so the score should not be believed
+    lagged: bool  # If the load generator fell behind, the score should not be believed.
 
 
 async def drive(url: str, requests: Iterable[TimedRequest], headers: dict[str, str] | None = None) -> list[ReplyTiming]:

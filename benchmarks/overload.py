@@ -20,7 +20,7 @@ from benchmarks.table import print_header, print_row
 from testbed.servers import Rig
 
 ENGINES = [SLOW, MID, FAST]
-LOADS = (0.75, 0.9, 1.0, 1.25, 2.0)  # multiples of the capacity
+LOADS = (0.75, 0.9, 1.0, 1.25, 2.0)  # Each load is a multiple of the capacity.
 DEADLINE_S = 1.0
 QUICK_REFUSAL_S = 0.1
 

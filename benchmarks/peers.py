@@ -117,7 +117,8 @@ def _rust_router_command(program: str, port: int, policy: str, engines: Sequence
     command: list[object] = [program]
     if program == "smg":
         command += ["launch", "--disable-tokenizer-autoload"]
-        command += ["--load-monitor-interval", 1]  # the freshest view of the engines' load that it can have
+        # This interval gives the router the freshest view of the engines' load that it can have.
+        command += ["--load-monitor-interval", 1]
     command += ["--host", "127.0.0.1", "--port", port]
     command += ["--worker-urls", *(engine.url for engine in engines)]
     command += ["--log-level", "error"]

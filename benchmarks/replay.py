@@ -44,7 +44,7 @@ from testbed.traffic.scenarios import TRACE_SCENARIOS, TraceScenario
 from testbed.traffic.users import ScriptedUser
 
 _ROUTERS = ["paceline", "replicas:2", "smg:cache_aware", "scorer"]
-_SETTLING_S = 1  # between the router's start and the first request
+_SETTLING_S = 1  # The first request comes this long after the router starts.
 
 
 def measure(router: str, scenario: TraceScenario, users: Sequence[ScriptedUser]) -> SocketRun:

@@ -33,7 +33,7 @@ BEST_PEERS = {
 # Requests a second, over all runs at once, that two cores carry without lag.
 _MAX_STREAMED_RATE = 90
 _MAX_PLAIN_RATE = 180
-_SETTLING_S = 1  # between the start of the last router and the first request
+_SETTLING_S = 1  # The first request comes this long after the last router starts.
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,11 @@ RELOAD_EVERY_S = 5
 RESTART_EVERY_S = 15
 SLOW_READER_EVERY_S = 10
 ENGINE_DOWN_S = 4
-SETTLING_S = 10  # after the run, for idle connections to the engines to retire
-MAX_GROWTH = 0.02  # of memory, from the run's second fifth to its last
-MAX_POOLED = 4  # for an idle engine: probes, one a second, take connections in turn, and 3 s unused closes one
+SETTLING_S = 10  # After the run, idle connections to the engines get this long to retire.
+MAX_GROWTH = 0.02  # Memory may grow by this share from the run's second fifth to its last.
+# An idle engine keeps at most this many connections. Probes, one a second, take them in turn, and one that is unused
+# for 3 s closes.
+MAX_POOLED = 4
 
 
 @dataclass(frozen=True)

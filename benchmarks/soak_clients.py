@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import aiohttp
 
-LOST = "lost"  # begins the name of every ending that fails the test
+LOST = "lost"  # The name of every ending that fails the test begins with this word.
 LEFT_EARLY = "left early"
 
 _STREAMED_SHARE = 0.7
 _LEAVING_SHARE = 0.1
-_BULK_TOKENS = 29_000  # 4 MB at once, which is more than the sockets hold
+_BULK_TOKENS = 29_000  # These tokens make 4 MB at once, which is more than the sockets hold.
 _SLOW_READER_PAUSE_S = 0.1
 _READ_BYTES = 2**15
 _WORD = re.compile(rb" w\d+")
@@ -26,7 +26,7 @@ class ClientApi:
     path: str
     prompt_field: str
     limit_field: str
-    at_limit: bytes  # what a reply has in it when it ends at its limit
+    at_limit: bytes  # A reply contains these bytes when it ends at its limit.
 
 
 _APIS = [

@@ -15,7 +15,7 @@ from testbed.traffic.users import ScriptedUser, UserTurn
 _LEAD_S = 0.3  # Thousands of users need this long to get ready.
 _FIRST_WORD = b" w0"
 _STOPPED = re.compile(rb'"finish_reason": ?"stop"')
-_MAX_LAG_S = 0.05  # at p99
+_MAX_LAG_S = 0.05  # The limit applies to the p99 of the lag.
 
 
 class SocketRun(NamedTuple):

@@ -122,7 +122,8 @@ def states(title: str, description: str, legend: str, query: str, colours: Mappi
         _described(statetimeline.Panel(), title, description, height=7)
         .with_target(_query(0, query).range().legend_format(legend))
         .mappings([model.ValueMap(named)])
-        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED))  # thresholds would hide the names
+        # The colour is fixed because thresholds would hide the names.
+        .color_scheme(dashboard.FieldColor().mode(model.FieldColorModeId.FIXED))
         .legend(_legend())
     )
 

@@ -61,7 +61,7 @@ class Traffic:
 PER_SECOND = "rate(%s[$__rate_interval])"
 IN_RANGE = "increase(%s[$__range])"
 
-CHOSEN = f"{ON_TARGET}, {SOURCE}"  # what the dashboard's variables pick
+CHOSEN = f"{ON_TARGET}, {SOURCE}"  # These labels match what the dashboard's variables pick.
 per_second = Traffic(CHOSEN, PER_SECOND)
 in_range = Traffic(CHOSEN, IN_RANGE)
 

@@ -11,14 +11,15 @@ import aiohttp
 
 from testbed.servers import EngineProcess, GatewayProcess
 
-IMPATIENT = {"first_token_s": 0.5, "stall_s": 0.5, "reply_s": 0.5}  # a backend's timeouts, so that hangs end soon
+# A backend gets these timeouts so that hangs end soon.
+IMPATIENT = {"first_token_s": 0.5, "stall_s": 0.5, "reply_s": 0.5}
 
 _FAULTS = ["none"] * 6 + ["http500", "http429", "reset", "hang", "cut", "stall", "error-event", "truncate"]
 _REQUESTS_PER_FAULT = 40
 _STREAMED_SHARE = 0.7
 _LEAVING_SHARE = 0.2
 _LEAVES_WITHIN_S = 0.02
-_PATIENCE_S = 60  # of a client that does not leave
+_PATIENCE_S = 60  # A client that does not leave waits this long.
 
 # An HTTP status, "broke" for an error inside a 200, or "left" if the client did not wait for the end.
 Ending = int | str

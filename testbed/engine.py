@@ -9,32 +9,32 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-BLOCK = 16  # tokens in a block of the KV cache
-UNLIMITED = 30_000  # a `max_tokens` that clients send to mean no limit
+BLOCK = 16  # A block of the KV cache holds this many tokens.
+UNLIMITED = 30_000  # Clients send this `max_tokens` to mean no limit.
 _LENGTH_MARKER = re.compile(r"#([1-9]\d*)")
 
 
 @dataclass
 class EngineOptions:
     model: str = "m"
-    dialect: str = "vllm"  # whose status routes it has: vllm, sglang, or plain for none
-    slots: int = 4096  # requests that run at once
-    step: float = 0.0  # seconds for a decode step
-    per_seq: float = 0.0  # further seconds in a step for each running request
-    prefill_rate: float = 0.0  # prompt tokens a second; at 0, prefill takes no time
-    cache_tokens: int = 0  # the size of the prefix cache, unless the engine is paged
+    dialect: str = "vllm"  # The dialect picks the status routes: vllm, sglang, or plain for none.
+    slots: int = 4096  # This many requests run at once.
+    step: float = 0.0  # A decode step takes this many seconds.
+    per_seq: float = 0.0  # Each running request adds this many seconds to a step.
+    prefill_rate: float = 0.0  # The rate is in prompt tokens a second. At 0, prefill takes no time.
+    cache_tokens: int = 0  # The prefix cache has this size, unless the engine is paged.
     context: int = 131072
     tokens_per_chunk: int = 1
-    reasoning_tokens: int = 0  # how many of a stream's first tokens are reasoning
-    fault: str = "none"  # engine_server.py lists them
-    retry_after: int = 0  # seconds, sent with a 429
-    log: int = 0  # 1 keeps every request for /_log
+    reasoning_tokens: int = 0  # This many of a stream's first tokens are reasoning.
+    fault: str = "none"  # The faults are listed in engine_server.py.
+    retry_after: int = 0  # A 429 asks the client to wait this many seconds.
+    log: int = 0  # At 1, the engine keeps every request for /_log.
     # The rest are for a paged engine.
-    kv_tokens: int = 0  # the size of the KV pool; any but 0 makes the engine a paged one
-    per_pair: float = 0.0  # further seconds of prefill for each token, times each token before it
-    per_context: float = 0.0  # further seconds in a step for each token of context in the batch
-    prefill_chunk: int = 8192  # prompt tokens that are prefilled at a time
-    chunks_per_step: int = 1  # the most chunks that are prefilled between two decode steps
+    kv_tokens: int = 0  # The KV pool has this size. Any size but 0 makes the engine a paged one.
+    per_pair: float = 0.0  # Prefilling a token takes this many further seconds for each token before it.
+    per_context: float = 0.0  # Each token of context in the batch adds this many seconds to a step.
+    prefill_chunk: int = 8192  # This many prompt tokens are prefilled at a time.
+    chunks_per_step: int = 1  # At most this many chunks are prefilled between two decode steps.
 
 
 def words_of(body: dict[str, Any]) -> list[str]:
@@ -63,9 +63,9 @@ class Generation:
 
     def __init__(self, body: dict[str, Any]) -> None:
         self.words = words_of(body)
-        self.made = 0  # output tokens so far
-        self.cached = 0  # prompt tokens that the prefix cache had
-        self.prefilled = 0  # prompt tokens that are cached or computed by now
+        self.made = 0  # This many output tokens exist so far.
+        self.cached = 0  # The prefix cache had this many of the prompt's tokens.
+        self.prefilled = 0  # This many prompt tokens are cached or computed by now.
         self.gone = False  # Its owner sets this, and the batcher then drops it.
         limit: int | None = body.get("max_completion_tokens") or body.get("max_tokens")
         if limit and limit < UNLIMITED:

@@ -14,7 +14,7 @@ _LAST_CHUNK = b"0\r\n\r\n"
 
 @dataclass(slots=True)
 class EngineRequest:
-    path: str  # without its query
+    path: str  # The path leaves out the query.
     headers: dict[str, str]
     body: bytes
 

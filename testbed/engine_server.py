@@ -28,17 +28,18 @@ FAULTS = [
     # These strike before any output.
     "http500",
     "http429",
-    "reset",  # drops the connection
-    "hang",  # never answers
-    "error-event",  # puts an error inside an HTTP 200
+    "reset",  # The engine drops the connection.
+    "hang",  # The engine never answers.
+    "error-event",  # The engine puts an error inside an HTTP 200.
     # These strike after the first tokens.
-    "cut",  # drops the connection
-    "stall",  # makes no more tokens until the fault is lifted
-    "truncate",  # ends a stream with no finish reason
-    "late-error",  # puts an error inside an HTTP 200
+    "cut",  # The engine drops the connection.
+    "stall",  # The engine makes no more tokens until the fault is lifted.
+    "truncate",  # The engine ends a stream with no finish reason.
+    "late-error",  # The engine puts an error inside an HTTP 200.
 ]
 _TOKENS_BEFORE_FAULT = 3
-_GAUGE_NAMES = {  # of the running requests, the waiting requests and the share of the KV cache that is in use
+# The gauges give the running requests, the waiting requests and the share of the KV cache that is in use.
+_GAUGE_NAMES = {
     "vllm": ("vllm:num_requests_running", "vllm:num_requests_waiting", "vllm:kv_cache_usage_perc"),
     "sglang": ("sglang:num_running_reqs", "sglang:num_queue_reqs", "sglang:token_usage"),
 }

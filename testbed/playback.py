@@ -17,7 +17,7 @@ class Visit:
     """One turn of one user. The router fills in its trip, and calls `on_end` once, however it ends."""
 
     user: ScriptedUser
-    place: int  # of the turn in the user's script
+    place: int  # The turn has this place in the user's script.
     trip: Trip
     on_end: Callable[[], None]
 
@@ -36,7 +36,8 @@ class Playback:
         engines: Collection[ClockedEngine],
         serve: Callable[[Visit], None],
     ) -> None:
-        self.trips: dict[ScriptedUser, list[Trip]] = {user: [] for user in users}  # in the order of their turns
+        # Each user's trips are in the order of their turns.
+        self.trips: dict[ScriptedUser, list[Trip]] = {user: [] for user in users}
         self._clock = clock
         self._engines = engines
         self._serve = serve

@@ -29,13 +29,13 @@ Homes = dict[UserTurn, str]
 class _Usage(NamedTuple):
     """What conversations ask of one engine in one period. Each field adds up over them."""
 
-    users: float = 0  # on average over the period
+    users: float = 0  # The count is an average over the period.
     think_s: float = 0
     reply_tokens: float = 0
     prefill_s: float = 0
-    decode_s: float = 0  # what they add to the steps
-    miss_s: float = 0  # the further prefill if every turn missed the cache
-    context_tokens: float = 0  # beyond the preamble, on average over the period
+    decode_s: float = 0  # The conversations add this much time to the steps.
+    miss_s: float = 0  # Prefill would take this much longer if every turn missed the cache.
+    context_tokens: float = 0  # The count leaves out the preamble, and is an average over the period.
 
     def plus(self, other: "_Usage") -> "_Usage":
         return _Usage._make(map(add, self, other))
@@ -48,7 +48,7 @@ class _Usage(NamedTuple):
 class _Conversation:
     starts_at: float
     turns: list[UserTurn] = field(default_factory=list)
-    usage: dict[str, dict[int, _Usage]] = field(default_factory=dict)  # by engine and period
+    usage: dict[str, dict[int, _Usage]] = field(default_factory=dict)  # The keys are the engine and then the period.
 
 
 def plan_homes(

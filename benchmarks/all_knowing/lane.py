@@ -20,8 +20,8 @@ _MAX_PATIENCE_S = TIMEOUT_S / 2
 
 
 class Manner(NamedTuple):
-    foresight: float  # how much the delay to requests that have yet to arrive counts
-    patience: float  # how readily a prefill waits for running requests to finish
+    foresight: float  # Delay to requests that have yet to arrive counts with this weight.
+    patience: float  # The higher this is, the more readily a prefill waits for running requests to finish.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +43,8 @@ class _Sized:
 
     request: KnownRequest
     prefill_s: float
-    step_s: float  # what it adds to each step
-    size_s: float  # all its work, with its share of the steps of a full batch
+    step_s: float  # The request adds this much to each step.
+    size_s: float  # The size covers all of the request's work, with its share of the steps of a full batch.
 
     @property
     def work_s(self) -> float:
@@ -66,7 +66,7 @@ class Lane:
         self._opts = engine.options
         self._clock = clock
         self._manner = manner
-        self._held: list[_Held] = []  # the smallest first
+        self._held: list[_Held] = []  # The smallest request comes first.
         self._recent_work_s = 0.0  # These two sums fade with time.
         self._recent_steps = 0.0
         self._recent_at = 0.0

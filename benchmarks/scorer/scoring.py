@@ -16,7 +16,7 @@ _QUEUE_WEIGHT = 2
 _KV_WEIGHT = 2
 _BLOCK_TOKENS = 16
 _BLOCK_CHARS = 4 * _BLOCK_TOKENS
-_DEFAULT_BLOCKS = 31_250  # are remembered for an engine that does not give the size of its cache
+_DEFAULT_BLOCKS = 31_250  # This many blocks are remembered for an engine that does not give the size of its cache.
 
 
 class _EngineView:
@@ -26,7 +26,8 @@ class _EngineView:
         self.waiting = 0
         self.cache_usage = 0.0
         self._room = _DEFAULT_BLOCKS
-        self._sent: OrderedDict[int, None] = OrderedDict()  # keys of blocks, the least recently sent first
+        # The keys identify blocks, and the least recently sent comes first.
+        self._sent: OrderedDict[int, None] = OrderedDict()
 
     def scraped(self, load: Load) -> None:
         self.waiting = load.waiting or 0

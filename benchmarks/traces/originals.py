@@ -67,7 +67,7 @@ def _turns(session: _AgentSession, number: int) -> Iterator[TraceRow]:
 
 
 class _MooncakeRequest(msgspec.Struct):
-    timestamp: int  # in milliseconds
+    timestamp: int  # The trace gives this in milliseconds.
     input_length: int
     output_length: int
     hash_ids: list[int]

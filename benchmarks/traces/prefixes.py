@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class SharedPrefix(NamedTuple):
-    back: int  # how many rows earlier it was last seen, or 0 if never
+    back: int  # The prefix was last seen this many rows earlier. A new prefix has 0.
     blocks: int
 
 

@@ -19,11 +19,12 @@ from gateway.errors import (
 from gateway.wire.chunks import ErrorDocument, read_error
 
 _MAX_MESSAGE_CHARS = 2000
-_MIN_SECRET_CHARS = 4  # masking a shorter one would garble ordinary words
+_MIN_SECRET_CHARS = 4  # Masking a shorter secret would garble ordinary words.
 _TRACEBACK = re.compile(r'\s*(Traceback \(most recent call last\)|File "[^"\n]+", line \d+).*', re.DOTALL)
 _FOLDERS = re.compile(
-    r"(?:file://|(?<![\w:/.~<-]))/(?!v\d/|engines/)(?:[\w.@+~-]+/)+"  # on Unix, but not in a URL or an API route
-    r"|\b[A-Za-z]:\\+(?:[\w.@+~ -]+[/\\]+)+"  # on Windows
+    # This branch matches Unix folders, but not in a URL or an API route.
+    r"(?:file://|(?<![\w:/.~<-]))/(?!v\d/|engines/)(?:[\w.@+~-]+/)+"
+    r"|\b[A-Za-z]:\\+(?:[\w.@+~ -]+[/\\]+)+"  # This branch matches Windows folders.
 )
 
 # The words in which engines report each kind of failure.
@@ -32,7 +33,7 @@ _TOO_LONG = re.compile(
     r"tokens is too large|exceeds model max length|max length reached|prompt is too long",
     re.IGNORECASE,
 )
-_TOO_LONG_TO_EMBED = "too large to process"  # llama-server's words, under a 500
+_TOO_LONG_TO_EMBED = "too large to process"  # llama-server sends these words under a 500.
 _NO_MEDIA = re.compile(
     r"not a multimodal model|at most 0 (image|video|audio)|"
     r"only supports text|supports only text|input is not supported",
@@ -62,7 +63,7 @@ def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Iter
     if not isinstance(error, ClientError):
         return error
     for unfit in (Unfit, MediaUnsupported, ContextExceeded):
-        if document.code == unfit.code:  # another Paceline has classified it already
+        if document.code == unfit.code:  # Another Paceline has classified the failure already.
             return unfit(error.message, param=document.param)
     error.param = document.param
     return error
@@ -92,7 +93,7 @@ def classify(status: int, message: str, retry_after: str | None = None) -> Gatew
 def scrub(message: str, secrets: Iterable[str] = ()) -> str:
     """Takes out what a client must not learn of the engine's host: keys, tracebacks and folders."""
     for secret in secrets:
-        words = secret.split()  # the last is the key itself, without a scheme such as `Bearer`
+        words = secret.split()  # The last word is the key itself, without a scheme such as `Bearer`.
         if words and len(words[-1]) >= _MIN_SECRET_CHARS:
             message = message.replace(words[-1], "***")
     message = _TRACEBACK.sub("", message[:_MAX_MESSAGE_CHARS])

@@ -11,8 +11,9 @@ from gateway.wire.json_text import MALFORMED
 
 MAX_REPLY_BYTES = 128 * 2**20
 
-_TEXT_FIELDS = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments"}  # each chunk adds to them
-_INDEXED_FIELDS = {"choices", "tool_calls"}  # lists whose items name their place by an `index`
+# Each chunk adds to the text of these fields.
+_TEXT_FIELDS = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments"}
+_INDEXED_FIELDS = {"choices", "tool_calls"}  # The items of these lists name their place by an `index`.
 
 
 def check_reply_size(size_bytes: int, limit_bytes: int = MAX_REPLY_BYTES) -> None:

@@ -15,7 +15,7 @@ from gateway.errors import BackendError
 from gateway.wire.json_text import MALFORMED
 
 NOT_OPENAI = "The backend's reply is not in OpenAI's format."
-BROKEN_OFF = frozenset({"abort", "cancel", "error"})  # the finish reasons of a generation that did not finish
+BROKEN_OFF = frozenset({"abort", "cancel", "error"})  # These finish reasons mean that a generation did not finish.
 
 _IDENTIFIER = re.compile(r"[A-Za-z][\w.-]{0,63}")
 _TokenCount = Annotated[int, msgspec.Meta(ge=0, lt=2**40)]
@@ -29,7 +29,7 @@ class Usage(Struct, gc=False):
     prompt_tokens: _TokenCount | None = None
     completion_tokens: _TokenCount | None = None
     prompt_tokens_details: PromptDetails | None = None
-    completion_tokens_details: Any = None  # routing does not use it, so no shape of it fails a reply
+    completion_tokens_details: Any = None  # Routing does not use this field, so no shape of it fails a reply.
 
     @property
     def cached_tokens(self) -> int | None:
@@ -87,12 +87,12 @@ _MessageT = TypeVar("_MessageT", DecodedMessage, SkimmedMessage)
 
 class Choice(Struct, Generic[_MessageT], gc=False):
     index: int = 0
-    delta: _MessageT | None = None  # in a chat chunk
-    message: _MessageT | None = None  # in a plain chat reply
-    text: Any = None  # in a text completion
+    delta: _MessageT | None = None  # A chat chunk fills this field.
+    message: _MessageT | None = None  # A plain chat reply fills this field.
+    text: Any = None  # A text completion fills this field.
     finish_reason: str | None = None
-    stop_reason: Any = None  # vLLM's name for the stop string that matched
-    matched_stop: Any = None  # SGLang's name for it
+    stop_reason: Any = None  # vLLM puts the stop string that matched here.
+    matched_stop: Any = None  # SGLang puts that string here.
 
 
 class ReplyDocument(Struct, Generic[_MessageT], gc=False):
@@ -130,7 +130,7 @@ class ErrorDocument:
     """An error in a server's own words. The message may quote the prompt, a key or a file path."""
 
     message: str
-    code: Any  # a name in OpenAI's API, but an HTTP status in most engines
+    code: Any  # The code is a name in OpenAI's API, but an HTTP status in most engines.
     type: Any
     param: str | None
 
@@ -145,7 +145,7 @@ class ErrorDocument:
 
 def is_error(raw: bytes) -> bool:
     """Whether a document that came under HTTP 200 is an error. Nearly all are cleared without decoding."""
-    if raw.find(b'"error"') < 0:  # this takes half the time of `in`
+    if raw.find(b'"error"') < 0:  # `find` takes half the time of `in`.
         return False
     fields = _fields_of(raw)
     return bool(fields.get("error")) or fields.get("object") == "error"

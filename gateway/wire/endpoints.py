@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Endpoint = Literal["chat/completions", "completions", "embeddings"]  # the path under the API's base
+# An endpoint is named by its path under the API's base.
+Endpoint = Literal["chat/completions", "completions", "embeddings"]
 
 
 @dataclass(frozen=True, slots=True)
 class EndpointSpec:
-    prompt_field: str  # the field of the request that holds the prompt
-    is_chat: bool  # the prompt is a list of messages, which the engine puts through a chat template
-    generates: bool  # the engine decodes tokens, so the reply has choices and can be streamed
+    prompt_field: str  # This field of the request holds the prompt.
+    is_chat: bool  # A chat's prompt is a list of messages, which the engine puts through a chat template.
+    generates: bool  # When the engine decodes tokens, the reply has choices and can be streamed.
 
 
 ENDPOINTS: dict[Endpoint, EndpointSpec] = {

@@ -23,9 +23,9 @@ class Load:
 
     running: int
     waiting: int | None = None
-    cache_usage: float | None = None  # of the KV cache, 0 to 1
-    cache_tokens: int | None = None  # the size of the KV cache
-    ranks: int = 1  # data-parallel ranks, each of which runs a batch of its own
+    cache_usage: float | None = None  # The share of the KV cache that is in use runs from 0 to 1.
+    cache_tokens: int | None = None  # The KV cache has room for this many tokens.
+    ranks: int = 1  # Each data-parallel rank runs a batch of its own.
 
     @property
     def open_requests(self) -> int:

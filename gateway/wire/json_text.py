@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what decoding bad JSON raises
+MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # Decoding bad JSON raises one of these.
 
 
 def json_text(value: Any) -> str:

@@ -23,7 +23,7 @@ class _ToolCallNumbering:
     """Numbers one choice's tool calls from 0, whatever the engine numbers them from."""
 
     def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}  # by the engine's index, or else by the call's id
+        self._numbers: dict[str, int] = {}  # The key is the engine's index, or else the call's id.
 
     def number_of(self, call: dict[str, Any]) -> int:
         """Where an engine gives no index, an id opens a call, and a delta without one continues the last."""
@@ -40,11 +40,11 @@ class ReplyReader:
 
     def __init__(self, request: Request, *, streamed: bool) -> None:
         self.usage: Usage | None = None
-        self.outputs = 0  # how many times a choice held generated text, reasoning or a tool call
+        self.outputs = 0  # The count rises each time a choice holds generated text, reasoning or a tool call.
         self._request = request
         self._streamed = streamed
-        self._finished: dict[int, bool] = {}  # for each choice that has begun, whether it has finished
-        self._tool_calls: dict[int, _ToolCallNumbering] = {}  # for each choice that has called a tool
+        self._finished: dict[int, bool] = {}  # Each choice that has begun has an entry.
+        self._tool_calls: dict[int, _ToolCallNumbering] = {}  # Each choice that has called a tool has an entry.
         self._usage_document: bytes | None = None
         self._holds_usage_back = streamed and not _wants_usage_on_each_chunk(request)
 
@@ -152,7 +152,7 @@ class ReplyReader:
     def _decode(self, raw: bytes) -> dict[str, Any]:
         try:
             document: dict[str, Any] = msgspec.json.decode(raw)
-        except MALFORMED:  # in a field that the skim passed over
+        except MALFORMED:  # The fault is in a field that the skim passed over.
             raise BackendError(NOT_OPENAI) from None
         if not document.get("id"):
             document["id"] = self._own_id

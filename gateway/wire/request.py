@@ -28,7 +28,8 @@ MEDIA_PARTS: dict[str, Input] = {
     "input_audio": "audio",
 }
 LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
-LENGTH_HINTS = ("ignore_eos", "min_tokens")  # an engine that lacks them goes without; no request is refused for them
+# An engine that lacks these fields goes without them. No request is refused because of them.
+LENGTH_HINTS = ("ignore_eos", "min_tokens")
 
 _MAX_COUNT = 2**31 - 1
 
@@ -43,10 +44,11 @@ class Request:
     wants_usage: bool
     max_tokens: int | None
     choices: int
-    text: str  # the prompt's text, in the order an engine would read it
-    media: list[Input]  # one entry for each media part
-    batched: bool  # the prompt is a list, so `text` is not one prompt
-    turn_ends: Sequence[int]  # for each earlier reply in a chat, the length of the `text` that it answered
+    text: str  # The prompt's text is joined in the order in which an engine would read it.
+    media: list[Input]  # Each media part has one entry.
+    batched: bool  # A batched prompt is a list, so `text` is not one prompt.
+    # Each earlier reply in a chat has an entry, which is the length of the `text` that it answered.
+    turn_ends: Sequence[int]
 
     @property
     def generates(self) -> bool:

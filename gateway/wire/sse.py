@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from gateway.errors import BackendError
 
 MAX_EVENT_BYTES = 16 * 2**20
-DONE_DATA = b"[DONE]"  # the data of the event that ends a stream
+DONE_DATA = b"[DONE]"  # An event with this data ends a stream.
 DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
-_CR = ord("\r")  # `in` finds a number in bytes ten times as fast as it finds bytes
+_CR = ord("\r")  # `in` finds a number in bytes ten times as fast as it finds bytes.
 
 
 def encode_events(documents: Sequence[bytes]) -> bytes:
@@ -19,9 +19,9 @@ class EventParser:
     """Finds the data of each event, however the bytes were divided. Data on several lines is joined with spaces."""
 
     def __init__(self) -> None:
-        self._line = bytearray()  # the start of a line whose end has not come yet
-        self._data = bytearray()  # the data so far of an event whose blank line has not come yet
-        self._after_cr = False  # the last bytes ended with a CR, which may be half of a CRLF
+        self._line = bytearray()  # The start of a line waits here until its end comes.
+        self._data = bytearray()  # An event's data gathers here until its blank line comes.
+        self._after_cr = False  # A CR at the end of the last bytes may be half of a CRLF.
 
     def feed(self, received: bytes) -> list[bytes]:
         """Returns the data of the events that these bytes complete."""
@@ -45,7 +45,7 @@ class EventParser:
                 if data:
                     data += b" "
                 data += line.removeprefix(b"data:").strip()
-            elif line.startswith(b"{"):  # OpenVINO Model Server writes errors with no field name
+            elif line.startswith(b"{"):  # OpenVINO Model Server writes errors with no field name.
                 data += line
         if len(self._line) + len(data) > MAX_EVENT_BYTES:
             raise BackendError(f"The backend sent an event of more than {MAX_EVENT_BYTES // 2**20} MiB.")
@@ -53,7 +53,7 @@ class EventParser:
 
     def flush(self) -> list[bytes]:
         """The last event, if the stream ended without its blank line."""
-        return self.feed(b"\n\n\n")  # one may complete a CRLF, one ends the line, and one ends the event
+        return self.feed(b"\n\n\n")  # One newline may complete a CRLF, one ends the line, and one ends the event.
 
     def _with_lf_endings(self, received: bytes) -> bytes:
         if self._after_cr:

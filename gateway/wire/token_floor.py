@@ -1,9 +1,10 @@
 """A floor under a text's length in tokens, which holds for every tokeniser."""
 
-_SLICE_CHARS = 2**16  # a list of all of a long prompt's words would take twenty times its size
-_COUNTED_CHARS = 2**24  # enough to overrun any context
-_MAX_LETTERS_PER_TOKEN = 16  # far above the average of any tokeniser
-_MIN_CHARS_PER_WORD = 2  # a letter and a space
+# Text is counted in slices, because a list of all of a long prompt's words would take twenty times its size.
+_SLICE_CHARS = 2**16
+_COUNTED_CHARS = 2**24  # This many characters are enough to overrun any context.
+_MAX_LETTERS_PER_TOKEN = 16  # This bound is far above the average of any tokeniser.
+_MIN_CHARS_PER_WORD = 2  # A word takes at least a letter and a space.
 
 
 class TokenFloor:
@@ -41,5 +42,5 @@ class TokenFloor:
         text = self._text[self._counted_chars : self._counted_chars + _SLICE_CHARS]
         words = text.split()
         self._counted_chars += len(text)
-        self._words += max(0, len(words) - 1)  # a word may straddle two slices
+        self._words += max(0, len(words) - 1)  # A word may straddle two slices.
         self._letters += len("".join(words))

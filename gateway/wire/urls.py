@@ -22,8 +22,8 @@ class UrlWithSecrets(InvalidUrl):
 class BaseUrls:
     """The two addresses of one server. Neither ends with a slash."""
 
-    root: str  # the base of /health and /metrics
-    api: str  # the base of /models and /chat/completions
+    root: str  # The routes /health and /metrics are under this address.
+    api: str  # The routes /models and /chat/completions are under this address.
 
 
 def normalize_url(text: str) -> str:

@@ -11,7 +11,7 @@ from loadtests.client.http import server_urls
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget, Run
 
-MAX_SAMPLES = 200  # for each target
+MAX_SAMPLES = 200  # The limit applies to each target.
 
 
 @dataclass(frozen=True)

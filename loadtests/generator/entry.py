@@ -15,7 +15,7 @@ from loadtests.generator.worker import WorkerRole
 __all__ = ["Generator", "UntilDone"]
 
 IDLE_S = 3600
-SPAWN_RATE = 100  # Locust's users a second
+SPAWN_RATE = 100  # Locust starts this many users a second.
 
 _master = MasterRole()
 

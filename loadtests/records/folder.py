@@ -19,7 +19,7 @@ SUMMARY_JSON_FILE = "summary.json"
 SUMMARY_CSV_FILE = "summary.csv"
 PAGE_FILE = "report.html"
 FILES = (RUN_FILE, MEASUREMENTS_FILE, SUMMARY_JSON_FILE, SUMMARY_CSV_FILE, calibration.FILE_NAME, PAGE_FILE)
-MAX_LABEL_CHARACTERS = 60  # of a label, in a folder's name
+MAX_LABEL_CHARACTERS = 60  # A folder's name takes at most this much of a label.
 
 
 class MeasuredRun(NamedTuple):

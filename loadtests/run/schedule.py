@@ -9,7 +9,7 @@ from loadtests.analysis.sweep import bracket
 from loadtests.records.run import Stage
 from loadtests.workload.profile import MAX_ARRIVALS, Profile
 
-MAX_SWEEP_RATES = 14  # for each target
+MAX_SWEEP_RATES = 14  # The limit applies to each target.
 SWEEP_PRECISION = 1.1  # The search ends when the rate that failed is within this factor of the one that held.
 
 

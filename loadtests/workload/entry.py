@@ -3,12 +3,13 @@
 from typing import Any, NamedTuple
 
 MAX_BYTES = 2**30
-PROMPT_KEYS = ("prompt", "question", "instruction", "input", "text")  # as JSON keys or column names, best first
+# These names are tried as JSON keys or column names, with the best first.
+PROMPT_KEYS = ("prompt", "question", "instruction", "input", "text")
 
 
 class Entry(NamedTuple):
-    place: str  # where it stands in its file, such as `line 3`
-    value: Any  # a JSON value, a row as a dict, or a line
+    place: str  # The place says where the entry stands in its file, such as `line 3`.
+    value: Any  # The value is a JSON value, a row as a dict, or a line.
 
 
 class BadEntry(Exception):

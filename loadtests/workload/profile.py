@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-MAX_ARRIVALS = 1_000_000  # in one repeat
+MAX_ARRIVALS = 1_000_000  # The limit applies to one repeat.
 MAX_SECONDS = 30 * 24 * 3600
 MAX_TOKENS = 2_000_000
 DEFAULT_USERS = 4

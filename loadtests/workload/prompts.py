@@ -10,7 +10,7 @@ from loadtests.workload.entry import PROMPT_KEYS
 Message = dict[str, Any]
 
 MAX_PROMPTS = 10_000  # The rest of a file is not read.
-MAX_DEPTH = 64  # of the JSON in a message
+MAX_DEPTH = 64  # The JSON in a message may be nested this deep.
 ROLES = {
     "system": "system",
     "developer": "developer",

@@ -19,7 +19,7 @@ class Step(Generic[AnyGeneration]):
 class EngineGauges(NamedTuple):
     running: int
     waiting: int
-    cache_usage: float  # from 0 to 1
+    cache_usage: float  # The engine reports this from 0 to 1.
 
 
 class Batcher(ABC, Generic[AnyGeneration]):
@@ -29,8 +29,8 @@ class Batcher(ABC, Generic[AnyGeneration]):
         self.opts = opts
         self.waiting: deque[AnyGeneration] = deque()
         self.running: list[AnyGeneration] = []
-        self.prompt_tokens = 0  # of all the generations that have started
-        self.cached_tokens = 0  # those of them that were in the cache
+        self.prompt_tokens = 0  # The sum covers all the generations that have started.
+        self.cached_tokens = 0  # This many of those prompt tokens were in the cache.
 
     @abstractmethod
     def next_step(self) -> Step[AnyGeneration] | None:

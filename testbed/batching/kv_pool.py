@@ -21,8 +21,8 @@ def block_keys(words: Sequence[str]) -> list[int]:
 class BlockClaim(NamedTuple):
     """The blocks that a generation needs from its start to its end."""
 
-    shared: list[int]  # the keys of its prompt's blocks, which others may use too
-    private: int  # how many it needs for the end of its prompt and for its reply
+    shared: list[int]  # These keys identify the prompt's blocks, which other generations may use too.
+    private: int  # The end of the prompt and the reply need this many blocks.
 
 
 def claim_of(generation: Generation) -> BlockClaim:
@@ -36,9 +36,9 @@ class KvPool:
 
     def __init__(self, blocks: int) -> None:
         self.size = blocks
-        self._holders: Counter[int] = Counter()  # for each key that is held, by how many generations
+        self._holders: Counter[int] = Counter()  # Each held key maps to the number of generations that hold it.
         self._private = 0
-        self._unheld: OrderedDict[int, None] = OrderedDict()  # the next to be evicted comes first
+        self._unheld: OrderedDict[int, None] = OrderedDict()  # The next block to be evicted comes first.
 
     @property
     def held(self) -> int:

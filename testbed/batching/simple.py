@@ -10,13 +10,14 @@ from testbed.batching.kv_pool import block_keys
 from testbed.engine import BLOCK, EngineOptions
 
 _PREFILL_BUDGET_S = 0.1  # A step admits no more requests once their prefill exceeds a decode step by this much.
-_FULL_BATCH_USAGE = 0.5  # the share of the KV cache that a full batch is said to take
+_FULL_BATCH_USAGE = 0.5  # A full batch is said to take this share of the KV cache.
 
 
 class SimpleBatcher(Batcher[AnyGeneration]):
     def __init__(self, opts: EngineOptions) -> None:
         super().__init__(opts)
-        self._cache: OrderedDict[int, None] = OrderedDict()  # keys of blocks, the least recently used first
+        # The keys identify blocks, and the least recently used comes first.
+        self._cache: OrderedDict[int, None] = OrderedDict()
 
     def next_step(self) -> Step[AnyGeneration] | None:
         self._drop_those_gone()

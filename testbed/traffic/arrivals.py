@@ -18,7 +18,7 @@ _MARGIN = 1.15  # A stretch of light rows needs more of them than the trace's me
 class ArrivalLoad:
     """Takes as many rows as make up the load, from a random start, and stretches their times evenly over the run."""
 
-    load: float  # as a share of the fleet's capacity
+    load: float  # The load is a share of the fleet's capacity.
 
     def users(
         self, rows: Sequence[TraceRow], engines: Sequence[EngineOptions], scale: int, rng: random.Random
@@ -47,7 +47,7 @@ class ArrivalLoad:
 def _without_lost_prefixes(rows: Sequence[TraceRow], kv_tokens: int) -> list[TraceRow]:
     """A prefix that the whole fleet's cache would have lost by now saves no work."""
     costed = []
-    written = [0]  # for each row, the tokens that were written to the cache before it
+    written = [0]  # Each row's entry counts the tokens that were written to the cache before that row.
     for place, row in enumerate(rows):
         is_kept = written[place] - written[place - row.back] < kv_tokens
         costed.append(row if is_kept else row._replace(shared=0))

@@ -23,12 +23,14 @@ class _Spread(NamedTuple):
 
 
 _SESSION_TURNS = _Spread(median=50, sigma=1.0, most=150)
-_PREAMBLE = _Spread(median=15_000, sigma=0.08, most=17_500)  # tool definitions and the system prompt
+# The preamble holds tool definitions and the system prompt.
+_PREAMBLE = _Spread(median=15_000, sigma=0.08, most=17_500)
 _FIRST_QUESTION = _Spread(median=4500, sigma=1.3, most=45_000)
 _TOOL_RESULT = _Spread(median=400, sigma=1.75, most=60_000)
 _AGENT_REPLY = _Spread(median=260, sigma=0.9, most=8000)
 _AGENT_PAUSE_S = _Spread(median=14, sigma=1.2, most=600)
-_REWRITE_CHANCE = 0.02  # that an agent rewrites its history, so that only a part of its last prompt is repeated
+# With this chance an agent rewrites its history, so that only a part of its last prompt is repeated.
+_REWRITE_CHANCE = 0.02
 
 
 def _agent_sessions(rng: random.Random) -> Iterator[TraceRow]:
@@ -77,7 +79,7 @@ def _long_chats(rng: random.Random) -> list[TraceRow]:
 
 _COMPLETION_PROMPT = _Spread(median=1450, sigma=1.0, most=7500)
 _COMPLETION_REPLY = _Spread(median=14, sigma=1.0, most=2000)
-_COMPLETION_GAP_MS = 100  # within a burst
+_COMPLETION_GAP_MS = 100  # Requests within a burst are this far apart on average.
 _LULL_MS = _Spread(median=14_000, sigma=1.3, most=180_000)
 _LULL_CHANCE = 0.007
 

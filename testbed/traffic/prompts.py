@@ -7,7 +7,7 @@ from typing import NamedTuple
 from testbed.traffic.rows import TraceRow
 
 _WORDS = [f"{n:03x}" for n in range(4096)]
-_CHARS_PER_WORD = 4  # with its space
+_CHARS_PER_WORD = 4  # The count includes the word's space.
 _TRACE_BLOCK = 64  # Traces count shared tokens in whole blocks, which are at least this long.
 
 

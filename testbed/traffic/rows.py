@@ -27,9 +27,9 @@ class TraceRow(NamedTuple):
     output: int
     back: int = 0
     shared: int = 0
-    at_ms: int = 0  # in a trace of arrivals
-    session: int = 0  # in a trace of sessions
-    think_s: float = 0  # the client's pause before this turn of its session
+    at_ms: int = 0  # Only a trace of arrivals sets this.
+    session: int = 0  # Only a trace of sessions sets this.
+    think_s: float = 0  # The client pauses this long before this turn of its session.
 
     def clipped(self) -> "TraceRow":
         """A run is too short for the rare reply or pause that takes many minutes."""

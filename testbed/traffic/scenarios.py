@@ -20,7 +20,7 @@ from testbed.traffic.users import ScriptedUser
 @dataclasses.dataclass(frozen=True)
 class TraceScenario:
     trace: TraceName
-    engines: Sequence[EngineOptions]  # before scaling
+    engines: Sequence[EngineOptions]  # The options are given before scaling.
     load: SessionLoad | ArrivalLoad
     scale: int = 16
 

@@ -34,7 +34,7 @@ class ReplayScore:
     mean_s: float
     ttft_p50_s: float
     ttft_p99_s: float
-    hit_rate: float  # cached tokens over prompt tokens
+    hit_rate: float  # The rate is cached tokens divided by prompt tokens.
     failed: int
     timed_out: int
     requests: int

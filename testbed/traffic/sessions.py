@@ -25,7 +25,7 @@ class SessionLoad:
     """Users are added until their contexts fill a share of the fleet's KV memory, so each seed presses as hard."""
 
     fill: float
-    think_s: float  # the mean pause between turns, before scaling
+    think_s: float  # Pauses between turns have this mean, before scaling.
 
     def users(
         self, rows: Sequence[TraceRow], engines: Sequence[EngineOptions], scale: int, rng: random.Random

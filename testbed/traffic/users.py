@@ -11,7 +11,7 @@ _MAX_TOKENS = 32_000  # Every request asks for this many, whatever it will get, 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class UserTurn:
-    row: TraceRow  # the one that it was made from, before scaling
+    row: TraceRow  # The turn was made from this row, which is kept as it was before scaling.
     prompt: Prompt
     reply_tokens: int
     think_s: float  # The user pauses this long before it, unless it is the user's first turn.

@@ -16,7 +16,7 @@ class Format:
     with `end` or `break_off`.
     """
 
-    keep_alive = sse.KEEP_ALIVE  # sent on a stream that has been quiet
+    keep_alive = sse.KEEP_ALIVE  # These bytes are sent on a stream that has been quiet.
 
     def request(self, body: dict[str, Any]) -> dict[str, Any]:
         """The client's request in OpenAI's form. Raises ClientError."""

@@ -19,10 +19,10 @@ def new_id(prefix: str) -> str:
 @dataclass(slots=True)
 class Block:
     kind: BlockKind
-    index: int  # its place in the reply
-    name: str = ""  # of the tool that it calls
+    index: int  # The index is the block's place in the reply.
+    name: str = ""  # A block that calls a tool has that tool's name.
     call_id: str = ""
-    pieces: list[str] = field(default_factory=list)  # of the text, or of a call's arguments
+    pieces: list[str] = field(default_factory=list)  # The pieces make up the text, or a call's arguments.
     _closed: bool = False
 
     @property
@@ -65,9 +65,9 @@ class BlockReader:
         self.model: str | None = None
         self.blocks: list[Block] = []
         self.finish_reason: str | None = None
-        self.stop_string: Any = None  # the one that ended the reply, if the engine names it
+        self.stop_string: Any = None  # Some engines name the stop string that ended the reply.
         self.usage = Usage()
-        self._calls: dict[int, Block] = {}  # by the call's index in the chat reply
+        self._calls: dict[int, Block] = {}  # The key is the call's index in the chat reply.
 
     def read(self, raw: bytes) -> None:
         """Raises BackendError if the document is not a chat's."""

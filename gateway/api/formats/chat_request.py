@@ -9,8 +9,8 @@ import msgspec
 
 from gateway.errors import ClientError
 
-Part = dict[str, Any]  # one entry in a chat message's list of content
-MAX_QUOTED_CHARS = 80  # of a client's value in an error message
+Part = dict[str, Any]  # A part is one entry in a chat message's list of content.
+MAX_QUOTED_CHARS = 80  # An error message quotes at most this much of a client's value.
 
 _Shape = TypeVar("_Shape", bound=msgspec.Struct)
 _MAX_PROBLEM_CHARS = 200
@@ -44,7 +44,7 @@ def chat_body(
     chat |= without_nulls(**translated)
     if chat.get("stream"):
         chat["stream_options"] = {"include_usage": True}
-    if not chat.get("tools"):  # engines refuse a choice among no tools
+    if not chat.get("tools"):  # Engines refuse a choice among no tools.
         for name in ("tools", "tool_choice", "parallel_tool_calls"):
             chat.pop(name, None)
     return chat

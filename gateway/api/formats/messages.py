@@ -19,7 +19,7 @@ _ERROR_TYPES = {
     503: "overloaded_error",
     504: "timeout_error",
 }
-_SIGNATURE = "unsigned"  # clients drop thinking that has no signature, and engines want it back
+_SIGNATURE = "unsigned"  # Clients drop thinking that has no signature, and engines want that thinking back.
 
 
 class Messages(Translation):
@@ -127,5 +127,6 @@ def _error_document(error: GatewayError) -> Event:
     general_type = "invalid_request_error" if error.status < 500 else "api_error"
     message = error.message
     if isinstance(error, ContextExceeded):
-        message = f"prompt is too long: {message}"  # agents know by these words that they must shorten the conversation
+        # Agents know by these words that they must shorten the conversation.
+        message = f"prompt is too long: {message}"
     return {"type": "error", "error": {"type": _ERROR_TYPES.get(error.status, general_type), "message": message}}

@@ -101,7 +101,7 @@ def _add_block(conversation: Conversation, role: str, block: schema.TurnBlock) -
         case schema.ThinkingBlock():
             conversation.add_reasoning(block.thinking)
         case schema.RedactedThinkingBlock():
-            pass  # only Anthropic's service can read it
+            pass  # Only Anthropic's service can read redacted thinking.
         case schema.ToolUseBlock():
             conversation.add_tool_call(block.id, block.name, json_text(block.input))
         case schema.ToolResultBlock():

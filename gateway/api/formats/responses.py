@@ -39,7 +39,7 @@ class Responses(Translation):
 
     def begin_reply(self) -> None:
         super().begin_reply()
-        self._items: dict[int, items.OutputItem] = {}  # by their blocks' indexes
+        self._items: dict[int, items.OutputItem] = {}  # The key is the index of the item's block.
         self._events_sent = 0
 
     def request(self, body: dict[str, Any]) -> dict[str, Any]:

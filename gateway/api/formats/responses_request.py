@@ -127,7 +127,7 @@ def _add_item(conversation: Conversation, item: schema.InputItem) -> None:
         case schema.FunctionCallOutput():
             conversation.add_tool_result(item.call_id, _parts(item.output))
         case schema.AdditionalTools():
-            pass  # `offered_tools` reads these
+            pass  # `offered_tools` reads these.
 
 
 def _parts(content: str | list[schema.Content]) -> list[Part]:

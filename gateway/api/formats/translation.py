@@ -27,8 +27,8 @@ class Translation(Format, ABC):
         self.reader = BlockReader()
         self._size_bytes = 0
         self._has_begun = False
-        self._current_block = 0  # those before it are closed
-        self._pieces_sent = 0  # of the current block
+        self._current_block = 0  # The blocks before this one are closed.
+        self._pieces_sent = 0  # The count covers only the current block.
 
     @property
     def model(self) -> str:
@@ -63,7 +63,7 @@ class Translation(Format, ABC):
 
     def events(self, chunks: Sequence[bytes]) -> bytes:
         self._size_bytes += sum(map(len, chunks))
-        check_reply_size(self._size_bytes)  # the blocks keep all of the text
+        check_reply_size(self._size_bytes)  # The blocks keep all of the text, so even a stream needs the limit.
         for chunk in chunks:
             self.reader.read(chunk)
         return self.encode(self._new_events(has_ended=False))

@@ -13,7 +13,7 @@ from gateway.backends.http.response import NoResponse, Response
 from gateway.wire.outbox import HoldingTransport, Outbox
 
 _MAX_HEAD_BYTES = 64 * 2**10
-_MAX_IDLE_S = 3  # engines close idle connections after 5 s
+_MAX_IDLE_S = 3  # Engines close idle connections after 5 s.
 _CLOSED = "it closed the connection"
 
 
@@ -21,7 +21,7 @@ class IdleConnections:
     """The open connections to one engine that are between requests."""
 
     def __init__(self) -> None:
-        self._idle_since: dict[EngineConnection, float] = {}  # oldest first
+        self._idle_since: dict[EngineConnection, float] = {}  # The connection that has been idle longest comes first.
 
     def add(self, connection: "EngineConnection", now: float) -> None:
         self._idle_since[connection] = now
@@ -56,8 +56,8 @@ class EngineConnection(asyncio.Protocol):
         self._idle = idle
         self._outbox = outbox
         self._parser = httptools.HttpResponseParser(self)
-        self._response: Response | None = None  # the one that is still arriving
-        self._bytes_since_body = 0  # this bounds the head, and whatever else the parser has to buffer
+        self._response: Response | None = None  # A response is held here only while it is still arriving.
+        self._bytes_since_body = 0  # This count bounds the head, and whatever else the parser has to buffer.
 
     async def request(self, head: bytes, body: bytes) -> Response:
         """Returns once the response's head has come. Raises NoResponse if the connection ends first."""
@@ -101,7 +101,7 @@ class EngineConnection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         response = self._response
-        if response is None:  # nothing was asked, so these bytes must not become the next response
+        if response is None:  # Nothing was asked, so these bytes must not become the next response.
             self.abort()
             return
         self._bytes_since_body += len(data)
@@ -132,7 +132,7 @@ class EngineConnection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         assert self._response
-        if not self._response.status:  # an interim response has ended, and the real one is still to come
+        if not self._response.status:  # An interim response has ended, and the real one is still to come.
             return
         self._response.finish()
         self._response = None

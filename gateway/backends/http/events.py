@@ -13,7 +13,7 @@ class EventStream:
         self._parser = EventParser()
         self._sink_has_room = True
         self._has_ended = False
-        self._last_event: bytes | None = None  # the `[DONE]` or the error that ended it, if either did
+        self._last_event: bytes | None = None  # If a `[DONE]` or an error ended the stream, that event is kept here.
 
     async def relay(self) -> bytes | None:
         """Returns the error document that ended the stream, if one did. It releases the response."""

@@ -8,14 +8,14 @@ from dataclasses import replace
 from gateway.backends.http.dialects.openai import Dialect
 from gateway.wire.probe import Probe
 
-_DESCRIPTION_TTL_S = 10  # models and their limits rarely change while an engine is up
-_MAX_LOAD_WAIT_S = 2  # load figures come from an engine's scheduler, which a long prefill holds up
+_DESCRIPTION_TTL_S = 10  # Models and their limits rarely change while an engine is up.
+_MAX_LOAD_WAIT_S = 2  # Load figures come from an engine's scheduler, which a long prefill holds up.
 
 
 class Prober:
     def __init__(self, dialect: Dialect, timeout_s: float) -> None:
         self._dialect = dialect
-        self._timeout_s = timeout_s  # after this long, the caller gives a probe up
+        self._timeout_s = timeout_s  # The caller gives up on a probe after this long.
         self._description = Probe({})
         self._described_until = 0.0
         self._latest_slots: int | None = None
@@ -43,8 +43,8 @@ class Prober:
             await self._dialect.ping()
             if now >= self._described_until:
                 await self._describe(now)
-        except BaseException:  # a probe that times out is cancelled
-            self.expire_description()  # the engine may come back with other models
+        except BaseException:  # A probe that times out is cancelled, and `Exception` would miss that.
+            self.expire_description()  # The engine may come back with other models.
             raise
 
     async def _describe(self, now: float) -> None:

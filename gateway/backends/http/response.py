@@ -6,8 +6,9 @@ from collections.abc import Callable
 from gateway.errors import Unreachable
 from gateway.wire.assemble import MAX_REPLY_BYTES, check_reply_size
 
-_MAX_UNREAD_BYTES = 256 * 2**10  # then reading pauses, so that a slow client slows the engine and fills no memory
-_LAST_BYTES_S = 1.0  # how long the end of a body may follow the last event of its stream
+# Reading pauses beyond this size, so that a slow client slows the engine and fills no memory.
+_MAX_UNREAD_BYTES = 256 * 2**10
+_LAST_BYTES_S = 1.0  # The end of a body may come this long after the last event of its stream.
 
 
 class NoResponse(Exception):
@@ -31,8 +32,8 @@ class Response:
     )
 
     def __init__(self, socket: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self.status = 0  # until the head has come
-        self.complete = False  # the whole body has come, though some of it may be unread
+        self.status = 0  # The status stays 0 until the head has come.
+        self.complete = False  # A complete body has all arrived, though some of it may be unread.
         self._socket = socket
         self._loop = loop
         self._headers: dict[bytes, bytes] = {}
@@ -40,7 +41,7 @@ class Response:
         self._unread: list[bytes] = []
         self._unread_bytes = 0
         self._waiter: asyncio.Future[None] | None = None
-        self._consumer: Callable[[bytes], bool] | None = None  # set during `read_into`
+        self._consumer: Callable[[bytes], bool] | None = None  # The consumer is set only during `read_into`.
 
     # The reader's side
 
@@ -69,7 +70,7 @@ class Response:
                 await self._next_wake()
         finally:
             self._consumer = None
-            self._waiter = None  # it may hold an error, whose traceback leads back here
+            self._waiter = None  # The waiter may hold an error, whose traceback leads back here.
 
     async def receive_all(self, limit_bytes: int = MAX_REPLY_BYTES) -> bytes:
         """Reads the body and releases the response."""

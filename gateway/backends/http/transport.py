@@ -18,7 +18,7 @@ from gateway.errors import BackendError, ConfigError, HostSilent, Unreachable
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.outbox import Outbox
 
-_STALE_S = 1  # a kept connection that ends this soon after a request had been closed before it
+_STALE_S = 1  # If a kept connection ends this soon after a request, it is taken to have been closed before the request.
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 _MAX_PAGE_BYTES = 16 * 2**20
 _Shape = TypeVar("_Shape")

@@ -18,13 +18,13 @@ _OPENAI_FIELDS = frozenset(
 _ACCOUNT_PREFIXES = ("aws_", "azure_", "vertex_", "extra_")
 # Hosted providers refuse these. They take the thinking switch only as LiteLLM's own `reasoning_effort`.
 _SELF_HOSTED_FIELDS = (*LENGTH_HINTS, "enable_thinking", "chat_template_kwargs", "reasoning_effort")
-_TIMEOUT_MARGIN_S = 1  # so that the gateway's own limits expire before LiteLLM's
+_TIMEOUT_MARGIN_S = 1  # The margin makes the gateway's own limits expire before LiteLLM's.
 
 
 @dataclass(frozen=True, slots=True)
 class ModelTraits:
-    self_hosted: bool = False  # its engine takes template arguments and fields that it does not know
-    takes_effort: bool = False  # its provider takes `reasoning_effort`
+    self_hosted: bool = False  # A self-hosted engine takes template arguments, and fields that it does not know.
+    takes_effort: bool = False  # Only some providers take `reasoning_effort`.
 
 
 def call_arguments(call: Call, traits: ModelTraits, config: LiteLlmBackendConfig) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def call_arguments(call: Call, traits: ModelTraits, config: LiteLlmBackendConfig
 def _request_arguments(body: dict[str, Any], traits: ModelTraits) -> dict[str, Any]:
     limit = body.pop("max_completion_tokens", None)
     if limit is not None:
-        body["max_tokens"] = limit  # LiteLLM renames it for the models that want the other name
+        body["max_tokens"] = limit  # LiteLLM renames it for the models that want the other name.
 
     arguments: dict[str, Any] = {}
     if not traits.self_hosted:

@@ -25,8 +25,8 @@ _FUNCTIONS: dict[Endpoint, str] = {
     "embeddings": "aembedding",
 }
 _SELF_HOSTED_PROVIDERS = ("hosted_vllm", "openai_like", "llamafile", "lm_studio")
-_EXCEPTION_NAMES = re.compile(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) )+")  # LiteLLM puts them in messages
-_NO_CONNECTION = re.compile(r"Connection error|Cannot connect to host")  # LiteLLM calls these a 500
+_EXCEPTION_NAMES = re.compile(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) )+")  # LiteLLM puts them in messages.
+_NO_CONNECTION = re.compile(r"Connection error|Cannot connect to host")  # LiteLLM calls these a 500.
 _ENVIRONMENT = {
     # Without these two, it downloads its tables when it is imported.
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -42,17 +42,18 @@ class LiteLlm(GeneratorBackend):
     def __init__(self, config: LiteLlmBackendConfig, checkpoints: Mapping[str, str]) -> None:
         self._config = config
         self._litellm: Any = None
-        self._traits = dict.fromkeys(checkpoints, ModelTraits())  # by served name; `start` fills them in
+        # The keys are served names, and `start` fills in the traits.
+        self._traits = dict.fromkeys(checkpoints, ModelTraits())
         self._probe = Probe({})
 
     def objection(self, request: Request) -> str | None:
         tools = request.body.get("tools")
         if isinstance(tools, list) and any(map(_is_mcp_tool, tools)):
-            return "does not support `mcp` tools"  # LiteLLM would run them itself
+            return "does not support `mcp` tools"  # LiteLLM would run them itself.
         return None
 
     async def start(self) -> None:
-        await asyncio.to_thread(self._load)  # the import takes seconds
+        await asyncio.to_thread(self._load)  # Importing LiteLLM takes seconds.
 
     async def probe(self) -> Probe:
         """Providers have no free probe in common, so only the breaker takes one out."""
@@ -118,7 +119,8 @@ class LiteLlm(GeneratorBackend):
         message = scrub(str(getattr(error, "message", error)), self._config.secrets)
         message = _EXCEPTION_NAMES.sub("", message)
         if isinstance(error, self._litellm.UnsupportedParamsError):
-            problem, _, _ = message.partition(". To drop")  # the rest is advice on LiteLLM's own settings
+            # The rest of the message is advice on LiteLLM's own settings.
+            problem, _, _ = message.partition(". To drop")
             return Unfit(problem)
         if isinstance(error, self._litellm.APIConnectionError) or _NO_CONNECTION.search(message):
             return Unreachable(f"No answer from the provider: {message}")

@@ -23,7 +23,7 @@ def encode_chunk(chunk: Any, stream: Any) -> bytes:
         _require_finished(stream)
     document = chunk.model_dump(mode="json", warnings=False)
     if document.get("usage") and not is_last and not _has_output(document):
-        document["choices"] = []  # LiteLLM hangs the usage on a choice that says nothing
+        document["choices"] = []  # LiteLLM hangs the usage on a choice that says nothing.
     return msgspec.json.encode(document)
 
 

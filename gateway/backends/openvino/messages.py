@@ -18,7 +18,7 @@ from gateway.backends.openvino.request.grammar import Grammar, ToolForm
 from gateway.errors import ClientError, ContextExceeded, EngineError, GatewayError, MediaUnsupported, Unfit
 from gateway.wire.request import Input
 
-HEADER = struct.Struct("!Q")  # the length of the message that follows
+HEADER = struct.Struct("!Q")  # The header holds the length of the message that follows.
 
 _ERRORS_BY_NAME = {
     error.__name__: error for error in (ClientError, Unfit, ContextExceeded, MediaUnsupported, EngineError)
@@ -31,8 +31,8 @@ class ChildMessage(msgspec.Struct, tag=True):
 
 class OpenCheckpoint(ChildMessage):
     checkpoint: str
-    label: str  # the checkpoint's name in replies, which shows no local path
-    config_json: str  # an OpenVinoBackendConfig
+    label: str  # Replies call the checkpoint by this name, which shows no local path.
+    config_json: str  # The JSON encodes an `OpenVinoBackendConfig`.
 
 
 class LoadPlan(ChildMessage):
@@ -42,9 +42,9 @@ class LoadPlan(ChildMessage):
     context: int
     inputs: frozenset[Input]
     weights_bytes: int
-    cache_bytes: int  # the KV cache and the linear-attention state
-    device_bytes: int | None  # a GPU's or NPU's total memory
-    discrete: bool  # the device's memory is its own, not the machine's
+    cache_bytes: int  # The size covers the KV cache and the linear-attention state.
+    device_bytes: int | None  # A GPU or an NPU reports its total memory here.
+    discrete: bool  # A discrete device has its own memory, apart from the machine's.
     warnings: list[str]
 
 
@@ -58,19 +58,19 @@ class LoadProgress(ChildMessage):
 
 class LoadFailed(ChildMessage):
     problem: str
-    fatal: bool  # waiting will not help
+    fatal: bool  # Waiting will not cure a fatal problem.
 
 
 class PixelBudget(msgspec.Struct):
     """The sizes that a vision model takes. For a video, the pixels of all frames count together."""
 
-    step: int  # each side is a multiple of it, and a square with this side costs one token
+    step: int  # Each side is a multiple of the step, and a square with this side costs one token.
     min_pixels: int
     max_pixels: int
 
 
 class Loaded(ChildMessage):
-    plan: LoadPlan  # made again from the downloaded files
+    plan: LoadPlan  # The plan is made again from the downloaded files.
     path: str
     tool_form: ToolForm
     image_budget: PixelBudget | None
@@ -82,7 +82,7 @@ class Pixels(msgspec.Struct):
 
     shape: tuple[int, ...]
     data: bytes
-    min_tokens: int = 0  # what it costs at least
+    min_tokens: int = 0  # The pixels cost at least this many tokens.
     fps: float = 0
 
     @property
@@ -96,7 +96,7 @@ class WorkerJob(ChildMessage):
 
     id: int
     fields: RequestFields
-    messages: list[TemplateMessage] | None = None  # None for a text completion
+    messages: list[TemplateMessage] | None = None  # A text completion has None.
     grammar: Grammar | None = None
     images: list[Pixels] = []
     videos: list[Pixels] = []
@@ -135,9 +135,9 @@ class StepReport(ChildMessage):
     """One step's output, by job id."""
 
     chunks: dict[int, list[bytes]] = {}
-    ended: dict[int, JobFailure | None] = {}  # None for a job that finished
-    running: int = 0  # sequences in the batch
-    cache_usage: float | None = None  # from 0 to 1
+    ended: dict[int, JobFailure | None] = {}  # A job that finished maps to None.
+    running: int = 0  # The batch holds this many sequences.
+    cache_usage: float | None = None  # The worker reports this from 0 to 1.
 
 
 class GrammarTrial(ChildMessage):

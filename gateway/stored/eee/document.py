@@ -64,7 +64,7 @@ class OwnDetails(EeePart, kw_only=True):
     deployment_type: Unchecked = None
     model_availability: Unchecked = None
     checkpoint: str | None = None  # The model's `id` cannot hold every checkpoint's name as it is.
-    variant: str | None = None  # MODEL:VARIANT
+    variant: str | None = None  # The form is MODEL:VARIANT.
     task_digest: str | None = None  # Records with the same digest come from the same questions and settings.
 
 

@@ -41,8 +41,8 @@ _MAX_NAME_LENGTH = 100
 class MeasuredScore:
     """One variant's share of right answers on one task."""
 
-    pin: str  # MODEL:VARIANT, with @BACKEND if the run asked for one
-    variant: str  # MODEL:VARIANT
+    pin: str  # The form is MODEL:VARIANT, with @BACKEND if the run asked for one.
+    variant: str  # The form is MODEL:VARIANT.
     checkpoint: str
     backend_kinds: list[str]
     task: str

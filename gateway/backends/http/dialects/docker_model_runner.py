@@ -21,8 +21,8 @@ from gateway.wire.request import Request
 from gateway.wire.urls import BaseUrls
 
 _MAX_BODY_BYTES = 10 * 2**20
-_ADDED_BYTES = 4096  # room for the served name and the defaults
-_MAX_LOAD_S = 600  # the runner itself gives up after about five minutes
+_ADDED_BYTES = 4096  # The served name and the defaults need this much room in the body.
+_MAX_LOAD_S = 600  # The runner itself gives up after about five minutes.
 
 # The end of a path that lies under the runner's root: /v1, /engines or /engines/ENGINE, the last two maybe with /v1.
 _API_PATH = re.compile(r"(/engines(/(?!v1$)[^/]+)?(/v1)?|/v1)$")
@@ -34,8 +34,8 @@ class _Runner(msgspec.Struct):
 
 
 class DockerModelRunner(Dialect):
-    streams_only = True  # its usual engine is llama-server
-    health_path = "version"  # the model list is read from disk
+    streams_only = True  # The runner's usual engine is llama-server.
+    health_path = "version"  # The model list makes a poor probe, because it is read from disk.
     gauges = GaugeReader(LLAMACPP, VLLM)
     cannot_load = (OPENVINO_IR, NPU2)
 
@@ -76,7 +76,7 @@ class DockerModelRunner(Dialect):
     async def _preload(self, name: str, url: URL) -> None:
         """The runner kills a load whose caller leaves, so the caller is the gateway and never a client."""
         body = msgspec.json.encode({"model": name})
-        with contextlib.suppress(BackendError, TimeoutError):  # the request that follows meets the same failure
+        with contextlib.suppress(BackendError, TimeoutError):  # The request that follows meets the same failure.
             async with asyncio.timeout(_MAX_LOAD_S):
                 response = await self.transport.request(url, body, {"x-preload-only": "true"})
                 response.release()
@@ -98,7 +98,7 @@ class DockerModelRunner(Dialect):
         """The name as the runner stores it, so that `smollm2` is `ai/smollm2:latest`."""
         name = re.sub(r"^(index\.)?docker\.io/", "", name.strip())
         repository, colon, tag = name.rpartition(":")
-        has_tag = bool(colon) and "/" not in tag  # a colon before a slash belongs to a registry's port
+        has_tag = bool(colon) and "/" not in tag  # A colon before a slash belongs to a registry's port.
         if not has_tag:
             repository = name
             tag = "latest"

@@ -25,7 +25,7 @@ _SAMPLING_DEFAULTS = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
-_EMBEDDER = "embed-gemma"  # loaded beside the chat model by `--embed 1`, and left out of the model list
+_EMBEDDER = "embed-gemma"  # `--embed 1` loads this model beside the chat model, and the model list leaves it out.
 _INLINE_IMAGES = ("data:image/png;base64,", "data:image/jpeg;base64,", "data:image/jpg;base64,")
 
 
@@ -38,7 +38,7 @@ class _NpuStatus(Struct):
 
 
 class FastFlowLm(Dialect):
-    streams_only = True  # plain replies never finish with `length`
+    streams_only = True  # The engine's plain replies never finish with `length`.
     health_path = "api/version"
     cannot_load = (OPENVINO_IR,)
     unsupported_fields = ("stop", "seed", "n", "tool_choice", "response_format", "logprobs", "logit_bias")
@@ -80,7 +80,7 @@ class FastFlowLm(Dialect):
 
     def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
         """An unknown tag makes it drop the loaded model and download another, so none may be sent."""
-        may_be_a_tag = not cards and "/" not in name  # even without a list, a hub id is plainly no tag
+        may_be_a_tag = not cards and "/" not in name  # Even without a model list, a hub id is plainly not a tag.
         if may_be_a_tag or name.startswith(_EMBEDDER):
             return ServedModel()
         return ServedModel(problem=f"`{name}` is not a FastFlowLM tag: set `served_name` to one from `flm list`.")

@@ -23,9 +23,9 @@ class _Props(Struct):
 
 
 class LlamaCpp(Dialect):
-    streams_only = True  # a busy server does not notice that a plain request's client has left
+    streams_only = True  # A busy server does not notice that a plain request's client has left.
     health_path = "health"
-    gauges = GaugeReader(LLAMACPP)  # /slots needs no `--metrics`, but asking it keeps an idle server from sleeping
+    gauges = GaugeReader(LLAMACPP)  # /slots needs no `--metrics`, but asking it keeps an idle server from sleeping.
     cannot_load = (OPENVINO_IR, NPU2)
     unsupported_fields = ("echo", "suffix", "best_of")
     answers_any_name = True
@@ -37,7 +37,7 @@ class LlamaCpp(Dialect):
     async def describe(self) -> Probe:
         description = await super().describe()
         props = await self.transport.get_json(self.root / "props", _Props)
-        if props is None or props.role == "router":  # a router's figures are not those of its models
+        if props is None or props.role == "router":  # A router's figures are not those of its models.
             return description
         if props.modalities:
             media = [kind for name, kind in _MODALITIES.items() if props.modalities.get(name)]

@@ -19,7 +19,7 @@ from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Input, Request
 from gateway.wire.urls import BaseUrls, base_urls
 
-Card = dict[str, Any]  # an entry of /v1/models, to which each engine adds fields of its own
+Card = dict[str, Any]  # A card is an entry of /v1/models, to which each engine adds fields of its own.
 
 _MAX_NAMES_SHOWN = 5
 # An engine that passes over one of these fields still honours these values of it.
@@ -27,7 +27,7 @@ _HARMLESS_VALUES: dict[str, list[Any]] = {
     "n": [1],
     "best_of": [1],
     "response_format": [{"type": "text"}],
-    "tool_choice": ["auto", "none"],  # for `none`, `prepare` leaves the tools out
+    "tool_choice": ["auto", "none"],  # For `none`, `prepare` leaves the tools out.
 }
 
 
@@ -39,11 +39,11 @@ class Dialect:
     """How to talk to one kind of engine. A subclass sets the attributes, and overrides the methods, that differ."""
 
     streams_only: ClassVar[bool] = False
-    health_path: ClassVar[str | None] = None  # without one, the model list serves as the probe
-    gauges: ClassVar[GaugeReader | None] = None  # for its /metrics page
-    answers_any_name: ClassVar[bool] = False  # it serves one model, whatever a request calls it
+    health_path: ClassVar[str | None] = None  # Without a health path, the model list serves as the probe.
+    gauges: ClassVar[GaugeReader | None] = None  # The reader parses the engine's /metrics page.
+    answers_any_name: ClassVar[bool] = False  # Such an engine serves one model, whatever a request calls it.
     cannot_load: ClassVar[tuple[WeightFormat, ...]] = ()
-    unsupported_fields: ClassVar[tuple[str, ...]] = ()  # of a request, which it would pass over in silence
+    unsupported_fields: ClassVar[tuple[str, ...]] = ()  # The engine would silently ignore these fields of a request.
 
     def __init__(self, transport: Transport, config: HttpBackendConfig, checkpoints: Mapping[str, str]) -> None:
         """`checkpoints` maps each served name to its checkpoint."""
@@ -53,7 +53,7 @@ class Dialect:
         self.api = URL(urls.api)
         self.endpoint_urls = {endpoint: self.api / endpoint for endpoint in ENDPOINTS}
         self.served_names = list(checkpoints)
-        self.lists_models = False  # as of the last `describe`
+        self.lists_models = False  # Each `describe` updates this.
         self.warnings = unloadable_warnings(checkpoints.values(), self.cannot_load)
         self._unsupported_fields = (*self.unsupported_fields, *config.unsupported_fields)
 
@@ -71,12 +71,13 @@ class Dialect:
     async def prepare(self, call: Call) -> None:
         """Puts the request in the engine's terms."""
         body = call.body
-        if reason := self._objection_to_fields(body):  # routing has not seen the config's defaults
+        # The fields are checked again, because routing has not seen the config's defaults.
+        if reason := self._objection_to_fields(body):
             raise Unfit(f"The backend {reason}.")
         if body.get("tool_choice") == "none" and "tool_choice" in self._unsupported_fields:
             body.pop("tools", None)
         if body.get("max_completion_tokens") is not None:
-            body["max_tokens"] = body["max_completion_tokens"]  # every engine knows this name, on every route
+            body["max_tokens"] = body["max_completion_tokens"]  # Every engine knows `max_tokens`, on every route.
 
     def _objection_to_fields(self, body: Mapping[str, Any]) -> str | None:
         for name in self._unsupported_fields:

@@ -25,11 +25,11 @@ class _RankLoad(Struct):
 
 
 class _LoadReport(Struct):
-    loads: list[_RankLoad]  # one for each data-parallel rank
+    loads: list[_RankLoad]  # Each data-parallel rank has one entry.
 
 
 class Sglang(Dialect):
-    health_path = "ready"  # /health generates a token, and takes a second or more
+    health_path = "ready"  # /health generates a token, and takes a second or more.
     gauges = GaugeReader(SGLANG)
     cannot_load = (OPENVINO_IR, NPU2)
     answers_any_name = True

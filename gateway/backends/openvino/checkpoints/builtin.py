@@ -20,7 +20,7 @@ _SOURCE_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "mode
 @dataclass(frozen=True)
 class _Recipe:
     scheme: str
-    weights_bytes: int  # about what the file will take, for the preflight before it exists
+    weights_bytes: int  # The preflight uses this estimate of the file's size before the file exists.
 
 
 RECIPES = {
@@ -67,7 +67,8 @@ def _source_config() -> Path:
 
 
 def _write_atomically(source: Path, path: Path, scheme: str) -> None:
-    from gateway.backends.openvino.checkpoints.quantize import write_gguf  # it imports numpy and gguf, which are slow
+    # This module imports numpy and gguf, which are slow to load.
+    from gateway.backends.openvino.checkpoints.quantize import write_gguf
 
     partial = path.with_suffix(".partial")
     write_gguf(source, partial, scheme)

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.wire.request import Input
 
-DEFAULT_CONTEXT = 2048  # for a checkpoint that states none
+DEFAULT_CONTEXT = 2048  # A checkpoint that states no context length gets this one.
 _VIDEO_MODEL_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5", "llava_next_video")
 
 
@@ -17,10 +17,10 @@ class Unloadable(Exception):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    config: dict[str, Any]  # config.json, or a GGUF file's metadata in the same terms
+    config: dict[str, Any]  # The config comes from config.json, or from a GGUF file's metadata put in the same terms.
     weights_bytes: int
     vision: bool = False
-    path: Path | None = None  # None until it is downloaded
+    path: Path | None = None  # The path is None until the checkpoint is downloaded.
     warnings: list[str] = field(default_factory=list)
 
     @cached_property

@@ -8,7 +8,7 @@ from gateway.backends.openvino.checkpoints.checkpoint import DEFAULT_CONTEXT, Ch
 from gateway.backends.openvino.checkpoints.files import DOWNLOAD_REMEDY, EXPORT_REMEDY, checked_size, refuse_lfs_pointer
 from gateway.backends.openvino.checkpoints.gguf_header import MAGIC, GgufHeader, read_header
 
-MAX_CONTEXT = 8192  # OpenVINO's GGUF tokenizer silently cuts longer prompts
+MAX_CONTEXT = 8192  # OpenVINO's GGUF tokenizer silently cuts longer prompts.
 _ARCHITECTURES = ("llama", "qwen2", "qwen3")
 
 # From the names of config.json to those of GGUF, which come after the architecture's name and a dot.

@@ -20,13 +20,13 @@ _DEFAULT_ALIGNMENT = 32
 
 @dataclass(frozen=True)
 class GgufHeader:
-    metadata: dict[str, Any]  # with None in place of each array
-    file_bytes: int  # the length that the whole file must have
+    metadata: dict[str, Any]  # Each array is replaced by None.
+    file_bytes: int  # The whole file must have this length.
 
 
 def read_header(data: mmap.mmap) -> GgufHeader:
     data.seek(len(MAGIC))
-    _read(data, _UINT32)  # the format's version
+    _read(data, _UINT32)  # The format's version is skipped.
     tensor_count = _read(data, _UINT64)
     key_count = _read(data, _UINT64)
 
@@ -44,9 +44,10 @@ def read_header(data: mmap.mmap) -> GgufHeader:
 
 def _read_tensor_end(data: mmap.mmap) -> int:
     """Reads one tensor's entry, and returns where its values end, counted from the first tensor's start."""
-    from gguf import GGML_QUANT_SIZES, GGMLQuantizationType  # slow to import, and IR folders do not need it
+    # The package is slow to import, and IR folders do not need it.
+    from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-    _read(data, _STRING)  # its name
+    _read(data, _STRING)  # The tensor's name is skipped.
     rank = _read(data, _UINT32)
     shape = [_read(data, _UINT64) for _ in range(rank)]
     quantization = GGMLQuantizationType(_read(data, _UINT32))

@@ -12,7 +12,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from gateway.backends.openvino.checkpoints.checkpoint import Unloadable
 
-OnProgress = Callable[[str], None]  # takes one line for the operator
+OnProgress = Callable[[str], None]  # The callback takes one line for the operator.
 
 LISTING_TIMEOUT_S = 10
 _REPOSITORY_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -61,7 +61,7 @@ def download_snapshot(repository: str, patterns: list[str], on_progress: OnProgr
 def _explained(repository: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # the hub lets its HTTP client's errors through, and that client varies by version
+    except Exception as error:  # The hub lets its HTTP client's errors through, and that client varies by version.
         raise Unloadable(_explanation(error, repository)) from None
 
 

@@ -20,9 +20,9 @@ TEXT_MODEL = "openvino_model.xml"
 VISION_MODEL = "openvino_language_model.xml"
 
 _REQUIRED_FILES = ("config.json", "openvino_tokenizer.xml", "openvino_detokenizer.xml")
-_CONSTANT = re.compile(rb'offset="(\d+)" size="(\d+)"')  # its place in the weights file
+_CONSTANT = re.compile(rb'offset="(\d+)" size="(\d+)"')  # The groups give a constant's place in the weights file.
 _EXPORTER_VERSION = re.compile(rb'<Runtime_version value="(\d+)\.(\d+)')
-_TAIL_BYTES = 64  # a whole graph has its closing tag this near to its end
+_TAIL_BYTES = 64  # A whole graph has its closing tag this near to its end.
 
 
 class _OpenVinoRelease(NamedTuple):

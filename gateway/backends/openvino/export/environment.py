@@ -16,9 +16,9 @@ REQUIREMENTS = (
     "optimum==2.3.0",
     "nncf==3.4.0",
     "torch==2.13.0",
-    "transformers==5.2.0",  # the Qwen3.5 exporter accepts only 5.2
+    "transformers==5.2.0",  # The Qwen3.5 exporter accepts only 5.2.
     "pillow",
-    f"openvino=={version('openvino')}",  # so that the result is never newer than the runtime
+    f"openvino=={version('openvino')}",  # This pin keeps the result from being newer than the runtime.
     f"openvino-telemetry=={version('openvino-telemetry')}",
 )
 

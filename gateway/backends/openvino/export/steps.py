@@ -18,8 +18,9 @@ _NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "HF_HUB_DISABLE_TELEMETRY": "
 def run_step(description: str, command: Sequence[str | Path]) -> None:
     """The command's output goes to standard error, because standard output is for the config that is printed."""
     environment = os.environ | _NO_TELEMETRY
-    environment.pop("PYTHONPATH", None)  # it would mix this environment's packages into the exporter's
-    with tempfile.TemporaryDirectory(prefix="paceline-") as temporary:  # a killed exporter leaves whole models there
+    environment.pop("PYTHONPATH", None)  # `PYTHONPATH` would mix this environment's packages into the exporter's.
+    # A killed exporter leaves whole models in its temporary folder.
+    with tempfile.TemporaryDirectory(prefix="paceline-") as temporary:
         process = subprocess.Popen(command, stdout=sys.stderr, env=environment | {"TMPDIR": temporary})
         try:
             code = process.wait()

@@ -10,7 +10,8 @@ from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError
 
 _SCHEME = "data:"
-_PIECE = re.compile(r".{1,16384}[^%]{0,2}", re.DOTALL)  # a stretch of text that does not end inside a %XX escape
+# A piece is a stretch of text that does not end inside a %XX escape.
+_PIECE = re.compile(r".{1,16384}[^%]{0,2}", re.DOTALL)
 _URL_SAFE_TO_STANDARD = bytes.maketrans(b"-_", b"+/")
 _WHITESPACE = " \t\r\n"
 
@@ -39,7 +40,7 @@ def _min_decoded_bytes(payload: str, is_base64: bool) -> int:
     if not is_base64:
         return len(payload) - 2 * escapes
     filler = sum(payload.count(character) for character in _WHITESPACE + "=")
-    filler += 3 * escapes  # any escape may stand for filler
+    filler += 3 * escapes  # Any escape may stand for filler.
     return (len(payload) - filler) * 3 // 4
 
 

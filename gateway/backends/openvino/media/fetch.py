@@ -15,7 +15,8 @@ from gateway.errors import ClientError
 MAX_REDIRECTS = 5
 _CONNECT_SHARE = 1 / 3
 _NAT64 = ip_network("64:ff9b::/96")
-_AZURE_HOST = IPv4Address("168.63.129.16")  # looks public, but on Azure it is the virtual machine's own host
+# This address looks public, but on Azure it is the virtual machine's own host.
+_AZURE_HOST = IPv4Address("168.63.129.16")
 
 
 async def download(url: str, limits: MediaLimits) -> bytes:

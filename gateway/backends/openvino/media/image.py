@@ -38,7 +38,7 @@ _DAMAGE = (
 _16_BIT_PER_8_BIT = 65535 / 255
 
 pi_heif.register_heif_opener()
-warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # `media.max_pixels` is the limit
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # `media.max_pixels` is the limit.
 
 
 def decode_image(data: bytes, limits: MediaLimits, budget: PixelBudget | None) -> Pixels:
@@ -70,7 +70,7 @@ def _upright(image: Image.Image) -> Image.Image:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I;16"):  # `convert` alone would clip 16-bit grey to white
+    if image.mode.startswith("I;16"):  # `convert` alone would clip 16-bit grey to white.
         image = image.convert("I").point(lambda value: value / _16_BIT_PER_8_BIT).convert("L")
     if image.has_transparency_data:
         background = Image.new("RGBA", image.size, "white")

@@ -3,7 +3,7 @@
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError
 
-MAX_ASPECT = 200  # OpenVINO refuses more
+MAX_ASPECT = 200  # OpenVINO refuses more.
 
 
 def require_file_size(size_bytes: int, limits: MediaLimits) -> None:

@@ -10,7 +10,7 @@ from gateway.backends.openvino.request.conversation import MediaPart
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError, Unfit
 
-_DECODER_THREADS = 2  # few, since a decoded photo can take 250 MB
+_DECODER_THREADS = 2  # The threads are few, since a decoded photo can take 250 MB.
 
 
 class MediaLoader:

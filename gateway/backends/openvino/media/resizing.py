@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gateway.backends.openvino.messages import PixelBudget
 from gateway.config.openvino import MediaLimits
 
-_ENCLOSING_TOKENS = 2  # one marks where an image starts, and one where it ends
+_ENCLOSING_TOKENS = 2  # One token marks where an image starts, and one where it ends.
 
 
 class FrameSize(NamedTuple):

@@ -21,9 +21,9 @@ from gateway.backends.openvino.messages import PixelBudget, Pixels
 from gateway.config.openvino import MediaLimits
 from gateway.errors import ClientError
 
-SAMPLES_PER_S = 2  # as Qwen's own processor samples
+SAMPLES_PER_S = 2  # Qwen's own processor samples at this rate.
 MIN_SAMPLES = 4
-_ROUNDING_SLACK = 1e-6  # so that a duration of 4.9999999 s counts as 5 s
+_ROUNDING_SLACK = 1e-6  # The slack lets a duration of 4.9999999 s count as 5 s.
 # Only self-contained formats are opened, because a playlist could name local files or URLs.
 _OPEN_OPTIONS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,ogg,flv,gif", "protocol_whitelist": "none"}
 _NOT_A_VIDEO = "it is damaged, or not a video in MP4, MOV, WebM, MKV, AVI, MPEG, Ogg, FLV or GIF"
@@ -58,13 +58,13 @@ def decode_video(data: bytes, limits: MediaLimits, budget: PixelBudget | None) -
 
 @dataclass(frozen=True)
 class _VideoTimeline:
-    frame_times: list[int]  # ascending
+    frame_times: list[int]  # The times are in ascending order.
     key_frame_times: list[int]
-    span_s: float  # from the first frame to the last
+    span_s: float  # The span runs from the first frame to the last.
 
     def sample_count(self, max_frames: int) -> int:
         frames = len(self.frame_times)
-        duration_s = self.span_s * frames / max(1, frames - 1)  # the last frame is shown for a while too
+        duration_s = self.span_s * frames / max(1, frames - 1)  # The last frame is shown for a while too.
         wanted = max(int(duration_s * SAMPLES_PER_S + _ROUNDING_SLACK), MIN_SAMPLES)
         return min(wanted, max_frames, frames)
 
@@ -80,7 +80,8 @@ class _VideoTimeline:
         if keys_so_far <= 1:
             return True
         key_frame_time = self.key_frame_times[keys_so_far - 1]
-        clock_was_reset = key_frame_time <= self.key_frame_times[0]  # as in MPEG streams that were joined
+        # The clock restarts in MPEG streams that were joined, for example.
+        clock_was_reset = key_frame_time <= self.key_frame_times[0]
         return clock_was_reset or packet_time >= key_frame_time
 
     def _nearest_frame(self, moment: float) -> int:
@@ -110,7 +111,7 @@ class _VideoFile:
                 self._require_time_left()
                 if not packet.size:
                     continue
-                if not packet.is_discard:  # phones trim a clip by marking frames as discarded
+                if not packet.is_discard:  # Phones trim a clip by marking frames as discarded.
                     frame_times.append(_timestamp(packet))
                 if packet.is_keyframe:
                     key_frame_times.append(_timestamp(packet))

@@ -7,7 +7,7 @@ from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint
 from gateway.backends.openvino.preflight.devices import Device
 from gateway.config.openvino import OpenVinoBackendConfig
 
-NPU_CONTEXT = 4096  # an NPU compiles for a fixed length; the MAX_PROMPT_LEN property changes it
+NPU_CONTEXT = 4096  # An NPU compiles for a fixed length, which the MAX_PROMPT_LEN property changes.
 _GPU_BLOCK_TOKENS = 16
 _CPU_BLOCK_TOKENS = 32
 _FLOAT_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
@@ -17,11 +17,11 @@ _MAX_TOKENS_PER_STATE = 2048
 
 @dataclass(frozen=True)
 class CacheSize:
-    context: int  # the longest sequence
-    tokens: int  # what all sequences may hold together
+    context: int  # No sequence may be longer than this.
+    tokens: int  # All sequences together may hold this many tokens.
     kv_blocks: int
-    state_blocks: int  # each holds the linear-attention state of one sequence at one position
-    blocks_per_state: int  # the prefix cache keeps that state once in this many KV blocks
+    state_blocks: int  # Each block holds the linear-attention state of one sequence at one position.
+    blocks_per_state: int  # The prefix cache keeps that state once in this many KV blocks.
     total_bytes: int
 
 
@@ -33,14 +33,14 @@ def size_cache(checkpoint: Checkpoint, device: Device, config: OpenVinoBackendCo
 
     block_tokens = _GPU_BLOCK_TOKENS if device.is_gpu else _CPU_BLOCK_TOKENS
     block_bytes = block_tokens * _kv_bytes_per_token(checkpoint, _kv_precision(device, config))
-    kv_blocks = math.ceil(tokens / block_tokens) + config.slots  # each sequence ends in a partly used block
+    kv_blocks = math.ceil(tokens / block_tokens) + config.slots  # Each sequence ends in a partly used block.
 
     state_bytes = _state_bytes(checkpoint)
     blocks_per_state = _blocks_per_state(state_bytes, block_bytes, block_tokens)
     state_blocks = 0
     if state_bytes:
         state_blocks = config.slots
-        if config.batches:  # only then is there a prefix cache
+        if config.batches:  # The prefix cache exists only with batching.
             state_blocks += math.ceil(kv_blocks / blocks_per_state)
 
     return CacheSize(
@@ -65,7 +65,8 @@ def _kv_bytes_per_token(checkpoint: Checkpoint, precision: str) -> int:
     hidden_size = checkpoint.number("hidden_size", "n_embd")
     head_size = checkpoint.number("head_dim", default=hidden_size // heads)
     attention_layers = checkpoint.number("num_hidden_layers", "n_layer") - checkpoint.linear_attention_layers
-    return 2 * attention_layers * kv_heads * _head_bytes(head_size, precision)  # a key and a value
+    # The factor of 2 counts a key and a value.
+    return 2 * attention_layers * kv_heads * _head_bytes(head_size, precision)
 
 
 def _head_bytes(head_size: int, precision: str) -> int:

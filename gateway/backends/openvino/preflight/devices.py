@@ -8,7 +8,7 @@ from gateway.backends.openvino.checkpoints.checkpoint import Unloadable
 
 @dataclass(frozen=True)
 class Device:
-    name: str  # such as CPU, GPU.1 or NPU
+    name: str  # Names look like CPU, GPU.1 or NPU.
     memory_bytes: int | None = None
     discrete: bool = False
     has_matrix_units: bool = False
@@ -63,7 +63,7 @@ def _read_device(core: Any, name: str) -> Device:
     def read(property_name: str, default: Any) -> Any:
         try:
             return core.get_property(name, property_name)
-        except RuntimeError:  # this kind of device lacks the property
+        except RuntimeError:  # This kind of device lacks the property.
             return default
 
     kind, _, _ = name.partition(".")

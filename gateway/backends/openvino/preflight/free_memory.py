@@ -10,7 +10,7 @@ import psutil
 @dataclass(frozen=True)
 class FreeMemory:
     size_bytes: int
-    source: str  # what sets the bound, in words for the operator
+    source: str  # The source tells the operator, in words, what sets the bound.
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class _CgroupLayout:
     mount: str
     limit_file: str
     usage_file: str
-    page_cache_stats: tuple[str, ...]  # lines of memory.stat
+    page_cache_stats: tuple[str, ...]  # Each name is that of a line in memory.stat.
 
 
 # Keyed by the controller that a line of /proc/self/cgroup names. Version 2 of cgroups names none.
@@ -44,7 +44,7 @@ def measure(root: Path = Path("/")) -> FreeMemory:
     for folder, layout in _cgroups(root):
         try:
             bounds.append(FreeMemory(_free_bytes(folder, layout), "the cgroup's memory limit"))
-        except (OSError, ValueError, KeyError):  # it has no memory controller, or its limit is "max"
+        except (OSError, ValueError, KeyError):  # The cgroup has no memory controller, or its limit is "max".
             continue
     return min(bounds, key=lambda bound: bound.size_bytes)
 
@@ -53,7 +53,7 @@ def _cgroups(root: Path) -> Iterator[tuple[Path, _CgroupLayout]]:
     """This process's memory cgroup and those above it, any of which may hold the limit."""
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
-    except OSError:  # not Linux
+    except OSError:  # Only Linux has this file.
         return
     for line in lines:
         _, controller, name = line.split(":", 2)

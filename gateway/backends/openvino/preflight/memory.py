@@ -10,8 +10,9 @@ from gateway.backends.openvino.preflight.free_memory import FreeMemory
 from gateway.config.openvino import OpenVinoBackendConfig
 
 GIB = 2**30
-RUNTIME_BYTES = 512 * 2**20  # a worker apart from its weights and cache: 350 to 550 MiB with the default model
-RESERVE_BYTES = 128 * 2**20  # a load is stopped when less is left
+# A worker needs this much apart from its weights and cache. With the default model it takes 350 to 550 MiB.
+RUNTIME_BYTES = 512 * 2**20
+RESERVE_BYTES = 128 * 2**20  # A load is stopped when less memory than this is left.
 _CONFIGURED_LIMIT = "`memory_limit_gib`"
 
 
@@ -62,7 +63,7 @@ class MemoryClaim:
             usage = psutil.Process(self._pid).memory_info()
         except psutil.Error:
             return 0
-        mapped_bytes = getattr(usage, "shared", 0)  # only Linux reports it
+        mapped_bytes = getattr(usage, "shared", 0)  # Only Linux reports `shared`.
         return int(usage.rss - mapped_bytes)
 
 
@@ -134,7 +135,7 @@ class MemoryClaims:
             )
 
 
-MACHINE = MemoryClaims()  # one for all backends, those of a config that is being replaced included
+MACHINE = MemoryClaims()  # All backends share these claims, including those of a config that is being replaced.
 
 
 def _describe_shortage(plan: LoadPlan, bound: _MemoryBound) -> str:

@@ -35,7 +35,7 @@ class Child:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the gateway, which drains its requests first
+            start_new_session=True,  # Ctrl-C is for the gateway, which drains its requests first.
         )
         return cls(process)
 
@@ -63,7 +63,7 @@ class Child:
     async def close(self) -> None:
         self.kill()
         self._writer.close()
-        await self._reader.read()  # `wait` returns only once the pipe is drained
+        await self._reader.read()  # `wait` returns only once the pipe is drained.
         await self._process.wait()
 
 
@@ -72,5 +72,5 @@ def _describe_exit(code: int) -> str:
         return f"exited with code {code}"
     try:
         return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:  # real-time signals have no names
+    except ValueError:  # Real-time signals have no names.
         return f"was killed by signal {-code}"

@@ -23,7 +23,8 @@ class GrammarScreen:
     def __init__(self) -> None:
         self._compiler: Child | None = None
         self._compiler_lock = asyncio.Lock()
-        self._verdicts: dict[bytes, GrammarVerdict] = {}  # by the grammar's digest, oldest first
+        # The key is the grammar's digest, and the oldest verdict comes first.
+        self._verdicts: dict[bytes, GrammarVerdict] = {}
 
     async def require_valid(self, grammar: Grammar, model_path: str) -> None:
         verdict = await self._verdict_on(json.dumps(grammar), model_path)
@@ -41,7 +42,7 @@ class GrammarScreen:
         if digest in self._verdicts:
             return self._verdicts[digest]
         async with self._compiler_lock:
-            if digest not in self._verdicts:  # the request that held the lock may have had the same grammar
+            if digest not in self._verdicts:  # The request that held the lock may have had the same grammar.
                 self._remember(digest, await self._compile(grammar_json, model_path))
             return self._verdicts[digest]
 
@@ -65,7 +66,7 @@ class GrammarScreen:
             fault = f"it takes over {COMPILE_LIMIT_S} s to compile; drop large bounds such as `maxLength`"
             raise _unusable(fault) from None
         finally:
-            if verdict is None:  # a late answer would be taken for that of the next grammar
+            if verdict is None:  # A late answer would be taken for that of the next grammar.
                 await self.close()
         assert isinstance(verdict, GrammarVerdict)
         return verdict
@@ -76,7 +77,7 @@ class GrammarScreen:
         await self.close()
         try:
             self._compiler = await Child.spawn(GRAMMAR_COMPILER, model_path)
-            await self._compiler.receive()  # its first message says that it is ready
+            await self._compiler.receive()  # The compiler's first message says that it is ready.
         except OSError as error:
             raise EngineError(f"The grammar compiler could not be started: {error.strerror}.") from None
         except ChildDied as died:

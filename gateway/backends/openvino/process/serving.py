@@ -30,14 +30,15 @@ class ServingWorker:
         self.loaded = loaded
         self._child = child
         self._max_silence_s = max_silence_s
-        self._streams: dict[int, _JobStream] = {}  # of the jobs that the worker has not ended
+        self._streams: dict[int, _JobStream] = {}  # A job's stream stays here until the worker ends the job.
         self._last_report = StepReport()
-        self._silence = asyncio.timeout(None)  # it has a deadline only while a report is due
+        self._silence = asyncio.timeout(None)  # The timeout has a deadline only while a report is due.
 
     @property
     def load(self) -> Load:
         open_choices = sum(stream.choices for stream in self._streams.values())
-        running = min(self._last_report.running, open_choices)  # the report may count jobs cancelled since
+        # The report may count jobs that have since been cancelled.
+        running = min(self._last_report.running, open_choices)
         return Load(running=running, waiting=open_choices - running, cache_usage=self._last_report.cache_usage)
 
     async def generate(self, job: WorkerJob) -> AsyncGenerator[list[bytes], None]:
@@ -48,7 +49,7 @@ class ServingWorker:
             raise ClientError("The request holds an integer beyond 64 bits, invalid text or too many levels.") from None
         stream = _JobStream(job.fields.choices)
         self._streams[job.id] = stream
-        if self._silence.when() is None:  # a new job does not give a silent worker more time
+        if self._silence.when() is None:  # A new job does not give a silent worker more time.
             self._reset_silence_deadline()
         try:
             while job.id in self._streams or stream.unread:

@@ -21,9 +21,9 @@ log = logging.getLogger(__name__)
 
 FIRST_PAUSE_S = 1
 LONGEST_PAUSE_S = 300
-STABLE_S = 60  # a worker that served this long starts the back-off afresh
-MAX_SILENCE_S = 600  # a busy worker reports after each step, but encoding a video on a CPU can take minutes
-WATCH_INTERVAL_S = 0.02  # how often memory is measured during a load
+STABLE_S = 60  # A worker that served this long starts the back-off afresh.
+MAX_SILENCE_S = 600  # A busy worker reports after each step, but encoding a video on a CPU can take minutes.
+WATCH_INTERVAL_S = 0.02  # Memory is measured this often during a load.
 
 _Answer = TypeVar("_Answer", LoadPlan, Loaded)
 
@@ -162,7 +162,7 @@ class Supervisor:
                 return
             if bound := MACHINE.overrun(claim, self._config, free_memory.measure()):
                 child.kill()
-                self._pause_s = LONGEST_PAUSE_S  # each try nearly exhausts the memory, so tries are rare
+                self._pause_s = LONGEST_PAUSE_S  # Each try nearly exhausts the memory, so tries are kept rare.
                 raise _CannotServe(
                     f"not enough memory: the load was stopped because it was about to exhaust {bound}. "
                     "Free some memory, use a smaller build, or lower `cache_tokens`"

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from gateway.errors import ClientError, Unfit
 
 MediaKind = Literal["image", "video"]
-TemplateMessage = dict[str, Any]  # a message as a chat template reads it
+TemplateMessage = dict[str, Any]  # A chat template reads messages in this form.
 
 _MEDIA_KINDS: dict[str, MediaKind] = {"image_url": "image", "video_url": "video"}
 _TEXT_PARTS = ("text", "refusal")
@@ -22,7 +22,7 @@ class MediaPart:
 @dataclass(frozen=True)
 class TemplateInput:
     messages: list[TemplateMessage]
-    media: list[MediaPart]  # in the order of their tags in `messages`
+    media: list[MediaPart]  # The parts are in the order of their tags in `messages`.
 
 
 def media_tag(kind: MediaKind, index: int) -> str:

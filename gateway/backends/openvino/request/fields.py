@@ -10,8 +10,8 @@ from gateway.errors import ClientError
 
 MAX_CHOICES = 128
 
-Schema = dict[str, Any]  # a JSON Schema
-PromptSource = str | list[int]  # text, or token ids
+Schema = dict[str, Any]  # The dict holds a JSON Schema.
+PromptSource = str | list[int]  # A prompt is given as text or as token ids.
 
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
@@ -19,7 +19,7 @@ _StopString = Annotated[str, Meta(max_length=1000)]
 
 
 class FunctionDefinition(Struct):
-    name: Annotated[str, Meta(pattern=r'^[^\s<>"\\]+\Z')]  # it is written into tags and JSON without escapes
+    name: Annotated[str, Meta(pattern=r'^[^\s<>"\\]+\Z')]  # The name is written into tags and JSON without escapes.
     parameters: Schema | None = None
     strict: bool | None = None
 
@@ -46,7 +46,8 @@ class StructuredOutputs(Struct, forbid_unknown_fields=True):
 
 
 class RequestFields(Struct):
-    prompts: list[PromptSource] = []  # a text completion's `prompt`, which may be one or several; empty in chat
+    # A text completion's `prompt` may give one prompt or several. In chat, the list is empty.
+    prompts: list[PromptSource] = []
     n: Annotated[int, Meta(ge=1)] = 1
     max_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     min_tokens: _Count = 0
@@ -69,7 +70,7 @@ class RequestFields(Struct):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     chat_template_kwargs: dict[str, Any] = {}
-    tools: list[dict[str, Any]] = []  # kept whole, because the chat template prints them
+    tools: list[dict[str, Any]] = []  # Tools are kept whole, because the chat template prints them.
     tool_choice: Literal["none", "auto", "required"] | ToolDefinition = "auto"
     parallel_tool_calls: bool = True
     response_format: ResponseFormat | None = None
@@ -122,7 +123,7 @@ def _in_one_spelling(body: dict[str, Any]) -> dict[str, Any]:
     if isinstance(given.get("stop"), str):
         given["stop"] = [given["stop"]]
 
-    guided = {}  # vLLM's older names, such as `guided_json`
+    guided = {}  # These fields come under vLLM's older names, such as `guided_json`.
     for kind in StructuredOutputs.__struct_fields__:
         if f"guided_{kind}" in given:
             guided[kind] = given[f"guided_{kind}"]

@@ -13,8 +13,8 @@ from gateway.backends.openvino.request.fields import (
 from gateway.backends.openvino.request.schemas import require_enforceable
 from gateway.errors import ClientError, Unfit
 
-ToolForm = Literal["xml", "json"]  # how a model writes what is inside its <tool_call> tags
-Grammar = dict[str, Any]  # a format of XGrammar's structural tags
+ToolForm = Literal["xml", "json"]  # The form is how a model writes what is inside its <tool_call> tags.
+Grammar = dict[str, Any]  # A grammar is a format of XGrammar's structural tags.
 
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
 _PARAMETER_KEYWORDS = ("properties", "additionalProperties", "$ref", "anyOf", "oneOf")
@@ -25,7 +25,7 @@ def build_grammar(fields: RequestFields, form: ToolForm) -> Grammar | None:
     grammar = _with_calls(_answer(fields), fields, form)
     if grammar is None:
         return None
-    for name in ("min_tokens", "ignore_eos"):  # either asks for tokens where the grammar has ended
+    for name in ("min_tokens", "ignore_eos"):  # Either field asks for tokens where the grammar has ended.
         if getattr(fields, name):
             raise Unfit(f"The engine cannot combine `{name}` with a constrained output.", param=name)
     return grammar

@@ -42,7 +42,7 @@ def objection(endpoint: Endpoint, body: Mapping[str, Any], *, batches: bool) -> 
             return f"does not support `{name}`"
 
     is_chat = ENDPOINTS[endpoint].is_chat
-    adds_special_tokens = not is_chat  # in chat, the template writes them
+    adds_special_tokens = not is_chat  # In chat, the template writes the special tokens.
     if body.get("add_special_tokens") not in (None, adds_special_tokens):
         return "supports `add_special_tokens` only as true in text completions and false in chat"
 

@@ -15,7 +15,7 @@ from gateway.backends.openvino import messages
 _STDIN = 0
 _STDOUT = 1
 _PR_SET_PDEATHSIG = 1
-_FIRST_TO_BE_KILLED = "1000"  # the highest score for the kernel's out-of-memory killer
+_FIRST_TO_BE_KILLED = "1000"  # The kernel's out-of-memory killer has no higher score.
 
 
 class Channel:
@@ -33,7 +33,7 @@ class Channel:
         try:
             self._output.write(messages.encode(message))
             self._output.flush()
-        except BrokenPipeError:  # the gateway has ended
+        except BrokenPipeError:  # The gateway has ended.
             os._exit(0)
 
     def receive(self) -> messages.ChildMessage:
@@ -51,7 +51,7 @@ class Channel:
         try:
             while True:
                 self._read_message()
-        except EOFError:  # the gateway has ended
+        except EOFError:  # The gateway has ended.
             code = 0
         except Exception:
             traceback.print_exc()

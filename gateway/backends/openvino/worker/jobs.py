@@ -21,7 +21,7 @@ class OpenJobs:
         self._label = label
         self._replies: dict[int, JobReply] = {}
         self._waiting: deque[GeneratedChoice] = deque()
-        self._ended: dict[int, JobFailure | None] = {}  # since the last report
+        self._ended: dict[int, JobFailure | None] = {}  # These jobs have ended since the last report.
 
     def receive(self, *, idle: bool) -> None:
         """Takes the messages that have arrived. An idle engine with nothing queued waits for one."""

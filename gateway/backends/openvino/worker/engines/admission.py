@@ -20,7 +20,8 @@ class BatchAdmission:
             return False
         if self._capacity_tokens is None or not batch:
             return True
-        growth_tokens = self._capacity_tokens // (2 * self._slots)  # half of a slot's share of the cache
+        # The allowance for growth is half of a slot's share of the cache.
+        growth_tokens = self._capacity_tokens // (2 * self._slots)
         needed_tokens = sum(_cache_tokens(each, growth_tokens) for each in (choice, *batch))
         return needed_tokens <= self._capacity_tokens
 

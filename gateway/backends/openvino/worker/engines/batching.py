@@ -30,8 +30,8 @@ class BatchingEngine:
         tokenizer = self._pipeline.get_tokenizer()
         self.model = LoadedModel(assignment.checkpoint, cache.context, tokenizer, self._pipeline.get_config)
         self._admission = BatchAdmission(config.slots, capacity_tokens=cache.tokens if cache.state_blocks else None)
-        self._request_ids = itertools.count()  # an id that is used twice fails the step
-        self._batch: dict[GeneratedChoice, Any] = {}  # each with its `openvino_genai.GenerationHandle`
+        self._request_ids = itertools.count()  # An id that is used twice fails the step.
+        self._batch: dict[GeneratedChoice, Any] = {}  # Each choice maps to its `openvino_genai.GenerationHandle`.
 
     def warm_up(self) -> None:
         handle = self._add_request(warm_up_choice(self.model))

@@ -17,7 +17,8 @@ from gateway.errors import ClientError
 
 _UNLIMITED = 2**64 - 1
 _SEED_BITS = 32
-_NEARLY_ZERO = 1e-4  # a temperature or top_p up to this is greedy, since OpenVINO refuses to sample at 0
+# A temperature or top_p up to this value means greedy decoding, since OpenVINO refuses to sample at 0.
+_NEARLY_ZERO = 1e-4
 _SAME_IN_OPENVINO = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
 
 

@@ -11,18 +11,19 @@ from gateway.backends.openvino.worker.model.loaded_model import LoadedModel
 from gateway.backends.openvino.worker.model.template import THINK_CLOSE, THINK_OPEN
 from gateway.errors import ClientError, ContextExceeded, Unfit
 
-_TIMESTAMP_TOKENS = 10  # a frame's share, at most, of the "<12.5 seconds>" before each pair
+# Each pair of frames follows a stamp like "<12.5 seconds>". A frame's share of it is at most this many tokens.
+_TIMESTAMP_TOKENS = 10
 _MEDIA_TAG = re.compile(r"<ov_genai_(?:image|video)_[0-9]+>")
 
 
 @dataclass
 class EncodedPrompt:
-    text: str  # what a vision model is given
-    ids: list[int]  # what a text model is given
-    tokens: int | None  # None for a prompt with media, until the pipeline has counted it
-    max_tokens: int  # an upper bound on `tokens`
-    thinking: bool  # it ends inside a think block
-    may_think: bool  # the model may open a think block itself
+    text: str  # A vision model is given the text.
+    ids: list[int]  # A text model is given the ids.
+    tokens: int | None  # A prompt with media has None until the pipeline has counted it.
+    max_tokens: int  # The value of `tokens` never exceeds this bound.
+    thinking: bool  # The prompt ends inside a think block.
+    may_think: bool  # The model may open a think block itself.
 
     def note_counted(self, tokens: int) -> None:
         self.tokens = tokens

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 _CACHED_DECODINGS = 2**16
-_ASSUMED_LONGEST_TOKEN_BYTES = 256  # for a tokenizer that does not list its vocabulary
+_ASSUMED_LONGEST_TOKEN_BYTES = 256  # This length is assumed when a tokenizer does not list its vocabulary.
 
 
 class Vocabulary:

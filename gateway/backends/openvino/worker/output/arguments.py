@@ -16,7 +16,7 @@ _JSON_TYPES = {
     dict: "object",
     type(None): "null",
 }
-_MAX_DEPTH = 4  # references may form a loop
+_MAX_DEPTH = 4  # The depth is limited because references may form a loop.
 
 
 def parameter_types(parameters: Schema | None, name: str) -> set[str]:

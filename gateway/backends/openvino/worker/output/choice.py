@@ -10,7 +10,7 @@ from gateway.backends.openvino.worker.output.chunk_writer import ChunkWriter
 from gateway.backends.openvino.worker.output.parser import ReplyParser
 from gateway.backends.openvino.worker.output.text import INCOMPLETE_CHARACTER, Detokenizer, split_at_marker
 
-_LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
+_LOWEST_LOGPROB = -9999.0  # OpenAI uses this in place of minus infinity, which JSON lacks.
 
 
 class GeneratedChoice:
@@ -41,8 +41,8 @@ class GeneratedChoice:
             functions=fields.functions,
             single_call=not fields.parallel_tool_calls,
         )
-        self._held_text = ""  # it may be the start of a stop string
-        self._text_offset = len(prompt.text)  # of the next token, for a text completion's `logprobs`
+        self._held_text = ""  # Text is held back while it may be the start of a stop string.
+        self._text_offset = len(prompt.text)  # A text completion's `logprobs` need the offset of the next token.
         self._has_written = False
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 
 class DeltaBuilder:
     def __init__(self) -> None:
-        self.calls = 0  # opened so far, in all deltas
+        self.calls = 0  # The count covers the calls opened so far, in all deltas.
         self._delta: dict[str, Any] = {}
 
     def add_reasoning(self, text: str) -> None:

@@ -20,7 +20,7 @@ class ReplyParser:
     ) -> None:
         """`thinking` says that the prompt opened a think block, and `may_think` that the model may open one itself."""
         self.thinking = thinking
-        self.done = False  # the one call that was allowed is complete
+        self.done = False  # The parser is done when the one call that was allowed is complete.
         self._may_think = may_think
         self._single_call = single_call
         self._call_openings = _CALL_OPENINGS if functions else ()

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-INCOMPLETE_CHARACTER = "\N{REPLACEMENT CHARACTER}"  # what the first bytes of a character decode to
-_MAX_INCOMPLETE_BYTES = 3  # a character has at most four bytes in UTF-8
+INCOMPLETE_CHARACTER = "\N{REPLACEMENT CHARACTER}"  # The first bytes of an unfinished character decode to this.
+_MAX_INCOMPLETE_BYTES = 3  # A character has at most four bytes in UTF-8.
 
 
 class Detokenizer:
@@ -12,8 +12,8 @@ class Detokenizer:
 
     def __init__(self, decode: Callable[[tuple[int, ...]], str]) -> None:
         self._decode = decode
-        self._pending: tuple[int, ...] = ()  # the tokens since the last that ended on a whole character
-        self._emitted_chars = 0  # of the pending tokens' text
+        self._pending: tuple[int, ...] = ()  # These tokens follow the last one that ended on a whole character.
+        self._emitted_chars = 0  # The count covers only the pending tokens' text.
 
     def add(self, token: int) -> str:
         self._pending += (token,)
@@ -40,7 +40,8 @@ class Detokenizer:
 class MarkerSplit(NamedTuple):
     before: str
     marker: str | None
-    rest: str  # what follows the marker or, without one, the end of the text that may yet become a marker
+    # The rest is what follows the marker. Without a marker, it is the end of the text that may yet become one.
+    rest: str
 
 
 def split_at_marker(text: str, markers: Sequence[str]) -> MarkerSplit:

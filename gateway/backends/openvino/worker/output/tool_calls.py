@@ -26,7 +26,7 @@ _VALUE_ENDS = ("\n</parameter>", "</parameter>", _NEXT_PARAMETER, _END_OF_CALL)
 
 # What stands between the call's opening brace and that of its arguments.
 _JSON_HEAD = re.compile(r'\s*"name"\s*:\s*"(?P<name>[^"\\]+)"\s*,\s*"(?:arguments|parameters)"\s*:\s*')
-_MARKERS_IN_STRING = ('"', "\\\\", '\\"')  # the escapes are listed so that an escaped quote does not end the string
+_MARKERS_IN_STRING = ('"', "\\\\", '\\"')  # The escapes are listed so that an escaped quote does not end the string.
 _MARKERS_OUTSIDE_STRING = ('"', "{", "}")
 
 
