@@ -1,7 +1,9 @@
 """What the router answers: a job is placed, queued or declined."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from msgspec import Struct
 
 from gateway.errors import BackendError, GatewayError
 from gateway.routing.catalog.target import Target
@@ -9,20 +11,20 @@ from gateway.routing.prediction.cost import Estimate
 from gateway.routing.state.ticket import Ticket
 
 
-class Candidate(NamedTuple):
+class Candidate(Struct, frozen=True):
     target: Target
     estimate: Estimate
     has_room: bool
 
 
-class Grounds(NamedTuple):
+class Grounds(Struct, frozen=True):
     """What a decision rested on, for the request's explanation."""
 
     candidates: Sequence[Candidate] = ()
     excluded: Mapping[Target, str] = {}  # Each of the other targets has its reason here.
 
 
-class Placed(NamedTuple):
+class Placed(Struct, frozen=True):
     """The job holds a place on a target. The caller makes the attempt, and tells the router how it goes."""
 
     target: Target
@@ -31,14 +33,14 @@ class Placed(NamedTuple):
     grounds: Grounds
 
 
-class Queued(NamedTuple):
+class Queued(Struct, frozen=True):
     """The job's listener will hear the next decision. If none has come by `until`, the caller tells the router."""
 
     until: float
     grounds: Grounds
 
 
-class Declined(NamedTuple):
+class Declined(Struct, frozen=True):
     """The job gets no attempt, or no further one. The error is for the client."""
 
     error: GatewayError

@@ -1,8 +1,9 @@
 """One request as routing sees it."""
 
-from dataclasses import dataclass
 from math import inf
 from typing import Literal
+
+from msgspec import Struct
 
 from gateway.stored.request_log import Source
 from gateway.wire.request import Request
@@ -10,8 +11,7 @@ from gateway.wire.request import Request
 Priority = Literal["high", "normal", "low"]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Job:
+class Job(Struct, frozen=True, eq=False):
     """What the client asked for. What then happens to it is kept by the router."""
 
     request: Request

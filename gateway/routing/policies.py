@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import count
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.config.schema import PolicyName
 from gateway.routing.catalog.specs import TargetId
@@ -12,7 +13,7 @@ from gateway.routing.decisions import Candidate
 from gateway.routing.job import Job
 
 
-class Pick(NamedTuple):
+class Pick(Struct, frozen=True):
     candidate: Candidate
     is_trial: bool = False
 
@@ -31,6 +32,8 @@ class Predicted(Policy):
     """The cheapest target, except for a trial of another now and then. See `state.trials`."""
 
     def pick(self, job: Job, candidates: Sequence[Candidate], *, is_settled: bool) -> Pick:
+        if len(candidates) == 1:
+            return Pick(candidates[0])
         cheapest = _cheapest(candidates)
         if job.priority != "high":
             others = (candidate for candidate in candidates if candidate is not cheapest)

@@ -1,7 +1,8 @@
 """Which targets may take a request now, and why each of the others may not."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.errors import ContextExceeded, MediaUnsupported, Unfit, Unreachable
 from gateway.routing.catalog.selection import Selection
@@ -10,7 +11,7 @@ from gateway.routing.failures import Failures
 from gateway.wire.request import Request
 
 
-class Screening(NamedTuple):
+class Screening(Struct, frozen=True):
     considered: Sequence[Target]  # These are the model's own targets, or those of the fallback that stands in.
     eligible: list[Target]
     excluded: dict[Target, str]  # A reason is worded to follow the target's name, as in "is down".

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 from operator import attrgetter
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.routing.job import Priority
 from gateway.routing.open_job import OpenJob
@@ -16,7 +17,7 @@ _SPACING: dict[Priority, float] = {"high": 1, "normal": 5, "low": 25}
 _turn_of = attrgetter("turn")
 
 
-class Line(NamedTuple):
+class Line(Struct, frozen=True):
     """Some requests that wait for one backend."""
 
     requests: int

@@ -3,7 +3,6 @@
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from operator import attrgetter
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -60,7 +59,7 @@ def _up_to(end: int, text: str, blocks: list[PrefixBlock]) -> PrefixBlock | None
     return PrefixBlock(end, hash((last_block.digest, text[last_block.end : end])))
 
 
-class PrefixMatch(NamedTuple):
+class PrefixMatch(Struct, frozen=True):
     chars: int
     age: int  # This is the bit length of the number of tokens prefilled since the prefix was last used.
     hit_rate: float

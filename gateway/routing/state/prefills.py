@@ -1,15 +1,15 @@
 """The prompts that were sent to one backend. An engine prefills them in their order."""
 
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gateway.routing.prediction.work import Prefill
 
 _NOTHING = Prefill()
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class SentPrompt:
+class SentPrompt(Struct, eq=False, kw_only=True):
     prefill: Prefill  # It is expected to need this.
     ahead: Prefill  # The prompts that are before it need this.
     since: float  # The engine has been busy with those since this time.

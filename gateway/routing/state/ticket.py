@@ -1,7 +1,5 @@
 """One attempt's place on a backend, and the work that the engine has done for it."""
 
-from dataclasses import dataclass
-
 from msgspec import Struct
 
 from gateway.routing.prediction.cost import Estimate
@@ -19,8 +17,7 @@ class Totals(Struct, frozen=True, gc=False):
     context_seconds: float  # The batch's tokens of context, integrated over time, come to this.
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
-class Ticket:
+class Ticket(Struct, eq=False, kw_only=True):
     demand: Demand
     estimate: Estimate
     speed: Speed
