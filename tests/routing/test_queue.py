@@ -250,7 +250,7 @@ def test_an_overflow_backend_is_used_once_requests_wait_for_a_saturated_primary(
 def test_a_batch_of_long_prompts_saturates_an_engine_only_while_such_prompts_keep_coming(streams, later_s, expected):
     desk = desk_with_engine(ONE_BATCH)
     for number in range(streams):
-        desk.router.output_seen(desk.submit(chat(f"{number} " * 10_000, tokens=5 * streams)).job, chunks=1)
+        desk.router.output_seen(desk.submit(chat(f"{number} " * 20_000, tokens=5 * streams)).job, chunks=1)
     desk.now = later_s
     assert isinstance(desk.submit().decision, expected)
 
