@@ -11,6 +11,17 @@ from gateway.wire.request import Request
 Priority = Literal["high", "normal", "low"]
 
 
+class Tenant(Struct, frozen=True):
+    """Whose request it is: an API key, with the settings that concern the queue. Its name identifies it."""
+
+    name: str
+    share: float = 1.0  # This is its weight beside other tenants, in engine time.
+    max_concurrency: int | None = None  # Its further requests wait while this many hold a place.
+
+
+KEYLESS = Tenant("")
+
+
 class Job(Struct, frozen=True, eq=False):
     """What the client asked for. What then happens to it is kept by the router."""
 
@@ -20,3 +31,4 @@ class Job(Struct, frozen=True, eq=False):
     deadline: float = inf  # Generation must start by this time.
     min_quality: float | None = None
     from_admin: bool = False
+    tenant: Tenant = KEYLESS
