@@ -31,7 +31,7 @@ def model_routes(fleet: Fleet, buffer: Buffer) -> APIRouter:
     @router.get("/v1/models/{name:path}")
     async def get_model(name: str, request: Request) -> dict[str, Any]:
         """Any name that is valid as a request's `model`."""
-        return _card(fleet.catalog.names.resolve(name), request)
+        return _card(fleet.catalog.names.resolve(name), request) | {"id": name}
 
     @router.post("/v1/messages/count_tokens", include_in_schema=False)  # It is described in openapi.py.
     async def count_tokens(request: Request) -> dict[str, int]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gateway.config.schema import ModelConfig
 from gateway.errors import MAX_QUOTED_CHARS, NotFound
+from gateway.routing.catalog.patterns import Patterns, has_wildcard
 from gateway.routing.catalog.selection import Selection, shortfalls
 from gateway.routing.catalog.target import Target
 
@@ -35,17 +36,40 @@ class Names:
         self._selections |= _variant_pins(by_variant | by_checkpoint)
         self._selections |= unpinned
 
+        self._backends = {target.id.backend for target in targets}
+        self._patterns = Patterns(alias for settings in models.values() for alias in settings.aliases)
+
         variant_names = dict.fromkeys(target.id.variant_name for target in targets)
-        self.listed = [selection for selection in unpinned.values() if selection.all_targets]
+        plain_names = [name for name in unpinned if name in models or not has_wildcard(name)]
+        self.listed = [unpinned[name] for name in plain_names if unpinned[name].all_targets]
         self.listed += [self._selections[name] for name in variant_names if name not in unpinned]
 
     def resolve(self, name: str) -> Selection:
-        if name in self._selections:
-            return self._selections[name]
+        """All names that match a pattern share the selection that is named after it. Nothing of a client's is kept."""
+        selection = self._selections.get(name) or self._by_pattern(name)
+        if selection:
+            return selection
         name = name[:MAX_QUOTED_CHARS]
         similar = difflib.get_close_matches(name, self._selections, n=1)
         hint = f"Did you mean `{similar[0]}`?" if similar else "GET /v1/models lists the names."
         raise NotFound(f"The model `{name}` does not exist. {hint}", param="model")
+
+    def _by_pattern(self, name: str) -> Selection | None:
+        """An ending is a pin only if it names a backend or a variant. Providers' names end in `@DATE` or `:0`."""
+        backend_pin = ""
+        head, at, backend = name.rpartition("@")
+        if at and backend in self._backends:
+            if head in self._selections:
+                return None  # The name is known, and that backend does not serve it.
+            name, backend_pin = head, f"@{backend}"
+
+        head, colon, variant = name.rpartition(":")
+        pattern = self._patterns.best_for(head) if colon and head not in self._selections else None
+        if pattern and f"{pattern}:{variant}" in self._selections:
+            return self._selections.get(f"{pattern}:{variant}{backend_pin}")
+
+        pattern = self._patterns.best_for(name)
+        return self._selections.get(pattern + backend_pin) if pattern else None
 
 
 def _select_model(model: str, models: Mapping[str, ModelConfig], by_model: _Groups) -> Selection:
