@@ -12,6 +12,7 @@ from gateway.api.formats.responses_schema import ResponsesRequest
 
 _Model = Annotated[str, Meta(description="`MODEL`, an alias, `MODEL:VARIANT` or a checkpoint, then maybe `@BACKEND`.")]
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
+_Positive = Annotated[int, Meta(ge=1)]
 _Prompt = str | Annotated[list[Any], Meta(min_length=1)]
 
 
@@ -62,7 +63,29 @@ class EmbeddingRequest(Struct):
     """Any other field goes to the engine unchanged."""
 
     model: _Model
-    input: _Prompt
+    input: _Prompt | None = None
+    messages: Annotated[list[ChatMessage] | None, Meta(description="vLLM takes these in place of `input`.")] = None
+    encoding_format: Annotated[str | None, Meta(examples=["float", "base64"])] = None
+    dimensions: _Positive | None = None
+
+
+class RerankRequest(Struct):
+    """Any other field goes to the engine unchanged."""
+
+    model: _Model
+    query: Annotated[str, Meta(min_length=1)]
+    documents: Annotated[list[str | dict[str, Any]], Meta(min_length=1)]
+    top_n: _Positive | None = None
+    return_documents: bool | None = None
+
+
+class TokenizeRequest(Struct):
+    """It has `prompt` or `messages`. Any other field goes to the engine unchanged."""
+
+    model: _Model
+    prompt: str | None = None
+    messages: list[ChatMessage] | None = None
+    add_special_tokens: Annotated[bool | None, Meta(description="By default, true for a `prompt`.")] = None
 
 
 _HELLO = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 32}
@@ -70,6 +93,8 @@ _OPERATIONS: dict[str, tuple[str, type[Struct], dict[str, Any]]] = {
     "/v1/chat/completions": ("OpenAI chat", ChatRequest, _HELLO),
     "/v1/completions": ("OpenAI text completion", CompletionRequest, {"prompt": "Once upon", "max_tokens": 32}),
     "/v1/embeddings": ("OpenAI embeddings", EmbeddingRequest, {"input": "Hello"}),
+    "/v1/rerank": ("Rank documents by relevance", RerankRequest, {"query": "A pet", "documents": ["A car", "A cat"]}),
+    "/tokenize": ("Tokenize a prompt or a chat", TokenizeRequest, {"prompt": "Hello"}),
     "/v1/responses": ("OpenAI Responses, stateless", ResponsesRequest, {"input": "Hello", "max_output_tokens": 32}),
     "/v1/messages": ("Anthropic Messages", MessagesRequest, _HELLO),
     "/v1/messages/count_tokens": ("Estimate a prompt's tokens", MessagesRequest, _HELLO),
@@ -110,7 +135,7 @@ def _path(path: str, reference: dict[str, Any]) -> dict[str, Any]:
     operation = {
         "tags": ["inference"],
         "summary": summary,
-        "operationId": path.removeprefix("/v1/").replace("/", "_"),
+        "operationId": path.removeprefix("/v1").lstrip("/").replace("/", "_"),
         "parameters": [{"name": name, "in": "header", "schema": schema} for name, schema in _ROUTING_HEADERS.items()],
         "requestBody": {"required": True, "content": {"application/json": body}},
         "responses": {"200": reply},

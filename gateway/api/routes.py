@@ -14,7 +14,7 @@ class Route(NamedTuple):
 
 
 ROUTES = {
-    **{f"/v1/{endpoint}": Route(endpoint, Format) for endpoint in ENDPOINTS},
+    **{spec.path: Route(endpoint, Format) for endpoint, spec in ENDPOINTS.items()},
     "/v1/responses": Route("chat/completions", Responses),
     "/v1/messages": Route("chat/completions", Messages),
 }

@@ -35,7 +35,7 @@ class Predicted(Policy):
         if len(candidates) == 1:
             return Pick(candidates[0])
         cheapest = _cheapest(candidates)
-        if job.priority != "high":
+        if job.priority != "high" and job.request.runs_model:
             others = (candidate for candidate in candidates if candidate is not cheapest)
             due = [candidate for candidate in others if _is_due_a_trial(candidate, is_settled)]
             if due:

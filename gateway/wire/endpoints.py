@@ -1,21 +1,23 @@
-"""The routes of OpenAI's API that reach an engine, each with the facts that other layers ask about."""
+"""The routes that reach an engine, each with the facts that other layers ask about."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-# An endpoint is named by its path under the API's base.
-Endpoint = Literal["chat/completions", "completions", "embeddings"]
+Endpoint = Literal["chat/completions", "completions", "embeddings", "rerank", "tokenize"]
 
 
 @dataclass(frozen=True, slots=True)
 class EndpointSpec:
-    prompt_field: str  # This field of the request holds the prompt.
-    is_chat: bool  # A chat's prompt is a list of messages, which the engine puts through a chat template.
-    generates: bool  # When the engine decodes tokens, the reply has choices and can be streamed.
+    path: str  # The gateway serves it here, and so do most engines.
+    is_chat: bool = False  # A chat is a list of messages that the engine answers.
+    generates: bool = False  # When the engine decodes tokens, the reply has choices and can be streamed.
+    runs_model: bool = True  # Otherwise its time says nothing about the model's speed.
 
 
 ENDPOINTS: dict[Endpoint, EndpointSpec] = {
-    "chat/completions": EndpointSpec(prompt_field="messages", is_chat=True, generates=True),
-    "completions": EndpointSpec(prompt_field="prompt", is_chat=False, generates=True),
-    "embeddings": EndpointSpec(prompt_field="input", is_chat=False, generates=False),
+    "chat/completions": EndpointSpec("/v1/chat/completions", is_chat=True, generates=True),
+    "completions": EndpointSpec("/v1/completions", generates=True),
+    "embeddings": EndpointSpec("/v1/embeddings"),
+    "rerank": EndpointSpec("/v1/rerank"),
+    "tokenize": EndpointSpec("/tokenize", runs_model=False),
 }

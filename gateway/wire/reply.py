@@ -15,8 +15,11 @@ from gateway.wire.chunks import BROKEN_OFF, NOT_OPENAI, Choice, SkimmedMessage, 
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.reasoning import mirror_reasoning
 from gateway.wire.request import Request
+from gateway.wire.rerank import rerank_reply
+from gateway.wire.tokenize import tokenize_reply
 
 _NO_MESSAGE = SkimmedMessage()
+_RESHAPERS = {"rerank": rerank_reply, "tokenize": tokenize_reply}  # OpenAI's API has no shape for these replies.
 
 
 class _ToolCallNumbering:
@@ -39,10 +42,11 @@ class ReplyReader:
     """One attempt's reply: a stream's chunks, or a single plain document."""
 
     def __init__(self, request: Request, *, streamed: bool) -> None:
-        self.usage: Usage | None = None
+        self.usage: Usage | None = None if request.runs_model else Usage(prompt_tokens=0)
         self.outputs = 0  # The count rises each time a choice holds generated text, reasoning or a tool call.
         self._request = request
         self._streamed = streamed
+        self._reshape = _RESHAPERS.get(request.endpoint)
         self._finished: dict[int, bool] = {}  # Each choice that has begun has an entry.
         self._tool_calls: dict[int, _ToolCallNumbering] = {}  # Each choice that has called a tool has an entry.
         self._usage_document: bytes | None = None
@@ -55,6 +59,8 @@ class ReplyReader:
 
     def feed(self, documents: Sequence[bytes]) -> list[bytes]:
         """Returns the documents to pass on. A stream's usage is held back for `end`."""
+        if self._reshape:
+            documents = [self._reshape(raw, self._request.body) for raw in documents]
         passed = []
         for raw in documents:
             document = skim(raw)

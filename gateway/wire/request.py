@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
@@ -13,7 +13,9 @@ from gateway.errors import ClientError
 from gateway.wire.endpoints import ENDPOINTS, Endpoint
 from gateway.wire.json_text import MALFORMED, json_text
 from gateway.wire.reasoning import mirror_reasoning, normalize_thinking_switch
+from gateway.wire.rerank import read_rerank_request
 from gateway.wire.token_floor import TokenFloor
+from gateway.wire.tokenize import check_tokenize_request
 
 Input = Literal["text", "image", "video", "audio"]
 
@@ -56,6 +58,10 @@ class Request:
         return ENDPOINTS[self.endpoint].generates
 
     @property
+    def runs_model(self) -> bool:
+        return ENDPOINTS[self.endpoint].runs_model
+
+    @property
     def is_chat(self) -> bool:
         return ENDPOINTS[self.endpoint].is_chat
 
@@ -96,13 +102,11 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
     stream = _optional(body, "stream", bool, "true or false")
     stream_options = _optional(body, "stream_options", dict, "an object") or {}
     max_tokens = _length_limit(body)
+    prompt = _read_prompt(endpoint, body)
     if spec.is_chat:
-        prompt = _read_messages(body)
         _optional(body, "chat_template_kwargs", dict, "an object")
         _optional(body, "enable_thinking", bool, "true or false")
         normalize_thinking_switch(body)
-    else:
-        prompt = _read_plain_prompt(body, spec.prompt_field)
     return Request(
         endpoint=endpoint,
         body=body,
@@ -141,6 +145,25 @@ def _length_limit(body: dict[str, Any]) -> int | None:
     newer = _count(body, "max_completion_tokens")
     older = _count(body, "max_tokens")
     return older if newer is None else newer
+
+
+def _read_prompt(endpoint: Endpoint, body: dict[str, Any]) -> _PromptContent:
+    match endpoint:
+        case "chat/completions":
+            return _read_messages(body)
+        case "completions":
+            return _read_plain_prompt(body, "prompt")
+        case "embeddings" if "messages" in body and body.get("input") is None:  # This is how vLLM embeds pictures.
+            return replace(_read_messages(body), turn_ends=())
+        case "embeddings":
+            return _read_plain_prompt(body, "input")
+        case "rerank":
+            return _PromptContent("\n".join(read_rerank_request(body)), media=[], batched=True)
+        case "tokenize":
+            check_tokenize_request(body)
+            if "messages" in body:
+                _read_messages(body)
+            return _PromptContent("", media=[], batched=False)  # The model reads none of it, so no context limits it.
 
 
 def _read_messages(body: dict[str, Any]) -> _PromptContent:
