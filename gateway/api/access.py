@@ -9,11 +9,13 @@ from starlette.requests import Request
 
 from gateway.config.server import ApiKey
 from gateway.errors import ClientError
+from gateway.routing.job import KEYLESS, Tenant
 
 
 class Caller(NamedTuple):
     name: str | None
     admin: bool
+    tenant: Tenant = KEYLESS
 
 
 ANYONE = Caller(None, admin=True)
@@ -31,7 +33,8 @@ class Access:
     def configure(self, keys: Sequence[ApiKey]) -> None:
         self._keys = []
         for number, key in enumerate(keys, 1):
-            caller = Caller(key.name or f"key-{number}", key.admin)
+            name = key.name or f"key-{number}"
+            caller = Caller(name, key.admin, Tenant(name, key.share, key.max_concurrency))
             self._keys.append(_KnownKey(_digest(key.key.get_secret_value().encode()), caller))
 
     def identify(self, headers: Mapping[bytes, bytes]) -> Caller:

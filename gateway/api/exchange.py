@@ -121,6 +121,7 @@ class Exchange:
             deadline=self._arrived_at + headers.ttft_limit_s(self._headers),
             min_quality=headers.min_quality(self._headers),
             from_admin=caller.admin,
+            tenant=caller.tenant,
         )
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
 from gateway.config.base import Name, OneOrMany, Seconds, Section, short_for
 from gateway.config.remote import HeaderValue
@@ -23,6 +23,8 @@ class ApiKey(Section):
     key: HeaderValue
     name: Name | None = None
     admin: bool = False
+    share: Annotated[float, Field(ge=0.001, le=1_000_000)] = 1
+    max_concurrency: PositiveInt | None = None
 
     @field_validator("key")
     @classmethod

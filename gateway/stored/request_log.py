@@ -1,7 +1,7 @@
 """A line of the request log. The gateway writes it, and `paceline bench --trace` replays it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -40,6 +40,7 @@ class LoggedRequest(Struct, kw_only=True):
     cached_tokens: int | None
     output_tokens: int | None
     max_tokens: int | None
+    adjusted: Sequence[str] = ()
 
 
 _Tokens = Annotated[int, Meta(ge=0, le=2_000_000)]

@@ -44,6 +44,7 @@ class Journey(Struct, frozen=True, kw_only=True):
     attempts: int = 0
     failed_attempts: Sequence[FailedAttempt] = ()
     last_attempt: LastAttempt | None = None
+    adjusted: Sequence[str] = ()  # These are the names in `x-paceline-adjusted`.
 
 
 class RequestShape(Struct, frozen=True, kw_only=True):

@@ -46,6 +46,7 @@ def log_line(record: Record) -> LoggedRequest:
         cached_tokens=tokens.cached,
         output_tokens=tokens.output,
         max_tokens=record.shape.max_tokens,
+        adjusted=record.journey.adjusted,
     )
 
 
