@@ -13,12 +13,7 @@ from gateway.config.remote import HttpKind
 from gateway.config.schema import Config
 
 DIALECTS: dict[HttpKind, type[Dialect]] = {
-    "vllm": Vllm,
-    "sglang": Sglang,
-    "llamacpp": LlamaCpp,
-    "docker-model-runner": DockerModelRunner,
-    "fastflowlm": FastFlowLm,
-    "openai": Dialect,
+    dialect.kind: dialect for dialect in (Vllm, Sglang, LlamaCpp, DockerModelRunner, FastFlowLm, Dialect)
 }
 
 
@@ -32,4 +27,4 @@ def create_backend(config: Config, name: str) -> Backend:
         return OpenVinoBackend(name, settings, checkpoints)
     if settings.kind == "litellm":
         return LiteLlm(settings, checkpoints)
-    return Relay(settings, DIALECTS[settings.kind], checkpoints)
+    return Relay(settings, DIALECTS.values(), checkpoints)

@@ -11,7 +11,7 @@ from gateway.config.problem import ConfigProblem, Keys, suggestion
 from gateway.config.remote import HttpKind
 from gateway.config.schema import Config
 
-KINDS = (*get_args(HttpKind), "litellm", "openvino")
+KINDS = (*get_args(HttpKind), "auto", "litellm", "openvino")
 
 
 def explain(invalid: ValidationError) -> list[ConfigProblem]:
@@ -30,8 +30,6 @@ def _problem(error: ErrorDetails) -> ConfigProblem:
             message = f"unknown key; {suggestion(unknown, known)}"
         case "missing":
             message = "is required, but is missing or empty"
-        case "union_tag_not_found":
-            message = f"add `kind`, one of {', '.join(KINDS)}"
         case "union_tag_invalid":
             keys = (*keys, "kind")
             message = f"unknown kind `{context['tag']}`; {suggestion(context['tag'], KINDS)}"

@@ -66,7 +66,7 @@ class RemoteBackendConfig(BackendSection):
 
 
 class HttpBackendConfig(RemoteBackendConfig):
-    kind: HttpKind
+    kind: Literal[HttpKind, "auto"]  # With `auto`, which is the default, probes recognise the kind.
     tls: Tls = Tls()
     unsupported_fields: list[str] = []  # The server would ignore these request fields without saying so.
 

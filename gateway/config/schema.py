@@ -38,9 +38,9 @@ class VariantName(NamedTuple):
 
 
 def _lower_kind(backend: Any) -> Any:
-    """The kind picks a backend's section, so its case must be settled before any field is validated."""
-    if isinstance(backend, dict) and "kind" in backend:
-        return backend | {"kind": lower_case(backend["kind"])}
+    """The kind picks a backend's section, so its case and default are settled before any field is validated."""
+    if isinstance(backend, dict):
+        return backend | {"kind": lower_case(backend.get("kind")) or "auto"}
     return backend
 
 

@@ -21,10 +21,13 @@ class ServedModel:
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    models: Mapping[str, ServedModel]  # There is one for each served name that the backend was built with.
+    models: Mapping[str, ServedModel]  # Each served name that the backend was built with has one, as has each listed.
     slots: int | None = None  # The engine runs this many requests at once.
     load: Load | None = None
     warnings: Sequence[str] = ()
+    kind: str | None = None  # An HTTP engine shows itself to be of this kind, or else is treated as such.
+    listed: Sequence[str] | None = None  # The engine offers these models. It is None if no list could be read.
+    mistakes: Sequence[str] = ()  # Each tells of a setting that cannot be right for this engine, and gives the fix.
 
 
 ProbeResult = Probe | BackendError

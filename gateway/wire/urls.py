@@ -54,6 +54,18 @@ def base_urls(text: str) -> BaseUrls:
     return BaseUrls(root=origin + path, api=origin + path + _DEFAULT_VERSION)
 
 
+def api_candidates(text: str) -> list[str]:
+    """Where the API may be, with the likeliest base first. Not every base ends in a version. Raises InvalidUrl."""
+    url = normalize_url(text)
+    as_written = url.removesuffix("/chat/completions")
+    usual = base_urls(url).api
+    if usual == as_written:
+        return [usual]
+    if as_written != url:
+        return [as_written, usual]
+    return [usual, as_written, f"{as_written}/v3"]  # OpenVINO Model Server before 2026.3 has only /v3.
+
+
 def is_same_server(first: str, second: str) -> bool:
     """Whether two addresses are spellings of one server. An invalid address is the same as no other."""
     try:

@@ -59,7 +59,7 @@ def test_every_framing_reads_the_same_however_it_is_divided(response, cuts):
         pieces = [response[start:end] for start, end in itertools.pairwise(bounds)]
         close = response in (UNTIL_CLOSE, CLOSING)
         async with server(*pieces, close=close) as (transport, url, connections):
-            assert [await transport.get(url) for _ in range(2)] == [(200, b"hello")] * 2
+            assert [await transport.ask(url) for _ in range(2)] == [(200, b"hello", None)] * 2
             assert len(connections) == (2 if close else 1)
 
     asyncio.run(run())
@@ -80,12 +80,12 @@ def test_every_framing_reads_the_same_however_it_is_divided(response, cuts):
 async def test_a_broken_response_is_never_taken_for_a_whole_one(response, cause):
     async with server(response, close=True) as (transport, url, _):
         with pytest.raises(Unreachable, match=cause):
-            await transport.get(url)
+            await transport.ask(url)
 
 
 async def test_bytes_after_a_response_never_become_the_next_one():
     async with server(SIZED + SIZED.replace(b"hello", b"stale")) as (transport, url, connections):
-        assert [await transport.get(url) for _ in range(2)] == [(200, b"hello")] * 2
+        assert [await transport.ask(url) for _ in range(2)] == [(200, b"hello", None)] * 2
         assert len(connections) == 2
 
 
@@ -126,7 +126,7 @@ async def test_a_host_that_answers_no_connection_is_told_from_one_that_refuses()
     with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
         url = URL(f"http://127.0.0.1:{listener.getsockname()[1]}")
         with socket.create_connection(listener.getsockname()), pytest.raises(HostSilent):
-            await transport_to(url, connect_s=0.05).get(url)
+            await transport_to(url, connect_s=0.05).ask(url)
     with pytest.raises(Unreachable, match="refused") as refused:
-        await transport_to(url).get(url)
+        await transport_to(url).ask(url)
     assert not isinstance(refused.value, HostSilent)

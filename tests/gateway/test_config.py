@@ -75,7 +75,6 @@ def test_a_version_1_file_with_every_first_release_key_loads(load, monkeypatch):
     [
         ("url:", "ulr:", ":2: backends.gpu.ulr: unknown key; did you mean `url`?"),
         ("kind: vllm", "kind: vlm", ":2: backends.gpu.kind: unknown kind `vlm`; did you mean `vllm`?"),
-        ("kind: vllm, ", "", ":2: backends.gpu: add `kind`, one of vllm, sglang"),
         (', url: "http://gpu:8000"', "", ":2: backends.gpu: add `url`"),
         ("http://gpu", "ftp://gpu", "backends.gpu.url: expected an address such as"),
         ("http://gpu", "http://me:pw@gpu", "leave credentials"),

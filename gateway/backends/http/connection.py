@@ -22,12 +22,14 @@ class IdleConnections:
 
     def __init__(self) -> None:
         self._idle_since: dict[EngineConnection, float] = {}  # The connection that has been idle longest comes first.
+        self.hang_ups = 0  # The engine has closed this many idle connections.
 
     def add(self, connection: "EngineConnection", now: float) -> None:
         self._idle_since[connection] = now
 
-    def discard(self, connection: "EngineConnection") -> None:
-        self._idle_since.pop(connection, None)
+    def lost(self, connection: "EngineConnection") -> None:
+        if self._idle_since.pop(connection, None) is not None:
+            self.hang_ups += 1
 
     def take(self, now: float) -> "EngineConnection | None":
         """Closes those that the engine may be about to close, and returns the newest of the rest."""
@@ -36,7 +38,7 @@ class IdleConnections:
             if now - self._idle_since[oldest] < _MAX_IDLE_S:
                 newest, _ = self._idle_since.popitem()
                 return newest
-            self.discard(oldest)
+            del self._idle_since[oldest]
             oldest.close()
         return None
 
@@ -88,7 +90,7 @@ class EngineConnection(asyncio.Protocol):
         self._writer = HoldingTransport(self._socket, self._outbox)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._idle.discard(self)
+        self._idle.lost(self)
         response = self._response
         if response is None:
             return

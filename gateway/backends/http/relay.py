@@ -1,17 +1,19 @@
 """The one HTTP backend. What differs between engines is in its dialect."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import msgspec
 
 from gateway.backends.base import Backend, Call, Sink
 from gateway.backends.failures import read_failure
-from gateway.backends.http.dialects.openai import Dialect
+from gateway.backends.http.dialects.openai import Dialect, Engine
 from gateway.backends.http.events import EventStream
 from gateway.backends.http.hints import RefusedHints
 from gateway.backends.http.prober import Prober
 from gateway.backends.http.response import Response
-from gateway.backends.http.transport import Transport
+from gateway.backends.http.transport import Transport, redirected
+from gateway.backends.http.wrong_url import url_mistake
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, GatewayError, HintsRefused, Unfit
 from gateway.wire.assemble import as_chunk
@@ -21,13 +23,20 @@ from gateway.wire.request import Request
 
 
 class Relay(Backend):
-    def __init__(self, config: HttpBackendConfig, dialect: type[Dialect], checkpoints: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: HttpBackendConfig, dialects: Iterable[type[Dialect]], checkpoints: Mapping[str, str]
+    ) -> None:
         self._config = config
         self._transport = Transport(config)
-        self._dialect = dialect(self._transport, config, checkpoints)
-        self._prober = Prober(self._dialect, config.health.timeout_s)
+        engine = Engine(self._transport, config, checkpoints)
+        self._dialects: dict[str, Dialect] = {dialect.kind: dialect(engine) for dialect in dialects}
+        self._prober = Prober(engine, self._dialects)
         self._refused_hints = RefusedHints()
-        self.streams_only = dialect.streams_only
+        self._follow_prober()
+
+    def _follow_prober(self) -> None:
+        self._dialect = self._prober.dialect
+        self.streams_only = self._dialect.streams_only
         self.warnings = self._dialect.warnings
 
     def objection(self, request: Request) -> str | None:
@@ -39,6 +48,15 @@ class Relay(Backend):
         except BackendError:  # A probe that only times out is cancelled, and that engine may just be busy.
             self._refused_hints.forget()  # The engine may come back as another version.
             raise
+        finally:
+            self._follow_prober()
+
+    async def check(self) -> Probe:
+        probe = await self.probe()
+        if probe.listed is not None:
+            return probe
+        mistake = await url_mistake(self._transport, self._dialect.endpoint_urls["chat/completions"])
+        return replace(probe, mistakes=[*probe.mistakes, mistake]) if mistake else probe
 
     async def send(self, call: Call, sink: Sink) -> None:
         await self._dialect.prepare(call)
@@ -51,7 +69,8 @@ class Relay(Backend):
             await sink.drain()
 
     async def close(self) -> None:
-        self._dialect.close()
+        for dialect in self._dialects.values():
+            dialect.close()
         self._transport.close()
 
     async def _post(self, call: Call) -> Response:
@@ -61,7 +80,10 @@ class Relay(Backend):
         response = await self._transport.request(url, msgspec.json.encode(call.body), call.headers)
         if response.status == 200:
             return response
-        error = self._failure(response, await response.receive_all(), call)
+        document = await response.receive_all()
+        if location := response.redirects_to():
+            raise redirected(url, response.status, location)
+        error = self._failure(response, document, call)
         if self._refused_hints.learn_from(error, call.body):
             raise HintsRefused(error.message, param=error.param)
         raise error

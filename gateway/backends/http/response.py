@@ -56,6 +56,9 @@ class Response:
         value = self._headers.get(name)
         return None if value is None else value.decode("latin-1")
 
+    def redirects_to(self) -> str | None:
+        return self.header(b"location") if 300 <= self.status < 400 else None
+
     def is_json(self) -> bool:
         return self._headers.get(b"content-type", b"").startswith(b"application/json")
 

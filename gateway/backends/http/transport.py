@@ -11,10 +11,11 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from yarl import URL
 
+from gateway.backends.failures import credentials_refused
 from gateway.backends.http.connection import EngineConnection, IdleConnections
 from gateway.backends.http.response import NoResponse, Response
 from gateway.config.remote import HttpBackendConfig, Tls
-from gateway.errors import BackendError, ConfigError, HostSilent, Unreachable
+from gateway.errors import MAX_QUOTED_CHARS, BackendError, ConfigError, HostSilent, Unreachable
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.outbox import Outbox
 
@@ -25,10 +26,11 @@ _Shape = TypeVar("_Shape")
 
 
 class ProbeAnswer(NamedTuple):
-    """The whole response to a GET."""
+    """The whole response to a request of the gateway's own."""
 
     status: int
     body: bytes
+    location: str | None = None  # A redirect points here.
 
     def decode(self, shape: type[_Shape]) -> _Shape | None:
         """None unless it is a 200 with JSON of that shape."""
@@ -50,6 +52,11 @@ class Transport:
         self._idle = IdleConnections()
         self._outbox = Outbox()
         self._common_headers = _header_lines(_common_headers(config, self._origin))
+
+    @property
+    def hang_ups(self) -> int:
+        """How many idle connections the engine has closed, as it does when it stops."""
+        return self._idle.hang_ups
 
     async def request(self, url: URL, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> Response:
         """A POST if there is a body. `headers` must be printable ASCII. The caller releases the response.
@@ -73,14 +80,24 @@ class Transport:
         except (OSError, UnicodeError, NoResponse) as error:
             raise _unreachable(url, error) from None
 
-    async def get(self, url: URL) -> ProbeAnswer:
-        response = await self.request(url)
-        return ProbeAnswer(response.status, await response.receive_all(_MAX_PAGE_BYTES))
+    async def ask(self, url: URL, body: bytes | None = None) -> ProbeAnswer:
+        """For a short exchange of the gateway's own. It is a POST if there is a body."""
+        response = await self.request(url, body)
+        return ProbeAnswer(response.status, await response.receive_all(_MAX_PAGE_BYTES), response.redirects_to())
+
+    async def get_if_up(self, url: URL) -> ProbeAnswer:
+        """Raises on a status that shows that no request could be served."""
+        answer = await self.ask(url)
+        if answer.status in (401, 403):
+            raise credentials_refused(answer.status)
+        if answer.status in (502, 503, 504):
+            raise BackendError(f"{url} answers {answer.status}: the engine is loading, or has failed.")
+        return answer
 
     async def get_optional(self, url: URL) -> ProbeAnswer:
         """For a route that an engine can do without: any failure reads as its absence."""
         try:
-            return await self.get(url)
+            return await self.ask(url)
         except BackendError:
             return ProbeAnswer(404, b"")
 
@@ -108,6 +125,11 @@ class Transport:
                 lambda: EngineConnection(self._idle, self._outbox), host, port, ssl=self._tls
             )
         return connection
+
+
+def redirected(url: URL, status: int, location: str) -> BackendError:
+    shown = location.partition("?")[0][:MAX_QUOTED_CHARS]  # The query of a login page may hold a secret.
+    return BackendError(f"{url} redirects ({status}) to {shown!r}, and no redirect is followed: correct `url`.")
 
 
 def _common_headers(config: HttpBackendConfig, origin: URL) -> dict[str, str]:

@@ -10,10 +10,9 @@ from yarl import URL
 
 from gateway.backends.base import Call
 from gateway.backends.http.dialects.llamacpp import restate_for_llama_server
-from gateway.backends.http.dialects.openai import Card, Dialect, positive, with_cold
+from gateway.backends.http.dialects.openai import Dialect, Engine, positive, with_cold
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
-from gateway.backends.http.transport import Transport
-from gateway.config.remote import HttpBackendConfig
+from gateway.backends.http.listing import Card
 from gateway.errors import BackendError
 from gateway.wire.gauges import LLAMACPP, VLLM, GaugeReader
 from gateway.wire.probe import Probe, ServedModel
@@ -34,13 +33,15 @@ class _Runner(msgspec.Struct):
 
 
 class DockerModelRunner(Dialect):
+    kind = "docker-model-runner"
+    owner = "docker"
     streams_only = True  # The runner's usual engine is llama-server.
     health_path = "version"  # The model list makes a poor probe, because it is read from disk.
     gauges = GaugeReader(LLAMACPP, VLLM)
     cannot_load = (OPENVINO_IR, NPU2)
 
-    def __init__(self, transport: Transport, config: HttpBackendConfig, checkpoints: Mapping[str, str]) -> None:
-        super().__init__(transport, config, checkpoints)
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
         self._cold_names: set[str] = set()
         self._preloads: dict[str, asyncio.Task[None]] = {}
 
@@ -51,6 +52,9 @@ class DockerModelRunner(Dialect):
         if api_path is None:
             return BaseUrls(root=url, api=f"{url}/engines/v1")
         return BaseUrls(root=url.removesuffix(api_path.group()), api=url.removesuffix("/v1") + "/v1")
+
+    def api_candidates(self, url: str) -> list[str]:
+        return [self.base_urls(url).api]
 
     def close(self) -> None:
         for preload in self._preloads.values():
@@ -85,11 +89,16 @@ class DockerModelRunner(Dialect):
 
     # Probes
 
+    async def recognises(self, owners: set[str]) -> bool:
+        if owners:
+            return await super().recognises(owners)
+        return (await self.transport.ask(self.root / "")).body.startswith(b"Docker Model Runner is running")
+
     async def observe(self, description: Probe) -> Probe:
         runners = await self.transport.get_json(self.root / "engines/ps", list[_Runner])
         if runners is not None:
             loaded = {self.listed_as(runner.model_name) for runner in runners if not runner.loading}
-            self._cold_names = {name for name in self.served_names if self.listed_as(name) not in loaded}
+            self._cold_names = {name for name in description.models if self.listed_as(name) not in loaded}
         return await super().observe(with_cold(description, self._cold_names))
 
     # Models

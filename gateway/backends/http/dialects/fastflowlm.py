@@ -1,14 +1,15 @@
 """FastFlowLM, on AMD's NPU. It passes over what it cannot do without a word, so the dialect must know."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from msgspec import Struct
 
 from gateway.backends.base import Call
-from gateway.backends.http.dialects.openai import Card, Dialect, with_cold
+from gateway.backends.http.dialects.openai import Dialect, with_cold
 from gateway.backends.http.dialects.weights import OPENVINO_IR
+from gateway.backends.http.listing import Card
 from gateway.errors import Unfit
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import Load
@@ -38,6 +39,8 @@ class _NpuStatus(Struct):
 
 
 class FastFlowLm(Dialect):
+    kind = "fastflowlm"
+    owner = "FastFlowLM"
     streams_only = True  # The engine's plain replies never finish with `length`.
     health_path = "api/version"
     cannot_load = (OPENVINO_IR,)
@@ -63,15 +66,15 @@ class FastFlowLm(Dialect):
             for name, default in _SAMPLING_DEFAULTS.items():
                 body.setdefault(name, default)
 
-    async def describe(self) -> Probe:
-        return replace(await super().describe(), slots=1)
+    async def describe(self, listed: Sequence[Card] | None) -> Probe:
+        return replace(await super().describe(listed), slots=1)
 
     async def observe(self, description: Probe) -> Probe:
         loaded = await self.transport.get_json(self.root / "api/ps", _LoadedModels)
         if loaded is not None:
             loaded_names = [str(model.get("name")) for model in loaded.models]
             warm_prefixes = (_EMBEDDER, *loaded_names)
-            cold_names = [name for name in self.served_names if not name.startswith(warm_prefixes)]
+            cold_names = [name for name in description.models if not name.startswith(warm_prefixes)]
             description = with_cold(description, cold_names)
         npu = await self.transport.get_json(self.root / "api/npu/status", _NpuStatus)
         if npu is None:

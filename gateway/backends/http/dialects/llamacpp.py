@@ -1,13 +1,15 @@
 """llama.cpp's llama-server."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from msgspec import Struct
 
 from gateway.backends.base import Call
-from gateway.backends.http.dialects.openai import Card, Dialect, positive, with_inputs
+from gateway.backends.http.dialects.openai import Dialect, positive, with_inputs
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
+from gateway.backends.http.listing import Card
 from gateway.errors import ClientError
 from gateway.wire.gauges import LLAMACPP, GaugeReader
 from gateway.wire.probe import Probe, ServedModel
@@ -23,6 +25,8 @@ class _Props(Struct):
 
 
 class LlamaCpp(Dialect):
+    kind = "llamacpp"
+    owner = "llamacpp"
     streams_only = True  # A busy server does not notice that a plain request's client has left.
     health_path = "health"
     gauges = GaugeReader(LLAMACPP)  # /slots needs no `--metrics`, but asking it keeps an idle server from sleeping.
@@ -34,8 +38,8 @@ class LlamaCpp(Dialect):
         await super().prepare(call)
         restate_for_llama_server(call.body)
 
-    async def describe(self) -> Probe:
-        description = await super().describe()
+    async def describe(self, listed: Sequence[Card] | None) -> Probe:
+        description = await super().describe(listed)
         props = await self.transport.get_json(self.root / "props", _Props)
         if props is None or props.role == "router":  # A router's figures are not those of its models.
             return description

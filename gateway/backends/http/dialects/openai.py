@@ -1,25 +1,23 @@
 """Any OpenAI-compatible server, OpenVINO Model Server and another Paceline included."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from msgspec import Struct
 from yarl import URL
 
 from gateway.backends.base import Call
-from gateway.backends.failures import credentials_refused, scrub
+from gateway.backends.failures import scrub
 from gateway.backends.http.dialects.weights import WeightFormat, unloadable_warnings
-from gateway.backends.http.transport import ProbeAnswer, Transport
-from gateway.config.remote import HttpBackendConfig
+from gateway.backends.http.listing import MAX_LISTED_MODELS, Card, find_listing, usable_names
+from gateway.backends.http.transport import Transport
+from gateway.config.remote import HttpBackendConfig, HttpKind
 from gateway.errors import BackendError, Unfit
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import GaugeReader, Load
 from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Input, Request
-from gateway.wire.urls import BaseUrls, base_urls
-
-Card = dict[str, Any]  # A card is an entry of /v1/models, to which each engine adds fields of its own.
+from gateway.wire.urls import BaseUrls, api_candidates, base_urls
 
 _MAX_NAMES_SHOWN = 5
 # An engine that passes over one of these fields still honours these values of it.
@@ -31,13 +29,21 @@ _HARMLESS_VALUES: dict[str, list[Any]] = {
 }
 
 
-class _ModelList(Struct):
-    data: list[Card]
+@dataclass(frozen=True, slots=True)
+class Engine:
+    """What stays the same at one backend, whichever kind of engine is found there."""
+
+    transport: Transport
+    config: HttpBackendConfig
+    checkpoints: Mapping[str, str]  # Each served name has its checkpoint here.
+    known_as: dict[str, str] = field(default_factory=dict)  # A served name last stood for this listed model.
 
 
 class Dialect:
     """How to talk to one kind of engine. A subclass sets the attributes, and overrides the methods, that differ."""
 
+    kind: ClassVar[HttpKind] = "openai"
+    owner: ClassVar[str | None] = None  # The engine gives this as each model's `owned_by`.
     streams_only: ClassVar[bool] = False
     health_path: ClassVar[str | None] = None  # Without a health path, the model list serves as the probe.
     gauges: ClassVar[GaugeReader | None] = None  # The reader parses the engine's /metrics page.
@@ -45,20 +51,26 @@ class Dialect:
     cannot_load: ClassVar[tuple[WeightFormat, ...]] = ()
     unsupported_fields: ClassVar[tuple[str, ...]] = ()  # The engine would silently ignore these fields of a request.
 
-    def __init__(self, transport: Transport, config: HttpBackendConfig, checkpoints: Mapping[str, str]) -> None:
-        """`checkpoints` maps each served name to its checkpoint."""
-        urls = self.base_urls(config.url or "")
-        self.transport = transport
+    def __init__(self, engine: Engine) -> None:
+        urls = self.base_urls(engine.config.url or "")
+        self.engine = engine
+        self.transport = engine.transport
         self.root = URL(urls.root)
-        self.api = URL(urls.api)
-        self.endpoint_urls = {endpoint: self.api / endpoint for endpoint in ENDPOINTS}
-        self.served_names = list(checkpoints)
-        self.lists_models = False  # Each `describe` updates this.
-        self.warnings = unloadable_warnings(checkpoints.values(), self.cannot_load)
-        self._unsupported_fields = (*self.unsupported_fields, *config.unsupported_fields)
+        self._apis = [URL(api) for api in self.api_candidates(engine.config.url or "")]
+        self._settle_on(self._apis[0])
+        self.lists_models = False  # Each `list_models` updates this.
+        self.warnings = unloadable_warnings(engine.checkpoints.values(), self.cannot_load)
+        self._unsupported_fields = (*self.unsupported_fields, *engine.config.unsupported_fields)
 
     def base_urls(self, url: str) -> BaseUrls:
         return base_urls(url)
+
+    def api_candidates(self, url: str) -> list[str]:
+        return api_candidates(url)
+
+    def _settle_on(self, api: URL) -> None:
+        self.api = api
+        self.endpoint_urls = {endpoint: api / endpoint for endpoint in ENDPOINTS}
 
     def close(self) -> None:
         """Cancels whatever the dialect has started."""
@@ -91,64 +103,65 @@ class Dialect:
         """Raises if the engine is down. A route that it lacks still shows that it answers."""
         if self.health_path:
             url = self.root / self.health_path
-            answer = await self._get_if_up(url)
+            answer = await self.transport.get_if_up(url)
             if answer.status == 500:
                 raise BackendError(f"{url} answers 500: the engine has failed.")
             if answer.status == 200:
                 return
-        await self._get_if_up(self.api / "models")
+        await self.transport.get_if_up(self.api / "models")
 
-    async def describe(self) -> Probe:
-        """Asks for what seldom changes: the models, their limits, and the number of slots."""
-        url = self.api / "models"
-        answer = await self._get_if_up(url)
-        listing = answer.decode(_ModelList)
+    async def recognises(self, owners: set[str]) -> bool:
+        """Whether the engine is of this kind. `owners` has the `owned_by` of each model that it lists."""
+        return owners == {self.owner}
+
+    async def list_models(self) -> list[Card] | None:
+        """None if the engine gives no list. The base under which it has one is used for requests from then on."""
+        listing = await find_listing(self.transport, [self.api, *(api for api in self._apis if api != self.api)])
         self.lists_models = listing is not None
-        if listing is not None:
-            return await self._describe_from(listing)
-        models = {name: self.describe_unlisted(name, None) for name in self.served_names}
-        warning = f"{url} gives no model list, so names and limits go unchecked. Is `url` right?"
-        return Probe(models, warnings=[warning])
+        if listing is None:
+            return None
+        self._settle_on(listing.api)
+        return listing.cards
+
+    async def describe(self, listed: Sequence[Card] | None) -> Probe:
+        """Tells what seldom changes: the models, their limits, and the number of slots."""
+        if listed is None:
+            models = {name: self.describe_unlisted(name, None) for name in self.engine.checkpoints}
+            warning = f"{self.api / 'models'} gives no model list, so names and limits go unchecked. Is `url` right?"
+            return Probe(models, warnings=[warning])
+
+        cards = {self.listed_as(str(card.get("id"))): card for card in listed}
+        warnings = []
+        names = usable_names(listed)
+        if len(names) > MAX_LISTED_MODELS:
+            warnings.append(f"It lists {len(names)} models, of which the first {MAX_LISTED_MODELS} can be discovered.")
+            del names[MAX_LISTED_MODELS:]
+        models = {name: self.describe_model(cards[self.listed_as(name)]) for name in names}
+        for name in self.engine.checkpoints:
+            card = cards.get(self.listed_as(name)) or await self._look_up(name)
+            if card:
+                self.engine.known_as[name] = str(card.get("id"))
+                models[name] = self.describe_model(card)
+                continue
+            models[name] = self._describe_replaced(name, cards) or self.describe_unlisted(name, cards)
+            if cards and not models[name].problem:
+                warnings.append(self.advice_for_unlisted(name, cards))
+        return Probe(models, listed=names, warnings=warnings)
 
     async def observe(self, description: Probe) -> Probe:
         """Adds what changes by the second."""
-        return replace(description, load=await self._scrape_load())
-
-    async def _describe_from(self, listing: _ModelList) -> Probe:
-        cards = {self.listed_as(str(card.get("id"))): card for card in listing.data}
-        models = {}
-        warnings = []
-        for name in self.served_names:
-            card = cards.get(self.listed_as(name))
-            if not card:
-                card = await self._look_up(name)
-            if card:
-                models[name] = self.describe_model(card)
-                continue
-            models[name] = self.describe_unlisted(name, cards)
-            if cards and not models[name].problem:
-                warnings.append(self.advice_for_unlisted(name, cards))
-        return Probe(models, warnings=warnings)
+        return replace(description, load=await self.scrape_load(self.root / "metrics"))
 
     async def _look_up(self, name: str) -> Card | None:
         """Docker Model Runner lists only a model's first tag, and Paceline no checkpoints, but both find the rest."""
         card = await self.transport.get_json(self.api.with_path(f"{self.api.path}/models/{name}"), Card)
         return card if card and "id" in card else None
 
-    async def _scrape_load(self) -> Load | None:
+    async def scrape_load(self, url: URL) -> Load | None:
         if self.gauges is None:
             return None
-        answer = await self.transport.get_optional(self.root / "metrics")
+        answer = await self.transport.get_optional(url)
         return self.gauges.read(answer.body) if answer.status == 200 else None
-
-    async def _get_if_up(self, url: URL) -> ProbeAnswer:
-        """Raises on a status that shows that no request could be served."""
-        answer = await self.transport.get(url)
-        if answer.status in (401, 403):
-            raise credentials_refused(answer.status)
-        if answer.status in (502, 503, 504):
-            raise BackendError(f"{url} answers {answer.status}: the engine is loading, or has failed.")
-        return answer
 
     # Models
 
@@ -168,8 +181,16 @@ class Dialect:
         """Servers answer to more names than they list, so the name is still tried. `cards` is None without a list."""
         if self.answers_any_name and cards and len(cards) == 1:
             [only_card] = cards.values()
+            self.engine.known_as[name] = str(only_card.get("id"))
             return self.describe_model(only_card)
         return ServedModel()
+
+    def _describe_replaced(self, name: str, cards: Mapping[str, Card]) -> ServedModel | None:
+        """An engine that once had the model, and now lists only others, might answer in its name with one of those."""
+        earlier = self.engine.known_as.get(name)
+        if earlier is None or not cards or self.listed_as(earlier) in cards:
+            return None
+        return ServedModel(problem=f"`{scrub(earlier)}` is no longer listed. {self.advice_for_unlisted(name, cards)}")
 
     def advice_for_unlisted(self, name: str, cards: Mapping[str, Card]) -> str:
         shown = ", ".join(f"`{scrub(listed)}`" for listed in list(cards)[:_MAX_NAMES_SHOWN])

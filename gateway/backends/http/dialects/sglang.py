@@ -1,11 +1,13 @@
 """SGLang."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from msgspec import Struct
 
 from gateway.backends.http.dialects.openai import Dialect, positive, with_inputs
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
+from gateway.backends.http.listing import Card
 from gateway.wire.gauges import SGLANG, GaugeReader, Load
 from gateway.wire.probe import Probe
 from gateway.wire.request import Input
@@ -29,13 +31,15 @@ class _LoadReport(Struct):
 
 
 class Sglang(Dialect):
+    kind = "sglang"
+    owner = "sglang"
     health_path = "ready"  # /health generates a token, and takes a second or more.
     gauges = GaugeReader(SGLANG)
     cannot_load = (OPENVINO_IR, NPU2)
     answers_any_name = True
 
-    async def describe(self) -> Probe:
-        description = await super().describe()
+    async def describe(self, listed: Sequence[Card] | None) -> Probe:
+        description = await super().describe(listed)
         info = await self.transport.get_json(self.root / "model_info", _ModelInfo)
         if info is None:
             return description

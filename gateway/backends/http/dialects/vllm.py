@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 
-from gateway.backends.http.dialects.openai import Card, Dialect
+from gateway.backends.http.dialects.openai import Dialect
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
+from gateway.backends.http.listing import Card
 from gateway.wire.gauges import VLLM, GaugeReader
 from gateway.wire.probe import ServedModel
 
 
 class Vllm(Dialect):
+    kind = "vllm"
+    owner = "vllm"
     health_path = "health"
     gauges = GaugeReader(VLLM)
     cannot_load = (OPENVINO_IR, NPU2)
