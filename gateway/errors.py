@@ -2,7 +2,7 @@
 
 * ConfigError
 * GatewayError
-  * ClientError              The request is at fault. No other target is tried, and no backend is blamed.
+  * ClientError              The request is at fault, as far as the one who refused it can tell.
     * NotFound
     * Unfit                  This target cannot take the request, but another might.
       * ContextExceeded
@@ -11,16 +11,20 @@
   * Refused                  The gateway declines, as when nothing is up or the queue is full.
     * Paused                 Every target that would do has asked for a pause.
     * DeadlineMissed         Generation cannot start, or did not start, by the request's deadline.
-  * BackendError             The attempt failed, and the backend is to blame.
+  * BackendError             The attempt failed. routing/failures.py decides who is to blame.
     * Unreachable
       * HostSilent           Not even a refusal came, so open connections to it are probably dead too.
     * BackendTimeout
     * StartFailed            The gateway's own code for the backend could not be started.
     * Overloaded             The backend asks for a pause.
     * EngineError            The engine reported an error, which the request may have caused.
+      * EmptyReply           The reply has nothing in it.
+    * OwnTrouble             The cause lies in the gateway, so no backend is blamed and no other is tried.
+      * OutOfResources       It has no descriptor or memory for a connection.
+      * ReplyTooLarge        The reply is past one of its size limits.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 MAX_QUOTED_CHARS = 200  # A message quotes at most this much of a name or path that a client sent.
 
@@ -51,6 +55,12 @@ class GatewayError(Exception):
         self.code = code or self.code
         self.param = param
         self.retry_after_s = retry_after_s
+
+    def detached(self) -> Self:
+        """Lets go of the frames that it passed through. They hold the request's body, often in a reference cycle."""
+        self.__cause__ = None
+        self.__context__ = None
+        return self.with_traceback(None)
 
     def to_openai(self) -> dict[str, Any]:
         return {"error": {"message": self.message, "type": self.type, "param": self.param, "code": self.code}}
@@ -125,3 +135,21 @@ class Overloaded(BackendError):
 
 class EngineError(BackendError):
     status = 500
+
+
+class EmptyReply(EngineError):
+    status = 502
+    code = "empty_reply"
+
+
+class OwnTrouble(BackendError):
+    pass
+
+
+class OutOfResources(OwnTrouble):
+    status = 503
+    code = "out_of_resources"
+
+
+class ReplyTooLarge(OwnTrouble):
+    code = "reply_too_large"

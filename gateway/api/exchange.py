@@ -15,7 +15,7 @@ from gateway.api.responder import Responder
 from gateway.api.routes import Route
 from gateway.dispatch.dispatch import Dispatch
 from gateway.dispatch.recipient import ClientStalled
-from gateway.errors import BackendError, ClientError, GatewayError, Refused
+from gateway.errors import BackendError, ClientError, GatewayError, OwnTrouble, Refused
 from gateway.fleet.fleet import Fleet
 from gateway.routing.job import Job
 from gateway.stored.request_log import Outcome, Source
@@ -62,7 +62,7 @@ class Exchange:
             message = "The client did not read its stream for too long (`timeouts.stall_s`)."
             self._result = ClientError(message, status=408)
         except Exception as cause:
-            error = _as_gateway_error(cause).with_traceback(None)  # The traceback's frames hold the body.
+            error = _as_gateway_error(cause).detached()
             status = 200 if self._responder.is_streaming else error.status
             self._result = error
             self._ending = Ending(outcome=_outcome_of(error), status=status, error_code=error.code)
@@ -135,6 +135,6 @@ def _as_gateway_error(error: Exception) -> GatewayError:
 def _outcome_of(error: GatewayError) -> Outcome:
     if isinstance(error, ClientError):
         return "client_error"
-    if isinstance(error, Refused):
+    if isinstance(error, Refused | OwnTrouble):
         return "refused"
     return "backend_error"

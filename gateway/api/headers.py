@@ -10,7 +10,7 @@ from typing import TypeVar, get_args
 from urllib.parse import quote
 
 from gateway.config.quality import parse_recovery
-from gateway.errors import ClientError, GatewayError
+from gateway.errors import ClientError, GatewayError, ReplyTooLarge
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.job import Priority
 from gateway.stored.request_log import Source
@@ -90,6 +90,8 @@ def for_error(error: GatewayError) -> dict[str, str]:
         return {"retry-after": str(max(1, ceil(error.retry_after_s or 0)))}
     if error.status == 401:
         return {"www-authenticate": "Bearer"}
+    if isinstance(error, ReplyTooLarge):  # The SDKs would have the engine compute it twice more.
+        return {"x-should-retry": "false"}
     return {}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gateway.errors import BackendError, EngineError, GatewayError, MediaUnsupported, Overloaded, Unfit
+from gateway.errors import BackendError, EngineError, GatewayError, MediaUnsupported, Overloaded, OwnTrouble, Unfit
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
 from gateway.routing.state.backend import BackendState
@@ -16,7 +16,7 @@ Failures = Mapping[TargetId, GatewayError]
 
 def is_target_failure(error: GatewayError) -> bool:
     """Whether the error lies with the target, so that another one might succeed."""
-    return isinstance(error, BackendError | Unfit)
+    return isinstance(error, BackendError | Unfit) and not isinstance(error, OwnTrouble)
 
 
 def hold_against(target: Target, request: Request, error: GatewayError, now: float, *, committed: bool) -> None:
@@ -28,7 +28,7 @@ def hold_against(target: Target, request: Request, error: GatewayError, now: flo
             target.state.paused(now, seconds)
         case EngineError() if not committed:
             pass  # The request may have caused it. See `FailureHistory.suspects`.
-        case BackendError():
+        case BackendError() if is_target_failure(error):
             target.backend.blamed(now)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gateway.errors import BackendError
+from gateway.errors import ReplyTooLarge
 
 MAX_EVENT_BYTES = 16 * 2**20
 DONE_DATA = b"[DONE]"  # An event with this data ends a stream.
@@ -48,7 +48,7 @@ class EventParser:
             elif line.startswith(b"{"):  # OpenVINO Model Server writes errors with no field name.
                 data += line
         if len(self._line) + len(data) > MAX_EVENT_BYTES:
-            raise BackendError(f"The backend sent an event of more than {MAX_EVENT_BYTES // 2**20} MiB.")
+            raise ReplyTooLarge(f"The backend sent an event of more than {MAX_EVENT_BYTES // 2**20} MiB.")
         return events
 
     def flush(self) -> list[bytes]:

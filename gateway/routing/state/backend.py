@@ -4,7 +4,7 @@ from collections import Counter
 from math import inf
 
 from gateway.config.base import BackendSection
-from gateway.errors import BackendError
+from gateway.errors import BackendError, OwnTrouble
 from gateway.routing.prediction.conversations import Conversation
 from gateway.routing.prediction.cost import Estimate
 from gateway.routing.prediction.occupancy import Occupancy, Residency
@@ -118,6 +118,8 @@ class BackendState:
 
     def probe_failed(self, error: BackendError, failures_allowed: int) -> None:
         """`failures_allowed` failed probes in a row take it down. One is enough if it has not been up."""
+        if isinstance(error, OwnTrouble) and self.condition.is_up:
+            return
         self._failed_probes += 1
         if self._failed_probes >= failures_allowed or not self.condition.is_up:
             self.went_down(error)
