@@ -1,6 +1,6 @@
 """What the router answers: a job is placed, queued or declined."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -48,6 +48,9 @@ class Declined(Struct, frozen=True):
 
 
 Decision = Placed | Queued | Declined
+
+# The router's caller runs an action after so many seconds. After 0 seconds means once other events have had a turn.
+CallLater = Callable[[float, Callable[[], None]], object]
 
 
 class Listener(Protocol):

@@ -21,7 +21,7 @@ from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
-from gateway.routing.decisions import Decision, Declined, Listener, Placed
+from gateway.routing.decisions import CallLater, Decision, Declined, Listener, Placed
 from gateway.routing.failures import RepeatBudget, hold_against, is_target_failure
 from gateway.routing.job import Job
 from gateway.routing.learning import learn_from_abandoned, learn_from_reply
@@ -34,9 +34,10 @@ _NO_USAGE = Usage()
 
 
 class Router:
-    def __init__(self, catalog: Catalog, clock: Callable[[], float]) -> None:
+    def __init__(self, catalog: Catalog, clock: Callable[[], float], call_later: CallLater | None = None) -> None:
         self.catalog = catalog
         self.clock = clock
+        self._call_later = call_later
         self._scheduler = Scheduler(catalog.config.routing)
         self._repeats = RepeatBudget()
         self._open: dict[Job, OpenJob] = {}
