@@ -19,13 +19,23 @@ class ConnectionOptions(TypedDict):
 
 def authorization() -> dict[str, str]:
     """The header for the key in PACELINE_API_KEY, if there is one. Raises ConfigError."""
-    key = os.environ.get("PACELINE_API_KEY", "").strip()
+    key = _key()
     if not key:
         return {}
     if not (key.isascii() and key.isprintable()):
         # An HTTP library would refuse the header too, but its error would quote the key.
         raise ConfigError("PACELINE_API_KEY goes into an HTTP header, so it must be printable ASCII on one line.")
     return {"authorization": f"Bearer {key}"}
+
+
+def without_key(text: str) -> str:
+    """A server's words, made safe to store and to show. Some servers quote the key in an error."""
+    key = _key()
+    return text.replace(key, "[key]") if key else text
+
+
+def _key() -> str:
+    return os.environ.get("PACELINE_API_KEY", "").strip()
 
 
 @functools.cache

@@ -1,12 +1,14 @@
 """The figures of one target, from its measurements."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from math import ceil, floor
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from loadtests.analysis.pacing import Pacing
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Stage
 from loadtests.workload.profile import Objective
@@ -41,7 +43,9 @@ class Figures(Struct):
         return row | self.times
 
 
-def figures(stages: Sequence[Stage], measurements: Sequence[Measurement], objective: Objective) -> Figures:
+def figures(
+    stages: Sequence[Stage], measurements: Sequence[Measurement], pacing: Pacing, objective: Objective
+) -> Figures:
     succeeded = [each for each in measurements if each.ok]
     errors = [each.error or "unknown" for each in measurements if not each.ok]
     good = sum(is_good(each, objective) for each in measurements)
@@ -59,45 +63,54 @@ def figures(stages: Sequence[Stage], measurements: Sequence[Measurement], object
         output_tokens_per_s=_ratio(sum(output_tokens), seconds) if all_have_usage else None,
         mean_prompt_tokens=_mean(prompt_tokens),
         mean_output_tokens=_mean(output_tokens),
-        times=_times(succeeded),
+        times=_times(succeeded, pacing),
         errors=dict(Counter(errors).most_common()),
     )
 
 
-def _times(measurements: Sequence[Measurement]) -> Row:
+def _times(measurements: Sequence[Measurement], pacing: Pacing) -> Row:
     row: Row = {}
     for time in TIMES:
-        values = samples(measurements, time)
-        row[f"{time}_mean_s"] = _mean(values)
+        counts = pacing.gaps_s if time == "gap" else Counter(samples(measurements, time))
+        distribution = Distribution(counts)
+        row[f"{time}_mean_s"] = distribution.mean()
         for rank in (MEDIAN, *TAIL_PERCENTILES):
-            row[f"{time}_p{rank}_s"] = percentile(values, rank)
+            row[f"{time}_p{rank}_s"] = distribution.percentile(rank)
     return row
 
 
 def samples(measurements: Iterable[Measurement], time: str) -> list[float]:
-    """The successful requests' values of one of `TIMES`."""
-    values = []
-    for measurement in measurements:
-        if not measurement.ok:
-            continue
-        if time == "gap":
-            values += measurement.gaps_s
-        else:
-            values.append(getattr(measurement, f"{time}_s"))
+    """The successful requests' values of one of `TIMES`, other than the gaps."""
+    values = (getattr(measurement, f"{time}_s") for measurement in measurements if measurement.ok)
     return [value for value in values if value is not None]
 
 
-def percentile(values: Sequence[float], rank: int) -> float | None:
-    """Interpolates linearly. None means that the sample is too small for this rank.
+class Distribution:
+    """A sample, given as the number of times that each value occurs."""
 
-    A tail percentile needs a sample whose largest value is above the true one with 95% confidence: 29 values for p90,
-    59 for p95 and 299 for p99.
-    """
-    if not values:
-        return None
-    if rank > MEDIAN and not can_show(len(values), rank / 100):
-        return None
-    return float(np.percentile(values, rank))
+    def __init__(self, counts: Mapping[float, int]) -> None:
+        values = sorted(counts)
+        self._values = np.array(values)
+        self._counts = np.array([counts[value] for value in values])
+        self._size = int(self._counts.sum())
+
+    def mean(self) -> float | None:
+        return _ratio(float(self._values @ self._counts), self._size)
+
+    def percentile(self, rank: int) -> float | None:
+        """Interpolates linearly. None means that the sample is too small for this rank.
+
+        A tail percentile needs a sample whose largest value is above the true one with 95% confidence: 29 values for
+        p90, 59 for p95 and 299 for p99.
+        """
+        if not self._size:
+            return None
+        if rank > MEDIAN and not can_show(self._size, rank / 100):
+            return None
+        position = (self._size - 1) * rank / 100
+        neighbours = np.searchsorted(self._counts.cumsum(), [floor(position), ceil(position)], side="right")
+        below, above = self._values[neighbours]
+        return float(below + (above - below) * (position % 1))
 
 
 def can_show(count: int, share: float) -> bool:

@@ -1,12 +1,15 @@
 """Joins runs that were made apart, if they played the same workload."""
 
 from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from loadtests.errors import UsageError
 from loadtests.records.folder import MeasuredRun
+from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run
 
 # These change how a run is judged or how long it goes on, not what a repeat sends.
@@ -19,21 +22,22 @@ def merge(by_folder: dict[Path, MeasuredRun]) -> MeasuredRun:
     _check_same_workload(runs)
     first = next(iter(runs.values()))
     profile = replace(first.profile, repeats=min(run.profile.repeats for run in runs.values()))
-    empty = replace(first, profile=profile, setups=[], targets=[], notices=[], faults=[], stages=[], complete=True)
-    merged = MeasuredRun(empty, [])
+    merged = replace(first, profile=profile, setups=[], targets=[], notices=[], faults=[], stages=[], complete=True)
 
     uses = Counter(target.name for run in runs.values() for target in run.targets)
     shared_names = {name for name, count in uses.items() if count > 1}
+    measurements = []
     for measured, label in zip(by_folder.values(), _labels(runs), strict=True):
-        _append(merged, measured, label, shared_names)
-    return merged
+        measurements.append(_append(merged, measured, label, shared_names))
+    return MeasuredRun(merged, chain.from_iterable(measurements))
 
 
-def _append(merged: MeasuredRun, part: MeasuredRun, label: str, shared_names: set[str]) -> None:
+def _append(run: Run, part: MeasuredRun, label: str, shared_names: set[str]) -> Iterator[Measurement]:
+    """Adds the part to the run, and returns its measurements with the stages and names that they have there."""
+
     def renamed(name: str) -> str:
         return f"{name} ({label})" if name in shared_names else name
 
-    run = merged.run
     earlier_stages = len(run.stages)
     for setup in part.run.setups:
         run.setups.append(replace(setup, label=setup.label or label))
@@ -41,11 +45,10 @@ def _append(merged: MeasuredRun, part: MeasuredRun, label: str, shared_names: se
         run.targets.append(replace(target, name=renamed(target.name)))
     for stage in part.run.stages:
         run.stages.append(replace(stage, index=earlier_stages + stage.index, target=renamed(stage.target)))
-    for each in part.measurements:
-        merged.measurements.append(replace(each, stage=earlier_stages + each.stage, target=renamed(each.target)))
     run.notices += part.run.notices
     run.faults += part.run.faults
     run.complete &= part.run.complete
+    return (replace(each, stage=earlier_stages + each.stage, target=renamed(each.target)) for each in part.measurements)
 
 
 def _check_same_workload(runs: dict[Path, Run]) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from loadtests.analysis.figures import can_show
 from loadtests.analysis.intervals import MIN_OBSERVATIONS
 from loadtests.analysis.results import TargetResult
-from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run
 
 MAX_CHUNK_BIAS = 0.03
@@ -43,7 +42,7 @@ def _target_notices(run: Run, result: TargetResult) -> Iterator[str]:
     elif run.profile.fixed_output and wrong_lengths:
         yield f"output length was not held in {wrong_lengths} of {len(succeeded)} replies"
 
-    bias = _chunk_bias(succeeded)
+    bias = statistics.median(result.overall.pacing.chunk_biases or [0.0])
     if bias > MAX_CHUNK_BIAS:
         yield f"chunks hold several tokens, so time per token may read {bias:.0%} low; longer replies cure that"
 
@@ -59,18 +58,3 @@ def _target_notices(run: Run, result: TargetResult) -> Iterator[str]:
     other_requests = sum(stage.other_requests for stage in result.stages)
     if other_requests:
         yield f"other traffic sent it {other_requests} requests while it was measured"
-
-
-def _chunk_bias(measurements: list[Measurement]) -> float:
-    """How low the time per token typically reads, as a share of the true one.
-
-    The time after the first chunk is divided among all tokens but one, though the first chunk may hold several.
-    """
-    biases = []
-    for measurement in measurements:
-        tokens = measurement.output_tokens or 0
-        if tokens > 1:
-            chunks = len(measurement.gaps_s) + 1
-            tokens_per_chunk = tokens / chunks
-            biases.append((tokens_per_chunk - 1) / (tokens - 1))
-    return statistics.median(biases) if biases else 0.0

@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from loadtests.analysis.figures import Figures, Row, figures, objective_holds
+from loadtests.analysis.pacing import PacedMeasurements, Pacing
 from loadtests.analysis.sweep import bracket
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget, Run, Stage
@@ -11,7 +13,10 @@ from loadtests.workload.profile import Objective, Profile
 
 MAX_ERROR_RATE = 0.05  # Past this, a target's figures describe only the requests that it chose to answer.
 
-_ByStage = dict[int, list[Measurement]]
+
+class _ByStage(NamedTuple):
+    measurements: defaultdict[int, list[Measurement]]
+    pacing: defaultdict[int, Pacing]
 
 
 @dataclass
@@ -21,6 +26,7 @@ class Point:
     rate: float | None
     stages: list[Stage]
     measurements: list[Measurement]
+    pacing: Pacing
     figures: Figures
 
     @property
@@ -65,12 +71,12 @@ class TargetResult:
         return self.overall.figures.row() | {"max_rate": self.max_rate}
 
 
-def target_results(run: Run, measurements: list[Measurement]) -> list[TargetResult]:
+def target_results(run: Run, paced: PacedMeasurements) -> list[TargetResult]:
     """Leaves out warm-ups, and requests that were cancelled when the run was stopped."""
-    by_stage: _ByStage = defaultdict(list)
-    for measurement in sorted(measurements, key=lambda each: each.offset_s):
+    by_stage = _ByStage(defaultdict(list), paced.pacing_by_stage)
+    for measurement in sorted(paced.measurements, key=lambda each: each.offset_s):
         if not measurement.cancelled:
-            by_stage[measurement.stage].append(measurement)
+            by_stage.measurements[measurement.stage].append(measurement)
     results = []
     for target in run.targets:
         stages = [stage for stage in run.stages if stage.target == target.name and not stage.warmup]
@@ -98,6 +104,7 @@ def _points_by_rate(stages: list[Stage], by_stage: _ByStage, objective: Objectiv
 
 
 def _point(stages: list[Stage], by_stage: _ByStage, objective: Objective) -> Point:
-    measurements = [measurement for stage in stages for measurement in by_stage[stage.index]]
+    measurements = [measurement for stage in stages for measurement in by_stage.measurements[stage.index]]
+    pacing = Pacing.joined(by_stage.pacing[stage.index] for stage in stages)
     rate = stages[0].rate if stages else None
-    return Point(rate, stages, measurements, figures(stages, measurements, objective))
+    return Point(rate, stages, measurements, pacing, figures(stages, measurements, pacing, objective))

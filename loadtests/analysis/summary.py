@@ -1,8 +1,10 @@
 """Everything that a run has to say, worked out once for the table, the files and the page."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from loadtests.analysis.notices import notices
+from loadtests.analysis.pacing import count_gaps
 from loadtests.analysis.results import TargetResult, target_results
 from loadtests.analysis.thresholds import missed_thresholds
 from loadtests.analysis.tradeoff import Standing, standings
@@ -19,6 +21,7 @@ INVALID_RUN_EXIT_CODE = 3
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     run: Run
+    measurements: list[Measurement]  # These are all of them, without their gaps.
     results: list[TargetResult]
     verdict: SpeedVerdict
     standings: list[Standing]
@@ -36,8 +39,9 @@ class Summary:
         return 0
 
 
-def summarise(run: Run, measurements: list[Measurement]) -> Summary:
-    results = target_results(run, measurements)
+def summarise(run: Run, measurements: Iterable[Measurement]) -> Summary:
+    paced = count_gaps(measurements)
+    results = target_results(run, paced)
     run_notices = notices(run, results)
     metric = run.profile.metric
     if metric == "e2e" and not run.profile.sweep and _lengths_differ(results):
@@ -46,6 +50,7 @@ def summarise(run: Run, measurements: list[Measurement]) -> Summary:
     verdict = judge(run, results, metric)
     return Summary(
         run=run,
+        measurements=paced.measurements,
         results=results,
         verdict=verdict,
         standings=standings(results, verdict.metric),

@@ -6,12 +6,14 @@ import re
 from typing import NamedTuple, Self
 
 from loadtests.analysis.figures import Row, figures
+from loadtests.analysis.pacing import Pacing
 from loadtests.analysis.results import TargetResult
 from loadtests.errors import UsageError
 from loadtests.workload.profile import Objective
 
 RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-COLUMNS = [*figures([], [], Objective()).row(), "max_rate"]  # Even the figures of no requests have every column.
+# Even the figures of no requests have every column.
+COLUMNS = [*figures([], [], Pacing(), Objective()).row(), "max_rate"]
 
 _RULE = re.compile(r"(?P<column>\w+)\s*(?P<relation>[<>]=?)\s*(?P<limit>\d+\.?\d*|\.\d+)")
 

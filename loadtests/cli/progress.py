@@ -51,7 +51,7 @@ class _StageDisplay:
     def update(self, *, running: bool) -> None:
         run = read_run(self._folder)
         for measurement in self._reader.read_new():
-            self._by_stage[measurement.stage].append(measurement)
+            self._by_stage[measurement.stage].append(measurement.without_gaps())
         unprinted = run.stages[self._stages_printed :]
         playing = unprinted.pop() if running and unprinted else None
         for stage in unprinted:

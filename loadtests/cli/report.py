@@ -46,6 +46,6 @@ def _gather(folders: list[Path], out: Path | None) -> Path:
         raise UsageError(f"{out} is one of the runs to compare; give --out another folder.")
     merged = merge({folder: read_folder(folder) for folder in folders})
     prepare_folder(out)
-    write_run(out, merged.run)
     append_measurements(out, merged.measurements)
+    write_run(out, merged.run)  # If a run turns out to be damaged, no folder is left that looks whole.
     return out

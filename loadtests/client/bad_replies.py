@@ -1,5 +1,6 @@
 """Replies that count as failed requests."""
 
+from gateway.wire.caller import without_key
 from gateway.wire.chunks import read_error
 
 MAX_STORED_CHARACTERS = 300
@@ -12,12 +13,13 @@ class BadReply(Exception):
 
 
 class ErrorReply(BadReply):
-    """An error in the server's own words, which may quote the prompt."""
+    """An error in the server's own words, which may quote the prompt or the key."""
 
     def __init__(self, what: str, body: bytes) -> None:
         error = read_error(body)
-        super().__init__(f"{what}: {_on_one_line(error.message)}")
-        self._without_message = f"{what}: {error.identifier}" if error.identifier else what
+        super().__init__(f"{what}: {_on_one_line(without_key(error.message))}")
+        self.message = error.message  # This is not safe to store.
+        self._without_message = f"{what}: {without_key(error.identifier)}" if error.identifier else what
 
     def describe(self, *, private: bool) -> str:
         if private:

@@ -93,7 +93,7 @@ class ChatClient:
 
 def _refuses_hints(status: int | None, error: ErrorReply) -> bool:
     is_refusal = status in (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
-    return is_refusal and any(hint in str(error) for hint in LENGTH_HINTS)
+    return is_refusal and any(hint in error.message for hint in LENGTH_HINTS)
 
 
 def _cause(error: Exception) -> str:

@@ -139,7 +139,7 @@ class Conductor:
         if report.fault and not self._halted:
             self._fail(report.fault)
         if self._run.profile.sweep and not stage.warmup:
-            self._unjudged[stage.target, stage.rate] += report.measurements
+            self._unjudged[stage.target, stage.rate] += [each.without_gaps() for each in report.measurements]
 
 
 def _other_requests(target: BenchTarget) -> Counter[str]:

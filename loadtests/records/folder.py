@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +26,7 @@ MAX_LABEL_CHARACTERS = 60  # A folder's name takes at most this much of a label.
 
 class MeasuredRun(NamedTuple):
     run: Run
-    measurements: list[Measurement]
+    measurements: Iterable[Measurement]  # They may be read only once, since they need not fit in memory.
 
 
 def default_folder(label: str) -> Path:
@@ -67,9 +69,9 @@ def read_run(folder: Path) -> Run:
     return msgspec.json.decode((folder / RUN_FILE).read_bytes(), type=Run)
 
 
-def append_measurements(folder: Path, measurements: list[Measurement]) -> None:
+def append_measurements(folder: Path, measurements: Iterable[Measurement]) -> None:
     with (folder / MEASUREMENTS_FILE).open("ab") as file:
-        file.write(msgspec.json.Encoder().encode_lines(measurements))
+        file.writelines(msgspec.json.encode(measurement) + b"\n" for measurement in measurements)
 
 
 class MeasurementReader:
@@ -79,18 +81,28 @@ class MeasurementReader:
         self._path = folder / MEASUREMENTS_FILE
         self._position = 0
 
-    def read_new(self) -> list[Measurement]:
+    def read_new(self) -> Iterator[Measurement]:
         """Those added since the last call. A line is left unread until it has its end."""
-        with self._path.open("rb") as file:
+        decoder = msgspec.json.Decoder(Measurement)
+        with _explaining_errors(self._path.parent), self._path.open("rb") as file:
             file.seek(self._position)
-            whole_lines, line_end, _unfinished = file.read().rpartition(b"\n")
-        self._position += len(whole_lines) + len(line_end)
-        return msgspec.json.Decoder(Measurement).decode_lines(whole_lines)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                self._position += len(line)
+                if not line.isspace():
+                    yield decoder.decode(line)
 
 
 def read_folder(folder: Path) -> MeasuredRun:
-    try:
+    with _explaining_errors(folder):
         return MeasuredRun(read_run(folder), MeasurementReader(folder).read_new())
+
+
+@contextmanager
+def _explaining_errors(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UsageError(f"{folder} is not a bench folder: {error.filename}: {error.strerror}.") from None
     except msgspec.DecodeError as error:

@@ -1,11 +1,13 @@
 """A line of `requests.jsonl`."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
-class Measurement(Struct, kw_only=True):
+class Measurement(Struct, kw_only=True, gc=False):
     """One request. Its durations count from when it was due, which is `offset_s` into its stage."""
 
     target: str
@@ -35,10 +37,14 @@ class Measurement(Struct, kw_only=True):
     model: str | None = None
     variant: str | None = None
     backend: str | None = None
-    gaps_s: list[float] = []  # These are the times between its chunks.
+    gaps_s: Sequence[float] = ()  # These are the times between its chunks.
 
     @property
     def outcome(self) -> Literal["ok", "cancelled", "error"]:
         if self.ok:
             return "ok"
         return "cancelled" if self.cancelled else "error"
+
+    def without_gaps(self) -> Self:
+        """The gaps take most of a measurement's memory."""
+        return replace(self, gaps_s=())

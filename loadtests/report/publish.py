@@ -28,7 +28,7 @@ def publish(
     summary = summarise(run, measurements)
 
     write_json(folder / SUMMARY_JSON_FILE, summary_document(summary))
-    write_calibration(folder, measured_targets(run, measurements))
+    write_calibration(folder, measured_targets(run, summary.measurements))
     write_summary_csv(folder / SUMMARY_CSV_FILE, summary)
     (folder / PAGE_FILE).write_text(render(summary), encoding="utf-8")
 

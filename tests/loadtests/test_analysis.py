@@ -2,13 +2,15 @@
 
 import csv
 import random
+from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gateway.stored.calibration import read_calibration, write_calibration
 from loadtests.analysis.calibration import measured_targets
-from loadtests.analysis.figures import percentile
+from loadtests.analysis.figures import Distribution
 from loadtests.analysis.intervals import ratio_interval
 from loadtests.analysis.merge import merge
 from loadtests.analysis.summary import summarise
@@ -46,8 +48,24 @@ def fail(record, error="HTTP 500: boom"):
 
 @pytest.mark.parametrize(("rank", "needed"), [(50, 1), (90, 29), (95, 59), (99, 299)])
 def test_a_percentile_needs_a_sample_that_supports_it(rank, needed):
-    assert percentile([1.0] * (needed - 1), rank) is None
-    assert percentile(range(needed), rank) == pytest.approx((needed - 1) * rank / 100)
+    assert Distribution({1.0: needed - 1}).percentile(rank) is None
+    assert Distribution(Counter(range(needed))).percentile(rank) == pytest.approx((needed - 1) * rank / 100)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_counted_gaps_give_the_figures_of_all_the_gaps(seed):
+    rng = random.Random(seed)
+    run, records = made_up({"a": 1})
+    for record in records:
+        record.gaps_s = [round(rng.expovariate(500), 4) for _ in range(rng.randrange(30))]
+    fail(records[0])
+    gaps_s = [gap_s for record in records[1:] for gap_s in record.gaps_s]
+
+    summary = summarise(run, iter(records))
+    times = summary.results[0].overall.figures.times
+    assert times["gap_mean_s"] == pytest.approx(np.mean(gaps_s))
+    assert [times[f"gap_p{rank}_s"] for rank in (50, 90, 99)] == pytest.approx(np.percentile(gaps_s, [50, 90, 99]))
+    assert not any(measurement.gaps_s for measurement in summary.measurements)
 
 
 def test_failures_and_slow_requests_count_against_goodput_and_warm_ups_nowhere():

@@ -87,3 +87,14 @@ def test_an_error_about_a_private_prompt_keeps_only_its_code(body, stored):
     error = ErrorReply("HTTP 400", json.dumps(body).encode())
     assert error.describe(private=True) == stored
     assert "my words" in error.describe(private=False)
+
+
+@pytest.mark.parametrize("private", [True, False])
+@pytest.mark.parametrize("padding", [0, 270, 280])
+def test_a_key_that_a_server_quotes_is_not_stored_even_in_part(monkeypatch, private, padding):
+    key = "sk_secret_0123456789"
+    monkeypatch.setenv("PACELINE_API_KEY", key)
+    body = {"error": {"message": f"{'x' * padding} Bearer {key} is spent", "code": key}}
+    stored = ErrorReply("HTTP 429", json.dumps(body).encode()).describe(private=private)
+    assert stored.startswith("HTTP 429: ")
+    assert "sk_" not in stored
