@@ -38,7 +38,7 @@ class Fleet:
         self._changing = asyncio.Lock()
 
         backends = self._backends_for(config)
-        self.router = Router(_calibrated_catalog(config, backends, None), time.monotonic)
+        self.router = Router(_calibrated_catalog(config, backends, None), time.monotonic, _call_later)
         self.members = self._enlist(self.catalog, backends)
 
     @property
@@ -156,6 +156,10 @@ def _built_from(config: Config, name: str) -> object:
     unused = {"role", "optional", "health"}
     unused.add("timeouts" if settings.kind == "openvino" else "max_concurrency")
     return settings.model_dump(exclude=unused), config.checkpoints_on(name)
+
+
+def _call_later(delay_s: float, action: Callable[[], None]) -> None:
+    asyncio.get_running_loop().call_later(delay_s, action)
 
 
 async def _close(backend: Backend) -> None:
