@@ -10,6 +10,7 @@
       * HintsRefused         The engine does not know the length hints. The next call to it leaves them out.
   * Refused                  The gateway declines, as when nothing is up or the queue is full.
     * Paused                 Every target that would do has asked for a pause.
+    * RateLimited            The key is past one of its rates.
     * DeadlineMissed         Generation cannot start, or did not start, by the request's deadline.
   * BackendError             The attempt failed. routing/failures.py decides who is to blame.
     * Unreachable
@@ -99,6 +100,11 @@ class Refused(GatewayError):
 class Paused(Refused):
     status = 429
     code = "no_target"
+
+
+class RateLimited(Refused):
+    status = 429
+    type = "rate_limit_error"
 
 
 class DeadlineMissed(Refused):

@@ -1,70 +1,134 @@
-"""Who may call."""
+"""Who is calling, and what they may do."""
 
 import hashlib
-import hmac
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from starlette.requests import Request
+from starlette.types import Scope
 
+from gateway.api.allowance import Allowance
+from gateway.api.headers import Headers
+from gateway.api.pages import Pages
+from gateway.config.schema import Config
 from gateway.config.server import ApiKey
 from gateway.errors import ClientError
-from gateway.routing.job import KEYLESS, Tenant
+from gateway.routing.job import KEYLESS, Priority, Tenant
+from gateway.routing.permission import Permitted
+from gateway.telemetry.incidents import Incidents
+
+_RANKS: dict[Priority, int] = {"low": 0, "normal": 1, "high": 2}
 
 
 class Caller(NamedTuple):
     name: str | None
+    id: str | None  # It stays with the key through a reload, unlike the name that a key gets from its place.
     admin: bool
     tenant: Tenant = KEYLESS
+    max_priority: Priority = "high"
+    models: Permitted = None
+    allowance: Allowance | None = None
+
+    def granted(self, priority: Priority) -> Priority:
+        return priority if _RANKS[priority] <= _RANKS[self.max_priority] else self.max_priority
 
 
-ANYONE = Caller(None, admin=True)
-
-
-class _KnownKey(NamedTuple):
-    digest: bytes
-    caller: Caller
+ANYONE = Caller(name=None, id=None, admin=True)
 
 
 class Access:
-    def __init__(self) -> None:
-        self._keys: list[_KnownKey] = []
+    def __init__(self, incidents: Incidents) -> None:
+        self._incidents = incidents
+        self._callers: dict[bytes, Caller] = {}  # They are found by the digests of their keys.
+        self._pages = Pages([])
 
-    def configure(self, keys: Sequence[ApiKey]) -> None:
-        self._keys = []
-        for number, key in enumerate(keys, 1):
+    @property
+    def key_names(self) -> list[str]:
+        return [caller.tenant.name for caller in self._callers.values()]
+
+    def configure(self, config: Config) -> None:
+        """A key keeps what it has spent. It is known by its name, or by its secret if it has none."""
+        earlier_by_id = {caller.id: caller for caller in self._callers.values()}
+        callers: dict[bytes, Caller] = {}
+        for number, key in enumerate(config.server.api_keys, 1):
+            digest = _digest(key.key.get_secret_value().encode())
+            key_id = key.name or digest.hex()
             name = key.name or f"key-{number}"
-            caller = Caller(name, key.admin, Tenant(name, key.share, key.max_concurrency))
-            self._keys.append(_KnownKey(_digest(key.key.get_secret_value().encode()), caller))
+            caller = Caller(
+                name=name,
+                id=key_id,
+                admin=key.admin,
+                tenant=Tenant(name, key.share, key.max_concurrency),
+                max_priority=key.max_priority,
+                models=_permitted_models(key, config),
+                allowance=_allowance(key, earlier_by_id.get(key_id)),
+            )
+            callers.setdefault(digest, caller)
+        self._callers = callers
+        self._pages = Pages(config.server.cors_origins)
 
-    def identify(self, headers: Mapping[bytes, bytes]) -> Caller:
-        if not self._keys:
-            return ANYONE
+    def identify(self, headers: Headers, scope: Scope) -> Caller:
+        """Raises ClientError. Every denial is counted."""
+        try:
+            return self._holder_of_key(headers) if self._callers else self._anyone(headers, scope)
+        except ClientError as error:
+            self._denied(error, scope)
+            raise
+
+    # These are dependencies of FastAPI's routes.
+
+    async def any_key(self, request: Request) -> Caller:
+        return self.identify(dict(request.scope["headers"]), request.scope)
+
+    async def admin_key(self, request: Request) -> None:
+        headers = dict(request.scope["headers"])
+        caller = self.identify(headers, request.scope)
+        if not caller.admin:
+            message = "This needs a key that has `admin: true`."
+        elif caller is ANYONE and self._pages.is_from_elsewhere(headers):
+            message = "A page from another origin needs an admin key."
+        else:
+            return
+        error = ClientError(message, status=403, code="admin_key_required")
+        self._denied(error, request.scope)
+        raise error
+
+    def _holder_of_key(self, headers: Headers) -> Caller:
         for key in _offered_keys(headers):
-            if caller := self._caller_with(key):
+            if caller := self._callers.get(_digest(key)):
                 return caller
         message = "A valid API key is required: send it as `Authorization: Bearer KEY` or `x-api-key: KEY`."
         raise ClientError(message, status=401, code="invalid_api_key")
 
-    async def any_key(self, request: Request) -> None:
-        self.identify(dict(request.scope["headers"]))
+    def _anyone(self, headers: Headers, scope: Scope) -> Caller:
+        if b"origin" in headers or scope["method"] != "POST":  # A browser sends `Origin` with every POST.
+            self._pages.check(headers)
+        if scope["path"].startswith("/admin/"):
+            self._pages.check_direct_call(headers, local_address=scope["server"][0])
+        return ANYONE
 
-    async def admin_key(self, request: Request) -> None:
-        caller = self.identify(dict(request.scope["headers"]))
-        if not caller.admin:
-            raise ClientError("This needs a key that has `admin: true`.", status=403, code="admin_key_required")
-        # With no keys set, any site that the operator visits could otherwise post here through the browser.
-        if caller is ANYONE and request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
-            raise ClientError("A page from another origin needs an admin key.", status=403, code="admin_key_required")
-
-    def _caller_with(self, key: bytes) -> Caller | None:
-        """It compares with every key, so its time does not tell which one matched."""
-        offered = _digest(key)
-        matches = [known.caller for known in self._keys if hmac.compare_digest(known.digest, offered)]
-        return matches[0] if matches else None
+    def _denied(self, error: ClientError, scope: Scope) -> None:
+        address = scope["client"][0] if scope["client"] else "an unknown address"
+        self._incidents.access_denied(str(error.code), address)
 
 
-def _offered_keys(headers: Mapping[bytes, bytes]) -> Iterator[bytes]:
+def _permitted_models(key: ApiKey, config: Config) -> Permitted:
+    if key.models is None:
+        return None
+    model_of_alias = {alias: name for name, model in config.models.items() for alias in model.aliases}
+    return frozenset(model_of_alias.get(name, name) for name in key.models)
+
+
+def _allowance(key: ApiKey, earlier: Caller | None) -> Allowance | None:
+    if not key.requests_per_minute and not key.tokens_per_minute:
+        return None
+    allowance = earlier.allowance if earlier and earlier.allowance else Allowance()
+    allowance.set_limits(time.monotonic(), key.requests_per_minute, key.tokens_per_minute)
+    return allowance
+
+
+def _offered_keys(headers: Headers) -> Iterator[bytes]:
     """Anthropic's clients may fill both headers, one of them with a key for somewhere else."""
     scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
     if scheme.lower() == b"bearer":
@@ -73,5 +137,5 @@ def _offered_keys(headers: Mapping[bytes, bytes]) -> Iterator[bytes]:
 
 
 def _digest(key: bytes) -> bytes:
-    """Digests have one length, so comparing them tells nothing of a key's."""
+    """The time that it takes to look up a digest tells nothing of any key."""
     return hashlib.sha256(key).digest()

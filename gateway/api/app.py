@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from fastapi import Depends, FastAPI
-from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
@@ -22,13 +21,14 @@ from gateway.api.models import model_routes
 from gateway.api.openapi import describe
 from gateway.api.operations import admin_routes, open_routes
 from gateway.api.routes import ROUTES
+from gateway.config.remote import RemoteBackendConfig
 from gateway.config.schema import Config
 from gateway.config.server import Server
 from gateway.errors import ConfigError, GatewayError
 from gateway.fleet.fleet import Fleet
-from gateway.fleet.status import VERSION, fleet_status
+from gateway.fleet.status import VERSION
 from gateway.telemetry.explain import RecentRequests
-from gateway.telemetry.gauges import Gauges
+from gateway.telemetry.incidents import Incidents
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.record import Record
 from gateway.telemetry.request_log import RequestLog
@@ -40,22 +40,21 @@ class App:
     def __init__(self, config: Config, read_again: Callable[[], Config]) -> None:
         self.fleet = Fleet(config)
         self.is_shutting_down = False
+        self.incidents = Incidents()
+        self.secrets = set(_secrets_in(config))  # A reload only adds to them, because old requests may still fail.
         self._read_again = read_again
         self._reloading = asyncio.Lock()
-        self._access = Access()
+        self._access = Access(self.incidents)
         self._buffer = Buffer(config.server.limits)
         self._cors: ASGIApp | None = None
 
-        registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        registry.register(Gauges(lambda: fleet_status(self.fleet.router)))
-        self._metrics = Metrics(registry)
+        self._metrics = Metrics(self.incidents)
         self._recent = RecentRequests()
-        self._log = _open_log(config.server)
+        self._log = self._open_log(config.server)
 
         self.inference = Inference(self.fleet, self._access, self._buffer, self._finished)
-        self._other_routes = self._build_other_routes(registry)
-        self._apply(config.server)
+        self._other_routes = self._build_other_routes()
+        self._apply(config)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._cors or self._route
@@ -82,10 +81,11 @@ class App:
 
     async def _reload(self) -> None:
         config = await asyncio.to_thread(self._read_again)
-        spare_log = _open_log(config.server)
+        self.secrets.update(_secrets_in(config))
+        spare_log = self._open_log(config.server)
         try:
             await self.fleet.reload(config)
-            self._apply(config.server)
+            self._apply(config)
             self._log, spare_log = spare_log, self._log
         finally:
             if spare_log:
@@ -106,21 +106,21 @@ class App:
             return "no target is up"
         return None
 
-    def _build_other_routes(self, registry: CollectorRegistry) -> FastAPI:
+    def _build_other_routes(self) -> FastAPI:
         routes = FastAPI(title="Paceline", version=VERSION, redoc_url=None)
         keyed = [Depends(self._access.any_key)]
-        routes.include_router(model_routes(self.fleet, self._buffer), dependencies=keyed)
-        routes.include_router(open_routes(self.fleet, self._access, registry, self._why_not_ready))
+        routes.include_router(model_routes(self.fleet, self._access, self._buffer), dependencies=keyed)
+        routes.include_router(open_routes(self.fleet, self._access, self._metrics, self._why_not_ready))
         routes.include_router(admin_routes(self.fleet, self._access, self._recent, self.reload), dependencies=keyed)
         for kind in (GatewayError, HTTPException, ClientDisconnect):
             routes.add_exception_handler(kind, error_reply)
         routes.openapi = cache(lambda: describe(routes))  # type: ignore[method-assign]
         return routes
 
-    def _apply(self, settings: Server) -> None:
-        self._access.configure(settings.api_keys)
+    def _apply(self, config: Config) -> None:
+        settings = config.server
+        self._access.configure(config)
         self._buffer.configure(settings.limits)
-        self._metrics.declare(target.id for target in self.fleet.catalog.targets)
         self._cors = None
         if settings.cors_origins:
             self._cors = CORSMiddleware(
@@ -138,9 +138,16 @@ class App:
         if self._log:
             self._log.add(record)
 
+    def _open_log(self, settings: Server) -> RequestLog | None:
+        destination = settings.request_log
+        if destination is False:
+            return None
+        return RequestLog(None if destination == "stdout" else Path(destination), self.incidents)
 
-def _open_log(settings: Server) -> RequestLog | None:
-    destination = settings.request_log
-    if destination is False:
-        return None
-    return RequestLog(None if destination == "stdout" else Path(destination))
+
+def _secrets_in(config: Config) -> list[str]:
+    secrets = [key.key.get_secret_value() for key in config.server.api_keys]
+    for backend in config.backends.values():
+        if isinstance(backend, RemoteBackendConfig):
+            secrets += backend.secrets
+    return secrets

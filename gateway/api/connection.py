@@ -8,10 +8,12 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from gateway.api.descriptors import Descriptors
 from gateway.api.formats.base import Format
+from gateway.api.headers import for_error
 from gateway.api.link import STATE_KEY, ClientLink
 from gateway.config.server import Limits
-from gateway.errors import ClientError
+from gateway.errors import ClientError, GatewayError, OutOfResources
 from gateway.wire.outbox import HoldingTransport, Outbox
 
 MAX_HEAD_BYTES = 64 * 2**10
@@ -22,9 +24,10 @@ class ClientConnection(HttpToolsProtocol):
 
     transport: HoldingTransport
 
-    def __init__(self, outbox: Outbox, **for_uvicorn: Any) -> None:
+    def __init__(self, outbox: Outbox, descriptors: Descriptors, **for_uvicorn: Any) -> None:
         super().__init__(**for_uvicorn)
         self._outbox = outbox
+        self._descriptors = descriptors
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -35,6 +38,8 @@ class ClientConnection(HttpToolsProtocol):
         self._in_head = False
         self._head_bytes = 0
         self._unsent_bytes = 0
+        if not self._descriptors.admit(self._active_at, transport.get_extra_info("socket").fileno()):
+            self._refuse_with(OutOfResources("The gateway has too many connections. Try again shortly."))
 
     def eof_received(self) -> None:
         self.transport.flush()  # The event loop closes the socket next.
@@ -118,15 +123,15 @@ class ClientConnection(HttpToolsProtocol):
         self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self.url, fields, rest))
 
     def _refuse(self, status: int, message: str) -> None:
+        self._refuse_with(ClientError(message, status=status))
+
+    def _refuse_with(self, error: GatewayError) -> None:
         if self._may_answer():
-            body = Format().error(ClientError(message, status=status))
-            head = (
-                f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n"
-                "content-type: application/json\r\n"
-                f"content-length: {len(body)}\r\n"
-                "connection: close\r\n\r\n"
-            )
-            self.transport.write(head.encode() + body)
+            body = Format().error(error)
+            fields = {"content-type": "application/json", "content-length": len(body), "connection": "close"}
+            head = f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}\r\n"
+            head += "".join(f"{name}: {value}\r\n" for name, value in (fields | for_error(error)).items())
+            self.transport.write(head.encode() + b"\r\n" + body)
         self.transport.close()
 
     def _may_answer(self) -> bool:

@@ -7,7 +7,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from gateway.api import headers
-from gateway.api.access import Access, Caller
+from gateway.api.access import ANYONE, Access
+from gateway.api.allowance import Reservation
 from gateway.api.body import Body, Buffer
 from gateway.api.interrupt import Interrupt
 from gateway.api.link import ClientLink
@@ -17,6 +18,7 @@ from gateway.dispatch.dispatch import Dispatch
 from gateway.dispatch.recipient import ClientStalled
 from gateway.errors import BackendError, ClientError, GatewayError, OwnTrouble, Refused
 from gateway.fleet.fleet import Fleet
+from gateway.routing import permission
 from gateway.routing.job import Job
 from gateway.stored.request_log import Outcome, Source
 from gateway.telemetry.record import Ending, Journey, Record, RequestShape
@@ -31,6 +33,7 @@ _CANCELLED = Ending(outcome="cancelled")
 class Exchange:
     def __init__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         self._headers: headers.Headers = dict(scope["headers"])
+        self._scope = scope
         self._id = headers.request_id(self._headers)
         self._time = time.time()
         self._arrived_at = time.monotonic()
@@ -42,7 +45,8 @@ class Exchange:
         self._interrupt = Interrupt(self._link)
 
         # These are filled in as they become known, because the request may end at any point.
-        self._key_name: str | None = None
+        self._caller = ANYONE
+        self._reservation: Reservation | None = None
         self._source: Source = "live"
         self._shape = RequestShape()
         self._model: str | None = None
@@ -72,20 +76,25 @@ class Exchange:
     def interrupt(self, error: GatewayError) -> None:
         self._interrupt.fire(error)
 
-    def record(self) -> Record:
-        return Record(
+    def conclude(self) -> Record:
+        """Settles with the key's allowance, and returns what is kept of the request."""
+        record = Record(
             id=self._id,
             time=self._time,
             arrived_at=self._arrived_at,
             e2e_s=time.monotonic() - self._arrived_at,
             endpoint=self._endpoint,
             source=self._source,
-            key_name=self._key_name,
+            key_name=self._caller.name,
+            key_id=self._caller.id,
             model=self._model,
             shape=self._shape,
             journey=self._journey,
             ending=self._ending,
         )
+        if self._reservation:
+            self._reservation.settle(record)
+        return record
 
     async def finish(self) -> None:
         """Sends the last bytes, or the error, unless the client has left."""
@@ -96,32 +105,37 @@ class Exchange:
 
     async def _read_and_dispatch(self, fleet: Fleet, access: Access, buffer: Buffer) -> bytes:
         """Only this frame holds the body, so it is freed before a slow client has read the reply."""
-        caller = access.identify(self._headers)
-        self._key_name = caller.name
+        caller = self._caller = access.identify(self._headers, self._scope)
         self._source = headers.source(self._headers)
         with Body(buffer) as body:
             fields = self._format.request(await body.read(self._headers, self._receive, self._link))
             request = parse_request(self._endpoint, fields, body.size_bytes)
             self._interrupt.when_client_leaves()
             self._shape = RequestShape(stream=request.stream, max_tokens=request.max_tokens, choices=request.choices)
-            self._model = fleet.catalog.names.resolve(request.model).model
+            selection = permission.resolve(fleet.catalog.names, request.model, caller.models)
+            self._model = selection.model
+            job = self._job(request)
+            if caller.allowance:
+                self._reservation = caller.allowance.admit(time.monotonic(), request, selection)
 
             engine_headers = headers.for_engine(self._headers, self._id)
-            dispatch = Dispatch(fleet, self._job(request, caller), engine_headers, self._responder)
+            dispatch = Dispatch(fleet, job, engine_headers, self._responder)
             try:
                 return await dispatch.run()
             finally:
                 self._journey = dispatch.journey()
 
-    def _job(self, request: Request, caller: Caller) -> Job:
+    def _job(self, request: Request) -> Job:
+        caller = self._caller
         return Job(
             request,
-            priority=headers.priority(self._headers),
+            priority=caller.granted(headers.priority(self._headers)),
             source=self._source,
             deadline=self._arrived_at + headers.ttft_limit_s(self._headers),
             min_quality=headers.min_quality(self._headers),
             from_admin=caller.admin,
             tenant=caller.tenant,
+            permitted_models=caller.models,
         )
 
 

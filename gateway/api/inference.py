@@ -33,7 +33,7 @@ class Inference:
             self._open.remove(exchange)
             self._last_finished_at = time.monotonic()
             # This comes before the reply's last bytes, so that a client that has them finds its request in the metrics.
-            self._on_finished(exchange.record())
+            self._on_finished(exchange.conclude())
         await exchange.finish()
 
     @property

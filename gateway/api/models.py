@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Depends, Request
 
+from gateway.api.access import Access, Caller
 from gateway.api.body import Body, Buffer
 from gateway.api.formats.messages_request import to_chat
 from gateway.api.link import ClientLink
 from gateway.config.quality import Quality
 from gateway.errors import Refused
 from gateway.fleet.fleet import Fleet
+from gateway.routing import permission
 from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.target import Target
 from gateway.wire.request import Input, parse_request
@@ -19,27 +21,28 @@ from gateway.wire.request import Input, parse_request
 _STARTED = datetime.now(UTC).replace(microsecond=0)
 
 
-def model_routes(fleet: Fleet, buffer: Buffer) -> APIRouter:
+def model_routes(fleet: Fleet, access: Access, buffer: Buffer) -> APIRouter:
     router = APIRouter(tags=["models"])
+    keyed = Depends(access.any_key)
 
     @router.get("/v1/models")
-    async def list_models(request: Request) -> dict[str, Any]:
+    async def list_models(request: Request, caller: Annotated[Caller, keyed]) -> dict[str, Any]:
         """Models, their aliases, and each `MODEL:VARIANT`."""
-        cards = [_card(selection, request) for selection in fleet.catalog.names.listed]
+        cards = [_card(selection, request) for selection in permission.listed(fleet.catalog.names, caller.models)]
         return {"object": "list", "data": cards, "has_more": False}
 
     @router.get("/v1/models/{name:path}")
-    async def get_model(name: str, request: Request) -> dict[str, Any]:
+    async def get_model(name: str, request: Request, caller: Annotated[Caller, keyed]) -> dict[str, Any]:
         """Any name that is valid as a request's `model`."""
-        return _card(fleet.catalog.names.resolve(name), request) | {"id": name}
+        return _card(permission.resolve(fleet.catalog.names, name, caller.models), request) | {"id": name}
 
     @router.post("/v1/messages/count_tokens", include_in_schema=False)  # It is described in openapi.py.
-    async def count_tokens(request: Request) -> dict[str, int]:
+    async def count_tokens(request: Request, caller: Annotated[Caller, keyed]) -> dict[str, int]:
         with Body(buffer) as body:
             headers = dict(request.scope["headers"])
             fields = to_chat(await body.read(headers, request.receive, ClientLink.of(request.scope)))
             chat = parse_request("chat/completions", fields, body.size_bytes)
-        selection = fleet.catalog.names.resolve(chat.model)
+        selection = permission.resolve(fleet.catalog.names, chat.model, caller.models)
         if not selection.all_targets:
             raise Refused(f"No backend serves `{selection.name}`.", code="no_target")
         demand = selection.all_targets[0].workload.demand(chat)

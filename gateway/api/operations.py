@@ -1,23 +1,23 @@
 """The operator's routes: health, metrics, status, reload and drain."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
-from fastapi.responses import JSONResponse, PlainTextResponse
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from gateway.api.access import Access
+from gateway.api.access import Access, Caller
 from gateway.errors import ClientError, ConfigError, NotFound
 from gateway.fleet.fleet import Fleet
 from gateway.fleet.status import fleet_status
+from gateway.stored.status import FleetStatus
 from gateway.telemetry.explain import KEPT, RecentRequests
+from gateway.telemetry.metrics import Metrics
 
 
-def open_routes(
-    fleet: Fleet, access: Access, registry: CollectorRegistry, why_not_ready: Callable[[], str | None]
-) -> APIRouter:
+def open_routes(fleet: Fleet, access: Access, metrics: Metrics, why_not_ready: Callable[[], str | None]) -> APIRouter:
     router = APIRouter(tags=["health"])
 
     @router.get("/health/live")
@@ -31,12 +31,14 @@ def open_routes(
             return JSONResponse({"status": reason}, 503, {"retry-after": "1"})
         return JSONResponse({"status": "ready"})
 
-    @router.get("/metrics", response_class=PlainTextResponse)
-    async def metrics(request: Request) -> Response:
+    @router.get("/metrics", name="metrics", response_class=PlainTextResponse)
+    async def scrape(request: Request) -> Response:
         """Needs a key if `server.guard_metrics` is set."""
-        if fleet.config.server.guard_metrics:
+        settings = fleet.config.server
+        if settings.guard_metrics or not settings.api_keys:  # Without keys, this keeps out only other sites' pages.
             await access.any_key(request)
-        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        page = metrics.page(fleet_status(fleet.router), access.key_names)
+        return StreamingResponse(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router
 
@@ -48,14 +50,17 @@ def admin_routes(
     admin_only = [Depends(access.admin_key)]
 
     @router.get("/backends")
-    async def backends() -> Response:
+    async def backends(caller: Annotated[Caller, Depends(access.any_key)]) -> Response:
         """Health, load and learned speeds."""
-        return Response(msgspec.json.encode(fleet_status(fleet.router)), media_type="application/json")
+        status = fleet_status(fleet.router)
+        if caller.models is not None and not caller.admin:
+            _keep_only(caller.models, status)
+        return Response(msgspec.json.encode(status), media_type="application/json")
 
     @router.get("/requests/{request_id}")
-    async def explain(request_id: str) -> dict[str, Any]:
-        """Why a finished request went where it did."""
-        if explanation := recent.explain(request_id):
+    async def explain(request_id: str, caller: Annotated[Caller, Depends(access.any_key)]) -> dict[str, Any]:
+        """Why a finished request went where it did. A key without `admin` sees only its own."""
+        if explanation := recent.explain(request_id, None if caller.admin else caller.id):
             return explanation
         raise NotFound(f"No such request among the last {KEPT} that finished.", code="request_not_found")
 
@@ -83,3 +88,11 @@ def admin_routes(
         return {"name": name, "drained": drained, "inflight": inflight}
 
     return router
+
+
+def _keep_only(models: frozenset[str], status: FleetStatus) -> None:
+    status.queued_by_model = {name: count for name, count in status.queued_by_model.items() if name in models}
+    status.min_quality_by_model = {name: floor for name, floor in status.min_quality_by_model.items() if name in models}
+    for backend in status.backends:
+        backend.targets = [target for target in backend.targets if target.model in models]
+    status.backends = [backend for backend in status.backends if backend.targets]

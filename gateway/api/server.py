@@ -16,7 +16,9 @@ import uvicorn
 
 from gateway.api.app import App
 from gateway.api.connection import ClientConnection
+from gateway.api.descriptors import Descriptors, raise_open_file_limit
 from gateway.errors import ConfigError
+from gateway.telemetry.messages import guarded_messages
 from gateway.wire.outbox import Outbox
 
 _IDLE_S = 120  # This outlasts the 90 s for which client pools keep a connection.
@@ -24,7 +26,6 @@ _NOTICE_S = 5  # Load balancers get this long to see that readiness is off.
 _QUIET_S = 1  # A client that is about to send another request does so sooner than this.
 _LAST_BYTES_S = 1  # After the grace period, the last bytes get this long to leave.
 _TICKS_PER_S = 10  # uvicorn calls `on_tick` this often.
-_OPEN_FILES_IF_UNLIMITED = 65536
 _BACKLOG = 4096
 _OBJECTS_PER_COLLECTION = 10_000  # At Python's 700, a few more open requests start a collection that frees nothing.
 
@@ -37,7 +38,8 @@ def listen(host: str, port: int) -> socket.socket:
 class GatewayServer(uvicorn.Server):
     def __init__(self, app: App, listener: socket.socket, on_started: Callable[[], bool]) -> None:
         """`on_started` is called when start-up probing is over, and returns whether to go on."""
-        self._new_connection = partial(ClientConnection, Outbox())
+        self._descriptors = Descriptors(app.incidents)
+        self._new_connection = partial(ClientConnection, Outbox(), self._descriptors)
         super().__init__(
             uvicorn.Config(
                 app,
@@ -61,8 +63,12 @@ class GatewayServer(uvicorn.Server):
         self._grace_ends_at = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
 
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        raise_open_file_limit()
+        with guarded_messages(self._app.secrets, self._app.incidents):
+            super().run()
+
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        _raise_open_file_limit()
         if sys.platform != "win32":
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload()))
         self._spawn(self._start_fleet())
@@ -90,7 +96,7 @@ class GatewayServer(uvicorn.Server):
         """Returns whether to exit."""
         now = time.monotonic()
         if self._app.is_shutting_down or counter % _TICKS_PER_S == 0:
-            idle_limit_s = _IDLE_S if self._listening else _QUIET_S
+            idle_limit_s = _IDLE_S if self._listening and not self._descriptors.are_short(now) else _QUIET_S
             for connection in self._connections:
                 connection.review(now, self._app.fleet.config.server.limits, idle_limit_s)
         if self._app.is_shutting_down and await self._drain(now):
@@ -143,14 +149,3 @@ class GatewayServer(uvicorn.Server):
     async def _reload(self) -> None:
         with contextlib.suppress(ConfigError):  # The app has logged it.
             await self._app.reload()
-
-
-def _raise_open_file_limit() -> None:
-    """Each stream takes two sockets, and the usual soft limit is 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        with contextlib.suppress(ValueError, OSError):
-            _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            soft = _OPEN_FILES_IF_UNLIMITED if hard == resource.RLIM_INFINITY else hard
-            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

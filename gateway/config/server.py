@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
-from gateway.config.base import Name, OneOrMany, Seconds, Section, short_for
+from gateway.config.base import AnyCase, Name, OneOrMany, Seconds, Section, short_for
 from gateway.config.remote import HeaderValue
+
+_Rate = Annotated[int, Field(gt=0, le=10**12)]
 
 
 def _origin(text: str) -> str:
@@ -25,6 +27,10 @@ class ApiKey(Section):
     admin: bool = False
     share: Annotated[float, Field(ge=0.001, le=1_000_000)] = 1
     max_concurrency: PositiveInt | None = None
+    requests_per_minute: _Rate | None = None
+    tokens_per_minute: _Rate | None = None
+    max_priority: Annotated[Literal["high", "normal", "low"], AnyCase] = "high"
+    models: Annotated[list[Name], Field(min_length=1), OneOrMany] | None = None
 
     @field_validator("key")
     @classmethod

@@ -32,3 +32,4 @@ class Job(Struct, frozen=True, eq=False):
     min_quality: float | None = None
     from_admin: bool = False
     tenant: Tenant = KEYLESS
+    permitted_models: frozenset[str] | None = None  # By default it may use any.

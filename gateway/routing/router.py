@@ -15,6 +15,7 @@ from gateway.errors import (
     HintsRefused,
     Unreachable,
 )
+from gateway.routing import permission
 from gateway.routing.admission.eligibility import screen
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.catalog.catalog import Catalog
@@ -161,7 +162,8 @@ class Router:
         self._scheduler.targets_changed(now)
 
     def _select(self, job: Job) -> Selection:
-        return self.catalog.names.resolve(job.request.model).at_least(job.min_quality)
+        selection = permission.resolve(self.catalog.names, job.request.model, job.permitted_models)
+        return selection.at_least(job.min_quality)
 
     def _placement(self, job: Job) -> Placed:
         placement = self._open[job].placement

@@ -34,6 +34,7 @@ class LoggedRequest(Struct, kw_only=True):
     error: str | None
     attempts: int
     queue_s: float
+    key_wait_s: float = 0.0
     ttft_s: float | None
     e2e_s: float
     prompt_tokens: int | None

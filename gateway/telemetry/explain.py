@@ -1,6 +1,6 @@
 """Why recent requests went where they did."""
 
-from collections import OrderedDict
+from collections import deque
 from typing import Any
 
 import msgspec
@@ -15,16 +15,18 @@ _DECIMALS = 4
 
 class RecentRequests:
     def __init__(self) -> None:
-        self._records: OrderedDict[str, Record] = OrderedDict()
+        self._records: deque[Record] = deque(maxlen=KEPT)
 
     def add(self, record: Record) -> None:
-        self._records[record.id] = record
-        self._records.move_to_end(record.id)
-        if len(self._records) > KEPT:
-            self._records.popitem(last=False)
+        self._records.append(record)
 
-    def explain(self, request_id: str) -> dict[str, Any] | None:
-        record = self._records.get(request_id)
+    def newest_first(self, key_id: str | None) -> list[Record]:
+        """The requests of one key, or without one, of all."""
+        return [record for record in reversed(self._records) if key_id in (None, record.key_id)]
+
+    def explain(self, request_id: str, key_id: str | None) -> dict[str, Any] | None:
+        """Clients choose their own ids, so several requests may have the same one. The newest counts."""
+        record = next((record for record in self.newest_first(key_id) if record.id == request_id), None)
         return _explanation(record) if record else None
 
 

@@ -2,34 +2,25 @@
 
 from collections.abc import Callable, Iterator
 
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
-
 from gateway.stored.status import BackendStatus, BreakerState, FleetStatus, TargetStatus
+from gateway.telemetry.exposition import NO_LABELS, Family, labels
 
 _BREAKER_CODES: dict[BreakerState, int] = {"closed": 0, "half-open": 1, "open": 2}
 
 
-class Gauges(Collector):
-    def __init__(self, snapshot: Callable[[], FleetStatus]) -> None:
-        self._snapshot = snapshot
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        status = self._snapshot()
-        yield from _backend_gauges(status)
-        yield from _target_gauges(status)
-        yield _backend_info(status)
-        yield from _queue_gauges(status)
+def gauges(status: FleetStatus) -> Iterator[Family]:
+    yield from _backend_gauges(status)
+    yield from _target_gauges(status)
+    yield _backend_info(status)
+    yield from _queue_gauges(status)
 
 
-def _backend_gauges(status: FleetStatus) -> Iterator[GaugeMetricFamily]:
-    def gauge(name: str, description: str, read: Callable[[BackendStatus], float | None]) -> GaugeMetricFamily:
-        family = GaugeMetricFamily(name, description, labels=["backend"])
-        for backend in status.backends:
-            value = read(backend)
-            if value is not None:
-                family.add_metric([backend.name], float(value))
-        return family
+def _backend_gauges(status: FleetStatus) -> Iterator[Family]:
+    backends = [(labels(backend=backend.name), backend) for backend in status.backends]
+
+    def gauge(name: str, description: str, read: Callable[[BackendStatus], float | None]) -> Family:
+        values = [(series, value) for series, backend in backends if (value := read(backend)) is not None]
+        return Family(name, "gauge", description, values)
 
     yield gauge(
         "paceline_backend_up",
@@ -63,29 +54,29 @@ def _backend_gauges(status: FleetStatus) -> Iterator[GaugeMetricFamily]:
     )
 
 
-def _target_gauges(status: FleetStatus) -> Iterator[GaugeMetricFamily]:
-    def gauge(name: str, description: str, read: Callable[[TargetStatus], float]) -> GaugeMetricFamily:
-        family = GaugeMetricFamily(name, description, labels=["model", "variant", "backend"])
-        for backend in status.backends:
-            for target in backend.targets:
-                family.add_metric([target.model, target.variant, backend.name], float(read(target)))
-        return family
+def _target_gauges(status: FleetStatus) -> Iterator[Family]:
+    targets = [
+        (labels(model=target.model, variant=target.variant, backend=backend.name), target)
+        for backend in status.backends
+        for target in backend.targets
+    ]
+
+    def gauge(name: str, description: str, read: Callable[[TargetStatus], float]) -> Family:
+        return Family(name, "gauge", description, [(series, read(target)) for series, target in targets])
 
     yield gauge("paceline_inflight_requests", "Requests open on the target.", lambda target: target.inflight)
     yield gauge("paceline_target_up", "1 if the backend is up and has this variant.", lambda target: target.up)
 
 
-def _backend_info(status: FleetStatus) -> GaugeMetricFamily:
-    labels = ["backend", "kind", "role", "optional"]
-    family = GaugeMetricFamily("paceline_backend_info", "A backend's settings.", labels=labels)
-    for backend in status.backends:
-        family.add_metric([backend.name, backend.kind, backend.role, str(backend.optional).lower()], 1)
-    return family
+def _backend_info(status: FleetStatus) -> Family:
+    settings = [
+        labels(backend=backend.name, kind=backend.kind, role=backend.role, optional=str(backend.optional).lower())
+        for backend in status.backends
+    ]
+    return Family("paceline_backend_info", "gauge", "A backend's settings.", [(series, 1) for series in settings])
 
 
-def _queue_gauges(status: FleetStatus) -> Iterator[GaugeMetricFamily]:
-    queued = GaugeMetricFamily("paceline_queued_requests", "Requests in the gateway's queue.", labels=["model"])
-    for model, count in status.queued_by_model.items():
-        queued.add_metric([model], count)
-    yield queued
-    yield GaugeMetricFamily("paceline_queue_limit", "Requests that the queue can hold.", status.max_queue)
+def _queue_gauges(status: FleetStatus) -> Iterator[Family]:
+    queued = [(labels(model=model), count) for model, count in status.queued_by_model.items()]
+    yield Family("paceline_queued_requests", "gauge", "Requests in the gateway's queue.", queued)
+    yield Family("paceline_queue_limit", "gauge", "Requests that the queue can hold.", [(NO_LABELS, status.max_queue)])

@@ -41,6 +41,7 @@ class Journey(Struct, frozen=True, kw_only=True):
 
     grounds: Grounds = Grounds()
     queue_s: float = 0.0
+    key_wait_s: float = 0.0  # This part of `queue_s` was spent behind the key's own `max_concurrency`.
     attempts: int = 0
     failed_attempts: Sequence[FailedAttempt] = ()
     last_attempt: LastAttempt | None = None
@@ -69,10 +70,15 @@ class Record(Struct, frozen=True, kw_only=True):
     endpoint: str
     source: Source
     key_name: str | None
+    key_id: str | None  # It tells whose request this is, even after a reload has renumbered the keys.
     model: str | None  # It is None if the request named no known model.
     shape: RequestShape
     journey: Journey
     ending: Ending
+
+    @property
+    def ended_at(self) -> float:
+        return self.arrived_at + self.e2e_s
 
     @property
     def tokens(self) -> TokenCounts:

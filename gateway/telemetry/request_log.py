@@ -1,32 +1,28 @@
-"""One JSON line for each request. A thread writes them, so that a slow disk or a full pipe never stalls a reply."""
+"""One JSON line for each request."""
 
-import logging
 import os
-import sys
-import threading
-from collections import deque
 from pathlib import Path
 
 import msgspec
 
 from gateway.errors import ConfigError
 from gateway.stored.request_log import LoggedRequest
+from gateway.telemetry.incidents import Incidents
+from gateway.telemetry.line_writer import LineWriter
 from gateway.telemetry.record import Record
 
-log = logging.getLogger(__name__)
-
-_FLUSH_S = 0.1
-_CLOSE_PATIENCE_S = 2.0
-_MAX_BACKLOG_LINES = 50_000  # Beyond this, the oldest lines are lost.
-_DECIMALS = 4
+_STANDARD_OUTPUT = 1
+_GATHER_S = 0.1  # Waking the writer's thread for each line would cost more than the line does.
+_STEPS_PER_S = 10_000
 
 
 def log_line(record: Record) -> LoggedRequest:
     attempt = record.journey.last_attempt
     target = attempt.target.id if attempt else None
     tokens = record.tokens
+    ttft_s = record.ttft_s
     return LoggedRequest(
-        time=round(record.time, _DECIMALS),
+        time=_rounded(record.time),
         id=record.id,
         endpoint=record.endpoint,
         source=record.source,
@@ -39,9 +35,10 @@ def log_line(record: Record) -> LoggedRequest:
         outcome=record.ending.outcome,
         error=record.ending.error_code,
         attempts=record.journey.attempts,
-        queue_s=round(record.journey.queue_s, _DECIMALS),
-        ttft_s=None if record.ttft_s is None else round(record.ttft_s, _DECIMALS),
-        e2e_s=round(record.e2e_s, _DECIMALS),
+        queue_s=_rounded(record.journey.queue_s),
+        key_wait_s=_rounded(record.journey.key_wait_s),
+        ttft_s=None if ttft_s is None else _rounded(ttft_s),
+        e2e_s=_rounded(record.e2e_s),
         prompt_tokens=tokens.prompt,
         cached_tokens=tokens.cached,
         output_tokens=tokens.output,
@@ -50,42 +47,23 @@ def log_line(record: Record) -> LoggedRequest:
     )
 
 
+def _rounded(seconds: float) -> float:
+    """It is several times as quick as `round(seconds, 4)`, which goes through text."""
+    return round(seconds * _STEPS_PER_S) / _STEPS_PER_S
+
+
 class RequestLog:
-    def __init__(self, path: Path | None) -> None:
+    def __init__(self, path: Path | None, incidents: Incidents) -> None:
         """Without a path, it writes to standard output."""
         try:
             flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            self._file = os.open(path, flags, 0o644) if path else os.dup(sys.stdout.fileno())
+            descriptor = os.open(path, flags, 0o644) if path else os.dup(_STANDARD_OUTPUT)
         except OSError as error:
             raise ConfigError(f"server.request_log: cannot write to {path}: {error.strerror}") from None
-        self._lines: deque[bytes] = deque(maxlen=_MAX_BACKLOG_LINES)
-        self._is_failing = False
-        self._closing = threading.Event()
-        self._writer = threading.Thread(target=self._write_until_closed, name="request-log", daemon=True)
-        self._writer.start()
+        self._writer = LineWriter(descriptor, incidents.request_lines_dropped, _GATHER_S)
 
     def add(self, record: Record) -> None:
-        self._lines.append(msgspec.json.encode(log_line(record)))
+        self._writer.add(msgspec.json.encode(log_line(record)) + b"\n")
 
     def close(self) -> None:
-        self._closing.set()
-        self._writer.join(timeout=_CLOSE_PATIENCE_S)
-
-    def _write_until_closed(self) -> None:
-        while not self._closing.wait(_FLUSH_S):
-            self._flush()
-        self._flush()
-        os.close(self._file)
-
-    def _flush(self) -> None:
-        lines = [self._lines.popleft() for _ in range(len(self._lines))]
-        unwritten = b"".join(line + b"\n" for line in lines)
-        try:
-            while unwritten:
-                written = os.write(self._file, unwritten)
-                unwritten = unwritten[written:]
-                self._is_failing = False
-        except OSError as error:
-            if not self._is_failing:
-                log.warning("The request log cannot be written: %s", error.strerror)
-            self._is_failing = True
+        self._writer.close()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from gateway.telemetry import metrics as gateway_metrics
+from gateway.telemetry import traffic_metrics as gateway_metrics
 from loadtests.generator import metrics as load_metrics
 from loadtests.run.launch import LOCUSTFILE
 from testbed.servers import GatewayProcess, Rig, ServerProcess, eventually, free_port, http
