@@ -7,6 +7,7 @@ from typing import Any
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
+from gateway.api.compression import encoding_of, expanded
 from gateway.api.headers import Headers
 from gateway.api.link import ClientLink
 from gateway.config.server import Limits
@@ -57,9 +58,12 @@ class Body:
 
     async def read(self, headers: Headers, receive: Receive, link: ClientLink) -> dict[str, Any]:
         self._check_size(int(headers.get(b"content-length", 0)))
+        encoding = encoding_of(headers.get(b"content-encoding"))
         if link.request_began_at is None:  # Most bodies come with their heads, and need no timer.
-            return self._decode(await self._receive(receive))
-        return self._decode(await self._receive_in_time(receive))
+            raw = await self._receive(receive)
+        else:
+            raw = await self._receive_in_time(receive)
+        return self._decode(await self._expand(raw, encoding) if encoding else raw)
 
     async def _receive_in_time(self, receive: Receive) -> bytes:
         limit_s = self._buffer.limits.receive_timeout_s
@@ -82,6 +86,18 @@ class Body:
             pieces.append(message["body"])
             if not message["more_body"]:
                 return b"".join(pieces)
+
+    async def _expand(self, raw: bytes, encoding: str) -> bytes:
+        """The limits hold for the expanded body. A thread does the work, which a small body can make long."""
+        source = expanded(raw, encoding)
+        pieces = []
+        self.size_bytes = 0
+        while piece := await asyncio.to_thread(next, source, b""):
+            self.size_bytes += len(piece)
+            self._check_size(self.size_bytes)
+            self._hold(len(raw) + self.size_bytes)
+            pieces.append(piece)
+        return b"".join(pieces)
 
     def _decode(self, raw: bytes) -> dict[str, Any]:
         marks = raw.translate(None, _ALL_BUT_MARKS)  # Marks inside strings count too, so these are upper bounds.

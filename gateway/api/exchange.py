@@ -22,7 +22,7 @@ from gateway.routing import permission
 from gateway.routing.job import Job
 from gateway.stored.request_log import Outcome, Source
 from gateway.telemetry.record import Ending, Journey, Record, RequestShape
-from gateway.wire.request import Request, parse_request
+from gateway.wire.request import Request
 
 log = logging.getLogger(__name__)
 
@@ -108,8 +108,9 @@ class Exchange:
         caller = self._caller = access.identify(self._headers, self._scope)
         self._source = headers.source(self._headers)
         with Body(buffer) as body:
-            fields = self._format.request(await body.read(self._headers, self._receive, self._link))
-            request = parse_request(self._endpoint, fields, body.size_bytes)
+            fields = await body.read(self._headers, self._receive, self._link)
+            request = self._format.read(self._endpoint, fields, body.size_bytes)
+            del fields  # A translated request has a body of its own.
             self._interrupt.when_client_leaves()
             self._shape = RequestShape(stream=request.stream, max_tokens=request.max_tokens, choices=request.choices)
             selection = permission.resolve(fleet.catalog.names, request.model, caller.models)

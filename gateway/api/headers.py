@@ -3,7 +3,7 @@
 import contextlib
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from math import ceil, inf
 from typing import TypeVar, get_args
@@ -26,6 +26,7 @@ EXPOSED = (
     "x-paceline-variant",
     "x-paceline-backend",
     "x-paceline-queue-ms",
+    "x-paceline-adjusted",
 )
 _Choice = TypeVar("_Choice", bound=str)
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
@@ -83,6 +84,10 @@ def for_engine(headers: Headers, request_id: str) -> dict[str, str]:
 
 def served_by(target: TargetId, queue_s: float) -> HeaderList:
     return [*_naming(target), (b"x-paceline-queue-ms", b"%.1f" % (queue_s * 1000))]
+
+
+def adjusted(names: Collection[str]) -> tuple[bytes, bytes]:
+    return b"x-paceline-adjusted", ", ".join(sorted(names)).encode()
 
 
 def for_error(error: GatewayError) -> dict[str, str]:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Request
 
 from gateway.api.access import Access, Caller
 from gateway.api.body import Body, Buffer
-from gateway.api.formats.messages_request import to_chat
+from gateway.api.formats.messages import Messages
 from gateway.api.link import ClientLink
 from gateway.config.quality import Quality
 from gateway.errors import Refused
@@ -16,7 +16,7 @@ from gateway.fleet.fleet import Fleet
 from gateway.routing import permission
 from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.target import Target
-from gateway.wire.request import Input, parse_request
+from gateway.wire.request import Input
 
 _STARTED = datetime.now(UTC).replace(microsecond=0)
 
@@ -40,8 +40,8 @@ def model_routes(fleet: Fleet, access: Access, buffer: Buffer) -> APIRouter:
     async def count_tokens(request: Request, caller: Annotated[Caller, keyed]) -> dict[str, int]:
         with Body(buffer) as body:
             headers = dict(request.scope["headers"])
-            fields = to_chat(await body.read(headers, request.receive, ClientLink.of(request.scope)))
-            chat = parse_request("chat/completions", fields, body.size_bytes)
+            fields = await body.read(headers, request.receive, ClientLink.of(request.scope))
+            chat = Messages().read("chat/completions", fields, body.size_bytes)
         selection = permission.resolve(fleet.catalog.names, chat.model, caller.models)
         if not selection.all_targets:
             raise Refused(f"No backend serves `{selection.name}`.", code="no_target")

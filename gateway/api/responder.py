@@ -1,7 +1,7 @@
 """Writes one reply to a client: plain, streamed, or an error at any point. It is dispatch's `Recipient`."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from starlette.types import Send
 
@@ -27,12 +27,14 @@ class Responder:
         self._format = api_format
         self._id_header = (b"x-request-id", request_id.encode())
         self._routing_headers: headers.HeaderList = []
+        self._adjusted: Collection[str] = ()
         self._unsent = b""
         self._is_quiet = False
         self._keep_alive: asyncio.TimerHandle | None = None
 
-    def attempt_began(self, target: TargetId, queue_s: float) -> None:
+    def attempt_began(self, target: TargetId, queue_s: float, adjusted: Collection[str]) -> None:
         self._routing_headers = headers.served_by(target, queue_s)
+        self._adjusted = adjusted
         self._format.begin_reply()
 
     def encode_reply(self, document: bytes) -> bytes:
@@ -91,6 +93,8 @@ class Responder:
 
     async def _send_head(self, status: int, extra: headers.HeaderList) -> None:
         fields = [self._id_header, *self._routing_headers, *extra]
+        if self._adjusted:
+            fields.append(headers.adjusted(self._adjusted))
         await self._send({"type": "http.response.start", "status": status, "headers": fields})
 
     def _watch_for_quiet(self) -> None:

@@ -6,8 +6,10 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from gateway.wire.adjustments import Adjustment
 from gateway.wire.endpoints import Endpoint
 from gateway.wire.probe import Probe
+from gateway.wire.reasoning import HostedThinking
 from gateway.wire.request import Request
 
 
@@ -22,6 +24,9 @@ class Call:
     body: dict[str, Any]
     stream: bool
     headers: Mapping[str, str] = field(default_factory=dict)
+    thinking: HostedThinking | None = None
+    # A backend that changes the request so that its engine takes it adds to this, before it gives any output.
+    adjusted: set[Adjustment] = field(default_factory=set)
 
 
 class Sink(Protocol):

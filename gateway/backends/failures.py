@@ -30,10 +30,19 @@ _FOLDERS = re.compile(
 # The words in which engines report each kind of failure.
 _TOO_LONG = re.compile(
     r"maximum context length|context[ _](size|window|length)|max_model_len|maximum allowed length|"
-    r"tokens is too large|exceeds model max length|max length reached|prompt is too long",
+    r"tokens is too large|exceeds model max length|max length reached|(prompt|input) is too long|context limit|"
+    r"maximum (model|prompt) length|input token count.* exceeds|`inputs` (tokens \+|must have less)|"
+    r"reduce the length of the (messages|input|prompt)|exceeded model token limit",
     re.IGNORECASE,
 )
-_TOO_LONG_TO_EMBED = "too large to process"  # llama-server sends these words under a 500.
+# Under a 500, or inside a stream, these words must blame the prompt: a crash may mention the context too.
+_PROMPT_TOO_LONG = re.compile(
+    r"too large to process|maximum context length|exceeds (the )?(available |model'?s? )?(context|max)|"
+    r"(prompt|input) is too long|longer than the (model's context|maximum model) length|when context the overflows|"
+    r"max length reached",
+    re.IGNORECASE,
+)
+_TOO_LONG_NAMES = (ContextExceeded.code, "exceed_context_size_error", "model_context_window_exceeded")
 _NO_MEDIA = re.compile(
     r"not a multimodal model|at most 0 (image|video|audio)|"
     r"only supports text|supports only text|input is not supported",
@@ -59,10 +68,12 @@ def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Iter
     if status == 200:
         status = _status_within(document)
     message = scrub(document.message, secrets) or f"The backend answered {status}."
+    if document.code in _TOO_LONG_NAMES or document.type in _TOO_LONG_NAMES:
+        return ContextExceeded(message, param=document.param)
     error = classify(status, message, retry_after)
     if not isinstance(error, ClientError):
         return error
-    for unfit in (Unfit, MediaUnsupported, ContextExceeded):
+    for unfit in (Unfit, MediaUnsupported):
         if document.code == unfit.code:  # Another Paceline has classified the failure already.
             return unfit(error.message, param=document.param)
     error.param = document.param
@@ -109,7 +120,7 @@ def _status_within(document: ErrorDocument) -> int:
 
 def _is_too_long(status: int, message: str) -> bool:
     if status == 500:
-        return _TOO_LONG_TO_EMBED in message
+        return bool(_PROMPT_TOO_LONG.search(message))
     return status in (400, 413, 422) and bool(_TOO_LONG.search(message))
 
 

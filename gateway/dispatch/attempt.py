@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from gateway.backends.base import Backend, Call, Collector
-from gateway.dispatch.call import build_call
+from gateway.dispatch.call import CallBuilder
 from gateway.dispatch.recipient import ClientStalled, Recipient
-from gateway.errors import BackendError, BackendTimeout, Unreachable
+from gateway.errors import BackendError, BackendTimeout, ClientError, Unreachable
 from gateway.routing.admission.refusals import deadline_missed
 from gateway.routing.decisions import Placed
 from gateway.routing.job import Job
@@ -25,6 +25,8 @@ class Attempt:
     def __init__(self, job: Job, placement: Placed, backend: Backend, router: Router, recipient: Recipient) -> None:
         self.placement = placement
         self.reader = ReplyReader(job.request, streamed=placement.ticket.streamed)
+        self._calls = CallBuilder(job.request, placement, router.clock())
+        self.adjusted = self._calls.adjusted
         self._job = job
         self._backend = backend
         self._router = router
@@ -41,15 +43,9 @@ class Attempt:
 
     async def run(self, headers: Mapping[str, str]) -> bytes:
         """Returns what is still to be sent to the client: a whole plain reply, or the end of a stream."""
-        request = self._job.request
-        call = build_call(request, self.placement.target.spec, headers, streamed=self.placement.ticket.streamed)
         try:
             async with self._timer:
-                if not call.stream:
-                    return await self._fetch_plain(call)
-                if request.stream:
-                    return await self._relay_stream(call)
-                return await self._assemble_stream(call)
+                return await self._call_until_taken(headers)
         except TimeoutError:
             raise self._abort_error or self._timeout_error() from None
         finally:
@@ -83,6 +79,23 @@ class Attempt:
         self._is_writing = False
         if self._router.clock() - began > _SLOW_WRITE_S:
             self._router.reader_was_slow(self._job)
+
+    async def _call_until_taken(self, headers: Mapping[str, str]) -> bytes:
+        """An engine refuses a call before it does any work, so an adjusted one follows within the same attempt."""
+        request = self._job.request
+        while True:
+            call = self._calls.build(headers)
+            try:
+                if not call.stream:
+                    return await self._fetch_plain(call)
+                if request.stream:
+                    return await self._relay_stream(call)
+                return await self._assemble_stream(call)
+            except ClientError as refusal:
+                if self._has_begun or not self._calls.adjust_after(refusal):
+                    raise
+            self.reader = ReplyReader(request, streamed=call.stream)
+            self._held = []
 
     async def _fetch_plain(self, call: Call) -> bytes:
         collector = Collector()

@@ -59,6 +59,7 @@ class Dispatch:
             attempts=self._attempts,
             failed_attempts=self._failed_attempts,
             last_attempt=_summarize(self._last_attempt) if self._last_attempt else None,
+            adjusted=sorted(self._last_attempt.adjusted) if self._last_attempt else (),
         )
 
     # These two make it the job's listener.
@@ -96,7 +97,7 @@ class Dispatch:
         self._open_attempt = attempt
         self._last_attempt = attempt
         self._attempts += 1
-        self._recipient.attempt_began(target.id, self._queue_s)
+        self._recipient.attempt_began(target.id, self._queue_s, attempt.adjusted)
         try:
             last_bytes = await attempt.run(self._headers)
         except GatewayError as error:

@@ -1,6 +1,6 @@
 """The client, as dispatch sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from gateway.routing.catalog.specs import TargetId
@@ -17,8 +17,8 @@ class Recipient(Protocol):
     The `encode` methods raise BackendError then.
     """
 
-    def attempt_began(self, target: TargetId, queue_s: float) -> None:
-        """Whatever was encoded of an earlier attempt's reply is forgotten."""
+    def attempt_began(self, target: TargetId, queue_s: float, adjusted: Collection[str]) -> None:
+        """What was encoded of an earlier attempt's reply is forgotten. `adjusted` may grow until the reply begins."""
 
     def encode_reply(self, document: bytes) -> bytes: ...
 

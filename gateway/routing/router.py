@@ -13,10 +13,11 @@ from gateway.errors import (
     DeadlineMissed,
     GatewayError,
     HintsRefused,
+    MediaUnsupported,
     Unreachable,
 )
 from gateway.routing import permission
-from gateway.routing.admission.eligibility import screen
+from gateway.routing.admission.eligibility import media_to_leave_out, screen
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.catalog.selection import Selection
@@ -176,10 +177,13 @@ class Router:
         self._scheduler.fill(placement.target.backend, now)
 
     def _allow_repeat(self, open_job: OpenJob, target: Target, now: float) -> None:
-        """Each target gets one try, with two exceptions."""
+        """Each target gets one try, with three exceptions."""
         history = open_job.history
         if history.may_forgive(target, HintsRefused):  # The backend will leave the hints out this time.
             history.forgive(target, HintsRefused)
+        elif history.may_forgive(target, MediaUnsupported):
+            if media_to_leave_out(open_job.job.request, target, now):  # The next call to it will go without.
+                history.forgive(target, MediaUnsupported)
         elif history.may_forgive(target, Unreachable):
             is_the_only_target = target.is_up and not _has_alternative(open_job, now)
             if is_the_only_target and self._repeats.try_to_spend():

@@ -56,6 +56,14 @@ class ToolCallDelta(Struct, gc=False):
     function: CalledFunction | None = None
 
 
+class Signature(Struct, gc=False):
+    """An entry of LiteLLM's `thinking_blocks`: a provider's signature on its thinking, or thinking that it hid."""
+
+    thinking: str | None = None
+    signature: str | None = None
+    data: str | None = None
+
+
 class DecodedMessage(Struct, gc=False):
     """A chunk's delta or a plain reply's message, as `decode_chat` reads it."""
 
@@ -63,6 +71,7 @@ class DecodedMessage(Struct, gc=False):
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    thinking_blocks: list[Signature] | None = None
     tool_calls: list[ToolCallDelta] | None = None
 
     @property

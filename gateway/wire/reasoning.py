@@ -1,7 +1,19 @@
 """Clients and engines have several names for a model's reasoning, and for the switch that turns it on."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
+
+# A block is Anthropic's: `thinking` with its text and signature, or `redacted_thinking` with its data.
+SignedBlock = dict[str, Any]
+
+
+@dataclass(slots=True)
+class HostedThinking:
+    """What a request says of thinking that only a hosted provider can use. It travels beside the chat's body."""
+
+    budget_tokens: int | None = None
+    signed: dict[int, list[SignedBlock]] = field(default_factory=dict)  # The key is the index of a message.
 
 
 def mirror_reasoning(message: dict[str, Any]) -> None:

@@ -12,30 +12,16 @@ import msgspec
 
 from gateway.errors import BackendError, EngineError
 from gateway.wire.chunks import BROKEN_OFF, NOT_OPENAI, Choice, SkimmedMessage, Usage, skim
+from gateway.wire.content_parts import flatten_content
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.reasoning import mirror_reasoning
 from gateway.wire.request import Request
 from gateway.wire.rerank import rerank_reply
 from gateway.wire.tokenize import tokenize_reply
+from gateway.wire.tool_calls import ToolCalls
 
 _NO_MESSAGE = SkimmedMessage()
 _RESHAPERS = {"rerank": rerank_reply, "tokenize": tokenize_reply}  # OpenAI's API has no shape for these replies.
-
-
-class _ToolCallNumbering:
-    """Numbers one choice's tool calls from 0, whatever the engine numbers them from."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, int] = {}  # The key is the engine's index, or else the call's id.
-
-    def number_of(self, call: dict[str, Any]) -> int:
-        """Where an engine gives no index, an id opens a call, and a delta without one continues the last."""
-        key = call.get("index")
-        if key is None:
-            key = call.get("id")
-            if not key and self._numbers:
-                return len(self._numbers) - 1
-        return self._numbers.setdefault(str(key), len(self._numbers))
 
 
 class ReplyReader:
@@ -48,7 +34,7 @@ class ReplyReader:
         self._streamed = streamed
         self._reshape = _RESHAPERS.get(request.endpoint)
         self._finished: dict[int, bool] = {}  # Each choice that has begun has an entry.
-        self._tool_calls: dict[int, _ToolCallNumbering] = {}  # Each choice that has called a tool has an entry.
+        self._tool_calls: dict[int, ToolCalls] = {}  # Each choice that has called a tool has an entry.
         self._usage_document: bytes | None = None
         self._holds_usage_back = streamed and not _wants_usage_on_each_chunk(request)
 
@@ -110,7 +96,7 @@ class ReplyReader:
             self._finished[choice.index] = True
             if choice.index in self._tool_calls:
                 return True
-        if message.tool_calls:
+        if message.tool_calls or type(message.content) is list:
             return True
         if reasoning and message.reasoning != message.reasoning_content:
             return True
@@ -137,23 +123,25 @@ class ReplyReader:
         for choice in document["choices"]:
             index = choice.get("index", 0)
             message = _message_of(choice)
+            flatten_content(message)
             mirror_reasoning(message)
             if index in opening:
                 message["role"] = "assistant"
             else:
                 message.pop("role", None)
             if message.get("tool_calls"):
-                self._number_tool_calls(index, message["tool_calls"])
+                self._tidy_tool_calls(index, message["tool_calls"])
             if choice.get("finish_reason") == "stop" and index in self._tool_calls:
                 choice["finish_reason"] = "tool_calls"
         return msgspec.json.encode(document)
 
-    def _number_tool_calls(self, choice_index: int, calls: list[dict[str, Any]]) -> None:
+    def _tidy_tool_calls(self, choice_index: int, calls: list[dict[str, Any]]) -> None:
         if choice_index not in self._tool_calls:
-            self._tool_calls[choice_index] = _ToolCallNumbering()
-        if self._streamed:
-            for call in calls:
-                call["index"] = self._tool_calls[choice_index].number_of(call)
+            self._tool_calls[choice_index] = ToolCalls(self._request.earlier_call_ids)
+        tool_calls = self._tool_calls[choice_index]
+        tidy = tool_calls.tidy_delta if self._streamed else tool_calls.tidy_whole
+        for call in calls:
+            tidy(call)
 
     def _decode(self, raw: bytes) -> dict[str, Any]:
         try:

@@ -1,8 +1,8 @@
 """A client's request, with the few facts that routing needs. Everything else passes through unread."""
 
 import codecs
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal
@@ -10,9 +10,11 @@ from typing import Any, Literal
 import msgspec
 
 from gateway.errors import ClientError
+from gateway.wire.adjustments import Adjustment
 from gateway.wire.endpoints import ENDPOINTS, Endpoint
+from gateway.wire.history import Part, mend_tool_arguments, newest_user_parts, parts_of
 from gateway.wire.json_text import MALFORMED, json_text
-from gateway.wire.reasoning import mirror_reasoning, normalize_thinking_switch
+from gateway.wire.reasoning import HostedThinking, mirror_reasoning, normalize_thinking_switch
 from gateway.wire.rerank import read_rerank_request
 from gateway.wire.token_floor import TokenFloor
 from gateway.wire.tokenize import check_tokenize_request
@@ -34,6 +36,8 @@ LENGTH_FIELDS = ("max_completion_tokens", "max_tokens")
 LENGTH_HINTS = ("ignore_eos", "min_tokens")
 
 _MAX_COUNT = 2**31 - 1
+NO_LIMIT = _MAX_COUNT
+_UNLIMITED = (-1, -2)  # llama-server, LM Studio and Ollama take these for "no limit" and "until the context is full".
 
 
 @dataclass
@@ -51,6 +55,10 @@ class Request:
     batched: bool  # A batched prompt is a list, so `text` is not one prompt.
     # Each earlier reply in a chat has an entry, which is the length of the `text` that it answered.
     turn_ends: Sequence[int]
+    adjusted: set[Adjustment] = field(default_factory=set)  # These changes hold for every target.
+    # The parts that the user has just added. A translation sets them, because it merges turns that tell them apart.
+    new_parts: Sequence[Part] | None = None
+    thinking: HostedThinking | None = None
 
     @property
     def generates(self) -> bool:
@@ -64,6 +72,29 @@ class Request:
     @property
     def is_chat(self) -> bool:
         return ENDPOINTS[self.endpoint].is_chat
+
+    @cached_property
+    def old_parts(self) -> list[Part]:
+        """The parts of a chat that are history or came from a tool. A target may go without those it cannot take."""
+        if not self.is_chat:
+            return []
+        new = set(map(id, self._new_parts()))
+        return [part for part in parts_of(self.body["messages"]) if id(part) not in new]
+
+    @cached_property
+    def new_media(self) -> set[Input]:
+        """The kinds of media that a target must take."""
+        if not self.is_chat:
+            return set(self.media)
+        return {kind for part in self._new_parts() if (kind := MEDIA_PARTS.get(str(part.get("type"))))}
+
+    @cached_property
+    def earlier_call_ids(self) -> set[str]:
+        messages = self.body["messages"] if self.is_chat else ()
+        return {str(message["tool_call_id"]) for message in messages if "tool_call_id" in message}
+
+    def _new_parts(self) -> Sequence[Part]:
+        return newest_user_parts(self.body["messages"]) if self.new_parts is None else self.new_parts
 
     @cached_property
     def token_floor(self) -> TokenFloor:
@@ -81,6 +112,7 @@ class _PromptContent:
     media: list[Input]
     batched: bool
     turn_ends: Sequence[int] = ()
+    has_mended_calls: bool = False
 
 
 def decode_object(raw: bytes) -> dict[str, Any]:
@@ -101,7 +133,7 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
         raise ClientError("`model` is required: GET /v1/models lists the names.", param="model")
     stream = _optional(body, "stream", bool, "true or false")
     stream_options = _optional(body, "stream_options", dict, "an object") or {}
-    max_tokens = _length_limit(body)
+    max_tokens = length_limit(body)
     prompt = _read_prompt(endpoint, body)
     if spec.is_chat:
         _optional(body, "chat_template_kwargs", dict, "an object")
@@ -114,12 +146,13 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
         model=model,
         stream=bool(stream) and spec.generates,
         wants_usage=bool(stream_options.get("include_usage")),
-        max_tokens=max_tokens,
+        max_tokens=None if max_tokens == NO_LIMIT else max_tokens,
         choices=_count(body, "n") or 1,
         text=prompt.text,
         media=prompt.media,
         batched=prompt.batched,
         turn_ends=prompt.turn_ends,
+        adjusted={"tool_arguments"} if prompt.has_mended_calls else set(),
     )
 
 
@@ -130,7 +163,7 @@ def _optional(body: dict[str, Any], name: str, kind: type, description: str) -> 
     return value
 
 
-def _count(body: dict[str, Any], name: str) -> int | None:
+def _count(body: Mapping[str, Any], name: str) -> int | None:
     value = body.get(name)
     if value is None:
         return None
@@ -140,11 +173,25 @@ def _count(body: dict[str, Any], name: str) -> int | None:
     return int(value)
 
 
-def _length_limit(body: dict[str, Any]) -> int | None:
-    """Both names are checked, and the newer one wins."""
-    newer = _count(body, "max_completion_tokens")
-    older = _count(body, "max_tokens")
+def length_limit(body: Mapping[str, Any]) -> int | None:
+    """Both names are checked, and the newer one wins. Each way to ask for no limit gives NO_LIMIT."""
+    newer = _limit(body, "max_completion_tokens")
+    older = _limit(body, "max_tokens")
     return older if newer is None else newer
+
+
+def _limit(body: Mapping[str, Any], name: str) -> int | None:
+    value = body.get(name)
+    if type(value) in (int, float) and (value in _UNLIMITED or body[name] >= NO_LIMIT):
+        return NO_LIMIT
+    return _count(body, name)
+
+
+def drop_empty_tools(body: dict[str, Any]) -> None:
+    """Engines refuse a choice among no tools."""
+    if not body.get("tools"):
+        for name in ("tools", "tool_choice", "parallel_tool_calls"):
+            body.pop(name, None)
 
 
 def _read_prompt(endpoint: Endpoint, body: dict[str, Any]) -> _PromptContent:
@@ -173,6 +220,7 @@ def _read_messages(body: dict[str, Any]) -> _PromptContent:
     texts: list[str] = []
     media: list[Input] = []
     texts_before_replies = []
+    has_mended_calls = False
     if body.get("tools"):
         texts.append(json_text(body["tools"]))
     for index, message in enumerate(messages):
@@ -188,11 +236,14 @@ def _read_messages(body: dict[str, Any]) -> _PromptContent:
         elif content is not None:
             raise ClientError(f"`messages[{index}].content` must be a string or a list of parts.", param="messages")
         if message.get("tool_calls"):
+            has_mended_calls |= mend_tool_arguments(message["tool_calls"])
             texts.append(json_text(message["tool_calls"]))
         mirror_reasoning(message)
     lengths_so_far = list(accumulate(map(len, texts)))
     turn_ends = [lengths_so_far[count - 1] + count - 1 for count in texts_before_replies]  # The newlines count too.
-    return _PromptContent("\n".join(texts), media, batched=False, turn_ends=turn_ends)
+    return _PromptContent(
+        "\n".join(texts), media, batched=False, turn_ends=turn_ends, has_mended_calls=has_mended_calls
+    )
 
 
 def _collect_parts(parts: list[Any], message_index: int, texts: list[str], media: list[Input]) -> None:

@@ -22,15 +22,18 @@ class TokenFloor:
     def total(self) -> int:
         while self._counted_chars < len(self._text):
             self._count_slice()
-        return max(self._words, self._letters // _MAX_LETTERS_PER_TOKEN)
+        return self._so_far()
 
     def exceeds(self, tokens: int) -> bool:
-        """Whether `total` is above that. It stops counting once the rest of the text is too short to make it so."""
+        """Whether `total` is above that. It stops counting once the rest of the text cannot change the answer."""
         while self._highest_possible() > tokens:
-            if self._counted_chars == len(self._text):
+            if self._so_far() > tokens:
                 return True
             self._count_slice()
         return False
+
+    def _so_far(self) -> int:
+        return max(self._words, self._letters // _MAX_LETTERS_PER_TOKEN)
 
     def _highest_possible(self) -> int:
         uncounted_chars = len(self._text) - self._counted_chars

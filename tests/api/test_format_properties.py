@@ -18,7 +18,6 @@ from gateway.api.formats.chat_request import Conversation, text_part
 from gateway.api.formats.messages import Messages
 from gateway.api.formats.responses import Responses
 from gateway.errors import BackendError, ClientError
-from gateway.wire.request import parse_request
 from tests.api.scripted import assembled, call, chunks_of
 
 SOURCE = {"type": "base64", "media_type": "image/png", "data": "AA"}
@@ -102,7 +101,7 @@ def events_in(stream):
 
 @pytest.mark.parametrize("kind", VALID)
 def test_the_requests_to_be_damaged_are_valid(kind):
-    assert parse_request("chat/completions", kind().request(copy.deepcopy(VALID[kind])), 1).max_tokens == 1
+    assert kind().read("chat/completions", copy.deepcopy(VALID[kind]), 1).max_tokens == 1
 
 
 @pytest.mark.parametrize("kind", VALID)
@@ -111,7 +110,7 @@ def test_the_requests_to_be_damaged_are_valid(kind):
 def test_a_damaged_request_is_served_or_is_the_clients_error(kind, data):
     api = kind()
     with contextlib.suppress(ClientError):
-        request = parse_request("chat/completions", api.request(damage(data, VALID[kind])), 1)
+        request = api.read("chat/completions", damage(data, VALID[kind]), 1)
         assert json.loads(msgspec.json.encode(request.body))["messages"]
         assert json.loads(api.reply(assembled(chunks_of([call(0, "{}", "c")]))))
 
@@ -175,7 +174,7 @@ def test_messages_blocks_follow_one_another_and_lose_nothing(reply):
 def test_responses_deltas_add_up_to_the_items_and_the_items_to_the_response(reply, summary):
     reasoning, text, inputs, batches = reply
     api = Responses()
-    api.request({"model": "m", "input": "a", "reasoning": {"summary": summary}})
+    api.read("chat/completions", {"model": "m", "input": "a", "reasoning": {"summary": summary}}, 1)
     events = events_in(b"".join(map(api.events, batches)) + api.end())
     numbers = [RESPONSES_EVENT.validate_python(event).sequence_number for event in events]
     assert numbers == list(range(len(events)))

@@ -146,8 +146,6 @@ def test_an_agents_extras_are_left_out_and_its_prefix_stays_the_same(scripted_ga
         ({"model": "mm"}, 404, "not_found_error", "Did you mean `m`"),
         ({"messages": [{"role": "robot", "content": "Hi"}]}, 400, "invalid_request_error", "`messages[0].role`"),
         ({"messages": [{"role": "user", "content": [{"type": "smell"}]}]}, 400, "invalid_request_error", "'smell'"),
-        ({"tools": [{"type": "web_search_20250305", "name": "web"}]}, 400, "invalid_request_error", "web_search"),
-        ({"mcp_servers": [{"type": "url"}]}, 400, "invalid_request_error", "mcp_servers"),
     ],
 )
 def test_errors_have_anthropics_shape(ask, fields, status, kind, words):

@@ -143,7 +143,6 @@ def test_a_reply_at_its_limit_is_incomplete(client, script):
         ({"previous_response_id": "resp_1"}, "previous_response_id", "stores nothing"),
         ({"background": True}, "background", "stores nothing"),
         ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input", "stores nothing"),
-        ({"tools": [{"type": "web_search"}]}, "tools", "`web_search` is not supported"),
         ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content[0]", "image_url"),
         ({"input": []}, "input", "at least one message"),
         ({"tool_choice": {"type": "function", "name": "other"}}, "tool_choice", "not in `tools`"),

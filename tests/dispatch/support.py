@@ -92,7 +92,7 @@ class MemoryClient:
         self.dispatch = Dispatch(fleet, job, {"x-request-id": "r"}, self)
         self.task = asyncio.ensure_future(self.dispatch.run())
 
-    def attempt_began(self, target, queue_s):
+    def attempt_began(self, target, queue_s, adjusted):
         self.backends.append(target.backend)
 
     def encode_reply(self, document):

@@ -7,20 +7,22 @@ import msgspec
 
 from gateway.errors import GatewayError
 from gateway.wire import sse
+from gateway.wire.endpoints import Endpoint
+from gateway.wire.request import Request, parse_request
 
 
 class Format:
     """How one request is read and its reply written. This one is OpenAI's own, in which nothing needs translating.
 
-    After `request`, each attempt calls `begin_reply`, and then either `reply` or a run of `events`. A stream closes
+    After `read`, each attempt calls `begin_reply`, and then either `reply` or a run of `events`. A stream closes
     with `end` or `break_off`.
     """
 
     keep_alive = sse.KEEP_ALIVE  # These bytes are sent on a stream that has been quiet.
 
-    def request(self, body: dict[str, Any]) -> dict[str, Any]:
+    def read(self, endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> Request:
         """The client's request in OpenAI's form. Raises ClientError."""
-        return body
+        return parse_request(endpoint, body, size_bytes)
 
     def begin_reply(self) -> None:
         """Forgets what was read of an earlier attempt's reply, none of which has reached the client."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from gateway.wire.chunks import DecodedMessage, ToolCallDelta, Usage, decode_chat
+from gateway.wire.chunks import DecodedMessage, Signature, ToolCallDelta, Usage, decode_chat
 from gateway.wire.json_text import MALFORMED, json_text
 
 BlockKind = Literal["reasoning", "text", "call"]
@@ -23,11 +23,16 @@ class Block:
     name: str = ""  # A block that calls a tool has that tool's name.
     call_id: str = ""
     pieces: list[str] = field(default_factory=list)  # The pieces make up the text, or a call's arguments.
+    signature: Signature | None = None  # A hosted provider signs its reasoning, and wants that back.
     _closed: bool = False
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
+
+    @property
+    def hidden_reasoning(self) -> str | None:
+        return self.signature.data if self.signature else None
 
     @property
     def arguments(self) -> dict[str, Any] | None:
@@ -47,8 +52,7 @@ class Block:
     def extend_call(self, delta: ToolCallDelta) -> None:
         if self._closed or delta.function is None:
             return
-        if not self.name and delta.function.name:
-            self.name = delta.function.name
+        self.name += delta.function.name or ""
         arguments = delta.function.arguments
         if arguments:
             self.pieces.append(arguments if isinstance(arguments, str) else json_text(arguments))
@@ -93,8 +97,11 @@ class BlockReader:
                 call.pieces.append("{}")
 
     def _read_message(self, message: DecodedMessage, is_whole: bool) -> None:
-        if message.reasoning:
+        signatures = [one for one in message.thinking_blocks or () if one.signature or one.data]
+        if message.reasoning and not (is_whole and signatures):
             self._add_text("reasoning", message.reasoning)
+        for signature in signatures:
+            self._sign(signature)
         if text := message.content or message.refusal:
             self._add_text("text", text)
         for position, delta in enumerate(message.tool_calls or ()):
@@ -102,9 +109,18 @@ class BlockReader:
             self._add_call(index, delta)
 
     def _add_text(self, kind: BlockKind, text: str) -> None:
-        if not self.blocks or self.blocks[-1].kind != kind:
+        if not self._is_open(kind):
             self.blocks.append(Block(kind, len(self.blocks)))
         self.blocks[-1].pieces.append(text)
+
+    def _sign(self, signature: Signature) -> None:
+        """In a stream, a signature follows the reasoning that it covers. Hidden reasoning is a block with no text."""
+        if signature.data or not self._is_open("reasoning"):
+            self.blocks.append(Block("reasoning", len(self.blocks), pieces=[signature.thinking or ""]))
+        self.blocks[-1].signature = signature
+
+    def _is_open(self, kind: BlockKind) -> bool:
+        return bool(self.blocks) and self.blocks[-1].kind == kind and self.blocks[-1].signature is None
 
     def _add_call(self, index: int, delta: ToolCallDelta) -> None:
         if index not in self._calls:

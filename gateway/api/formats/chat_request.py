@@ -1,21 +1,38 @@
 """Builds a chat request from another API's."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from gateway.errors import ClientError
+from gateway.wire.adjustments import Adjustment
+from gateway.wire.history import Part
+from gateway.wire.reasoning import HostedThinking, SignedBlock
+from gateway.wire.request import drop_empty_tools
 
-Part = dict[str, Any]  # A part is one entry in a chat message's list of content.
 MAX_QUOTED_CHARS = 80  # An error message quotes at most this much of a client's value.
 
 _Shape = TypeVar("_Shape", bound=msgspec.Struct)
 _MAX_PROBLEM_CHARS = 200
 _SET_BY_TRANSLATION = ("messages", "n", "stream_options")
 _PARAGRAPH_BREAK = "\n\n"
+
+
+class Translated(NamedTuple):
+    """A chat request, and what its body cannot say. `Request` describes the fields."""
+
+    body: dict[str, Any]
+    adjusted: set[Adjustment]
+    new_parts: list[Part]
+    thinking: HostedThinking
+
+
+def forced_tool_is_missing(kind: str) -> ClientError:
+    message = f"`tool_choice` demands `{kind[:MAX_QUOTED_CHARS]}`, but the gateway has no hosted or built-in tools."
+    return ClientError(message, param="tool_choice", code="unsupported_value")
 
 
 def validate(body: dict[str, Any], shape: type[_Shape]) -> _Shape:
@@ -44,9 +61,7 @@ def chat_body(
     chat |= without_nulls(**translated)
     if chat.get("stream"):
         chat["stream_options"] = {"include_usage": True}
-    if not chat.get("tools"):  # Engines refuse a choice among no tools.
-        for name in ("tools", "tool_choice", "parallel_tool_calls"):
-            chat.pop(name, None)
+    drop_empty_tools(chat)
     return chat
 
 
@@ -74,6 +89,7 @@ class _DraftMessage:
     role: str
     parts: list[Part] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
+    signed: list[SignedBlock] = field(default_factory=list)
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     tool_call_id: str | None = None
 
@@ -105,11 +121,17 @@ class Conversation:
     """
 
     def __init__(self) -> None:
+        self.new_parts: list[Part] = []  # The user's last turn has these, unless tools have run since.
         self._drafts: list[_DraftMessage] = []
 
-    def add_content(self, role: str, parts: Iterable[Part]) -> None:
+    def begin_user_turn(self) -> None:
+        self.new_parts = []
+
+    def add_content(self, role: str, parts: list[Part]) -> None:
         """A late system message stays in place as the user's. Moving it to the top would void the prefix cache."""
-        if role == "system" and self._drafts and self._drafts[-1].role != "system":
+        if role == "user":
+            self.new_parts += parts
+        elif role == "system" and self._drafts and self._drafts[-1].role != "system":
             role = "user"
         for part in parts:
             self._turn_of(role).parts.append(part)
@@ -118,9 +140,13 @@ class Conversation:
         if text:
             self._turn_of("assistant").reasoning.append(text)
 
+    def add_signed_reasoning(self, block: SignedBlock) -> None:
+        self._turn_of("assistant").signed.append(block)
+
     def add_tool_call(self, call_id: str, name: str, arguments: str) -> None:
         call = {"id": call_id, **function(name, arguments=arguments)}
         self._turn_of("assistant").tool_calls.append(call)
+        self.new_parts = []
 
     def add_tool_result(self, call_id: str, parts: list[Part]) -> None:
         """The result's images and files follow in a user message."""
@@ -131,10 +157,14 @@ class Conversation:
             self._drafts.insert(-1, result)
         else:
             self._drafts.append(result)
-        self.add_content("user", other_parts)
+        if other_parts:
+            self._turn_of("user").parts += other_parts
 
     def messages(self) -> list[dict[str, Any]]:
         return [draft.to_chat() for draft in self._drafts]
+
+    def signed_reasoning(self) -> dict[int, list[SignedBlock]]:
+        return {index: draft.signed for index, draft in enumerate(self._drafts) if draft.signed}
 
     def _turn_of(self, role: str) -> _DraftMessage:
         """The last message if it has this role, and otherwise a new one."""

@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from gateway.api.formats.blocks import Block, new_id
-from gateway.api.formats.messages_request import to_chat
+from gateway.api.formats.chat_request import Translated
+from gateway.api.formats.messages_request import UNSIGNED, to_chat
 from gateway.api.formats.translation import Event, Translation
 from gateway.errors import ContextExceeded, GatewayError
 
@@ -19,7 +20,6 @@ _ERROR_TYPES = {
     503: "overloaded_error",
     504: "timeout_error",
 }
-_SIGNATURE = "unsigned"  # Clients drop thinking that has no signature, and engines want that thinking back.
 
 
 class Messages(Translation):
@@ -30,9 +30,8 @@ class Messages(Translation):
         self._id = new_id("msg")
         self._stop_strings: list[str] = []
 
-    def request(self, body: dict[str, Any]) -> dict[str, Any]:
+    def translate(self, body: dict[str, Any]) -> Translated:
         chat = to_chat(body)
-        self.requested_model = chat["model"]
         self._stop_strings = body.get("stop_sequences") or []
         return chat
 
@@ -44,20 +43,20 @@ class Messages(Translation):
         yield {"type": "message_start", "message": self._message([])}
 
     def on_open(self, block: Block) -> Iterator[Event]:
-        empty = Block(block.kind, block.index, name=block.name, call_id=block.call_id)
+        empty = Block(block.kind, block.index, name=block.name, call_id=block.call_id, signature=block.signature)
         yield {"type": "content_block_start", "index": block.index, "content_block": _content_block(empty)}
 
     def on_text(self, block: Block, text: str) -> Iterator[Event]:
         if block.kind == "text":
             yield _delta_event(block, {"type": "text_delta", "text": text})
-        elif block.kind == "reasoning":
-            yield _delta_event(block, {"type": "thinking_delta", "thinking": text})
-        else:
+        elif block.kind == "call":
             yield _delta_event(block, {"type": "input_json_delta", "partial_json": text})
+        elif text:
+            yield _delta_event(block, {"type": "thinking_delta", "thinking": text})
 
     def on_close(self, block: Block) -> Iterator[Event]:
-        if block.kind == "reasoning":
-            yield _delta_event(block, {"type": "signature_delta", "signature": _SIGNATURE})
+        if block.kind == "reasoning" and not block.hidden_reasoning:
+            yield _delta_event(block, {"type": "signature_delta", "signature": _signature(block)})
         yield {"type": "content_block_stop", "index": block.index}
 
     def on_end(self) -> Iterator[Event]:
@@ -114,9 +113,15 @@ class Messages(Translation):
 def _content_block(block: Block) -> dict[str, Any]:
     if block.kind == "call":
         return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": block.arguments or {}}
+    if block.hidden_reasoning:
+        return {"type": "redacted_thinking", "data": block.hidden_reasoning}
     if block.kind == "reasoning":
-        return {"type": "thinking", "thinking": block.text, "signature": _SIGNATURE if block.pieces else ""}
+        return {"type": "thinking", "thinking": block.text, "signature": _signature(block) if block.pieces else ""}
     return {"type": "text", "text": block.text}
+
+
+def _signature(block: Block) -> str:
+    return (block.signature and block.signature.signature) or UNSIGNED
 
 
 def _delta_event(block: Block, delta: dict[str, str]) -> Event:

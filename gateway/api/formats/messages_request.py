@@ -5,17 +5,21 @@ from typing import Any
 
 from gateway.api.formats import messages_schema as schema
 from gateway.api.formats.chat_request import (
-    MAX_QUOTED_CHARS,
     Conversation,
-    Part,
+    Translated,
     chat_body,
-    function,
     json_schema_format,
     text_part,
     validate,
 )
-from gateway.errors import ClientError
+from gateway.api.formats.hosted import as_note, objects_in
+from gateway.api.formats.messages_tools import changed_name, is_hosted, tool_fields, tools_in_force
+from gateway.wire.adjustments import Adjustment
+from gateway.wire.history import Part
 from gateway.wire.json_text import json_text
+from gateway.wire.reasoning import HostedThinking
+
+UNSIGNED = "unsigned"  # Clients drop thinking that has no signature, and engines want that thinking back.
 
 # Fields that steer Anthropic's own service, and mean nothing to an engine.
 _IGNORED = (
@@ -33,13 +37,20 @@ _IGNORED = (
 )
 # Claude Code opens its system prompt with this line, which changes with each request and would void the prefix cache.
 _BILLING_LINE = "x-anthropic-billing-header:"
+# The types of the blocks that Anthropic's service makes for itself end in these.
+_HOSTED_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing", "container_upload", "compaction", "fallback")
 
 
-def to_chat(body: dict[str, Any]) -> dict[str, Any]:
+def to_chat(body: dict[str, Any]) -> Translated:
+    adjusted: set[Adjustment] = set()
+    if _restate_hosted_blocks(body):
+        adjusted.add("hosted_history")
     request = validate(body, schema.MessagesRequest)
-    if request.mcp_servers:
-        raise ClientError("`mcp_servers` is not supported: the gateway runs no tools.", param="mcp_servers")
-    messages = _messages(request)
+    tools = tools_in_force(request)
+    if request.mcp_servers or any(map(is_hosted, tools)):
+        adjusted.add("hosted_tools")
+    conversation = _conversation(request)
+    messages = conversation.messages()
     fields: dict[str, Any] = {
         "model": request.model,
         "messages": messages,
@@ -48,15 +59,11 @@ def to_chat(body: dict[str, Any]) -> dict[str, Any]:
         "temperature": request.temperature,
         "top_p": request.top_p,
         "top_k": request.top_k,
-        "tools": [_tool(tool) for tool in request.tools or ()],
+        **tool_fields(tools, request.tool_choice),
         "response_format": _response_format(request),
     }
     if request.stop_sequences:
         fields["stop"] = request.stop_sequences
-    if request.tool_choice:
-        fields["tool_choice"] = _tool_choice(request.tool_choice)
-        if request.tool_choice.disable_parallel_tool_use:
-            fields["parallel_tool_calls"] = False
     template_arguments = body.get("chat_template_kwargs") or {}
     if request.thinking and isinstance(template_arguments, dict):
         thinking = request.thinking.type != "disabled"
@@ -64,7 +71,24 @@ def to_chat(body: dict[str, Any]) -> dict[str, Any]:
     if _ends_with_unfinished_answer(messages):
         fields["continue_final_message"] = True
         fields["add_generation_prompt"] = False
-    return chat_body(body, request, _IGNORED, fields)
+    budget_tokens = request.thinking.budget_tokens if request.thinking else None
+    return Translated(
+        body=chat_body(body, request, _IGNORED, fields),
+        adjusted=adjusted,
+        new_parts=conversation.new_parts,
+        thinking=HostedThinking(budget_tokens, conversation.signed_reasoning()),
+    )
+
+
+def _restate_hosted_blocks(body: dict[str, Any]) -> bool:
+    """Turns each into a text block, in place. Returns whether there were any."""
+    has_any = False
+    for turn in objects_in(body.get("messages")):
+        for block in objects_in(turn.get("content")):
+            if str(block.get("type")).endswith(_HOSTED_ENDINGS):
+                block.update(text_part(as_note(block)))
+                has_any = True
+    return has_any
 
 
 def _ends_with_unfinished_answer(messages: list[dict[str, Any]]) -> bool:
@@ -75,18 +99,20 @@ def _ends_with_unfinished_answer(messages: list[dict[str, Any]]) -> bool:
     return last["role"] == "assistant" and "tool_calls" not in last
 
 
-def _messages(request: schema.MessagesRequest) -> list[dict[str, Any]]:
+def _conversation(request: schema.MessagesRequest) -> Conversation:
     conversation = Conversation()
     for part in _parts(request.system):
         if text := _without_billing_line(part["text"]):
             conversation.add_content("system", [text_part(text)])
     for turn in request.messages:
+        if turn.role == "user":
+            conversation.begin_user_turn()
         if isinstance(turn.content, str):
             conversation.add_content(turn.role, [text_part(turn.content)])
         else:
             for block in turn.content:
                 _add_block(conversation, turn.role, block)
-    return conversation.messages()
+    return conversation
 
 
 def _without_billing_line(text: str) -> str:
@@ -100,8 +126,15 @@ def _add_block(conversation: Conversation, role: str, block: schema.TurnBlock) -
     match block:
         case schema.ThinkingBlock():
             conversation.add_reasoning(block.thinking)
+            if block.signature and block.signature != UNSIGNED:
+                signed = {"type": "thinking", "thinking": block.thinking, "signature": block.signature}
+                conversation.add_signed_reasoning(signed)
         case schema.RedactedThinkingBlock():
-            pass  # Only Anthropic's service can read redacted thinking.
+            conversation.add_signed_reasoning({"type": "redacted_thinking", "data": block.data})
+        case schema.ToolAdditionBlock() | schema.ToolRemovalBlock():
+            state = "available" if isinstance(block, schema.ToolAdditionBlock) else "no longer available"
+            if name := changed_name(block):
+                conversation.add_content(role, [text_part(f"The tool {name} is {state}.")])
         case schema.ToolUseBlock():
             conversation.add_tool_call(block.id, block.name, json_text(block.input))
         case schema.ToolResultBlock():
@@ -125,6 +158,8 @@ def _part(block: schema.Content) -> Part:
             return text_part(block.text)
         case schema.ToolReferenceBlock():
             return text_part(f"The tool {block.tool_name} is available.")
+        case schema.SearchResultBlock():
+            return text_part("\n".join([f"{block.title} ({block.source})", *(one.text for one in block.content)]))
         case schema.ImageBlock():
             return {"type": "image_url", "image_url": {"url": _url(block.source)}}
         case schema.DocumentBlock():
@@ -144,26 +179,6 @@ def _url(source: schema.Base64Source | schema.UrlSource) -> str:
     if isinstance(source, schema.UrlSource):
         return source.url
     return f"data:{source.media_type};base64,{source.data}"
-
-
-def _tool(tool: schema.Tool) -> dict[str, Any]:
-    if tool.type is not None and tool.type != "custom":
-        kind = tool.type[:MAX_QUOTED_CHARS]
-        message = f"The tool type `{kind}` is not supported: only tools with their own `input_schema` are."
-        raise ClientError(message, param="tools")
-    if not tool.name or tool.input_schema is None:
-        raise ClientError("Each tool needs a `name` and an `input_schema`.", param="tools")
-    return function(tool.name, description=tool.description, parameters=tool.input_schema, strict=tool.strict)
-
-
-def _tool_choice(choice: schema.ToolChoice) -> str | dict[str, Any]:
-    if choice.type == "any":
-        return "required"
-    if choice.type != "tool":
-        return choice.type
-    if not choice.name:
-        raise ClientError("`tool_choice` needs the tool's `name`.", param="tool_choice")
-    return function(choice.name)
 
 
 def _response_format(request: schema.MessagesRequest) -> dict[str, Any] | None:

@@ -38,15 +38,22 @@ class ToolReferenceBlock(Struct, tag="tool_reference"):
     tool_name: str
 
 
-Content = TextBlock | ImageBlock | DocumentBlock | ToolReferenceBlock
+class SearchResultBlock(Struct, tag="search_result"):
+    source: str
+    title: str
+    content: list[TextBlock]
+
+
+Content = TextBlock | ImageBlock | DocumentBlock | ToolReferenceBlock | SearchResultBlock
 
 
 class ThinkingBlock(Struct, tag="thinking"):
     thinking: str
+    signature: str | None = None
 
 
 class RedactedThinkingBlock(Struct, tag="redacted_thinking"):
-    pass
+    data: str = ""
 
 
 class ToolUseBlock(Struct, tag="tool_use"):
@@ -61,20 +68,38 @@ class ToolResultBlock(Struct, tag="tool_result"):
     is_error: bool | None = None
 
 
-TurnBlock = Content | ThinkingBlock | RedactedThinkingBlock | ToolUseBlock | ToolResultBlock
-
-
-class Turn(Struct):
-    role: Literal["user", "assistant", "system"]
-    content: str | list[TurnBlock]
-
-
 class Tool(Struct):
+    """One with a `type` other than `custom` is the provider's own, and is not offered to the model."""
+
     name: str = ""
     type: str | None = None
     description: str | None = None
     input_schema: dict[str, Any] | None = None
     strict: bool | None = None
+
+
+class ChangedTool(Struct):
+    """A tool by its `name`, or a new one by its `definition`."""
+
+    name: str = ""
+    definition: Tool | None = None
+
+
+class ToolAdditionBlock(Struct, tag="tool_addition"):
+    tool: ChangedTool
+
+
+class ToolRemovalBlock(Struct, tag="tool_removal"):
+    tool: ChangedTool
+
+
+ToolChange = ToolAdditionBlock | ToolRemovalBlock
+TurnBlock = Content | ThinkingBlock | RedactedThinkingBlock | ToolUseBlock | ToolResultBlock | ToolChange
+
+
+class Turn(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[TurnBlock]
 
 
 class ToolChoice(Struct):
@@ -85,6 +110,7 @@ class ToolChoice(Struct):
 
 class Thinking(Struct):
     type: Annotated[str, Meta(description="`disabled` turns it off; `enabled` and `adaptive` turn it on.")]
+    budget_tokens: Annotated[int | None, Meta(description="Only a hosted provider gets it.")] = None
 
 
 class OutputFormat(Struct):
@@ -113,4 +139,4 @@ class MessagesRequest(Struct):
     thinking: Thinking | None = None
     output_config: OutputConfig | None = None
     output_format: OutputFormat | None = None
-    mcp_servers: Annotated[list[Any] | None, Meta(description="Not supported.")] = None
+    mcp_servers: Annotated[list[Any] | None, Meta(description="Their tools are not offered to the model.")] = None

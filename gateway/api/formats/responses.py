@@ -6,26 +6,16 @@ from typing import Any
 
 from gateway.api.formats import responses_items as items
 from gateway.api.formats.blocks import Block, new_id
+from gateway.api.formats.chat_request import Translated
+from gateway.api.formats.responses_echo import echoed_settings
+from gateway.api.formats.responses_hosted import remove_hosted
 from gateway.api.formats.responses_request import read_request, to_chat
 from gateway.api.formats.responses_tools import OfferedTool, offered_tools
 from gateway.api.formats.translation import Event, Translation
-from gateway.errors import GatewayError
+from gateway.errors import ContextExceeded, GatewayError
 
 # From the finish reasons that leave a response incomplete to this API's names for them.
 _INCOMPLETE_REASONS: dict[str | None, str] = {"length": "max_output_tokens", "content_filter": "content_filter"}
-# The request's fields that a response repeats, with their defaults.
-_ECHOED: dict[str, Any] = {
-    "instructions": None,
-    "max_output_tokens": None,
-    "metadata": {},
-    "parallel_tool_calls": True,
-    "reasoning": None,
-    "temperature": None,
-    "text": {"format": {"type": "text"}},
-    "tool_choice": "auto",
-    "tools": [],
-    "top_p": None,
-}
 
 
 class Responses(Translation):
@@ -33,7 +23,7 @@ class Responses(Translation):
         super().__init__()
         self._id = new_id("resp")
         self._created_at = int(time.time())
-        self._echoed = _ECHOED
+        self._echoed: dict[str, Any] = {}
         self._tools: dict[str, OfferedTool] = {}
         self._wants_summary = False
 
@@ -42,13 +32,13 @@ class Responses(Translation):
         self._items: dict[int, items.OutputItem] = {}  # The key is the index of the item's block.
         self._events_sent = 0
 
-    def request(self, body: dict[str, Any]) -> dict[str, Any]:
+    def translate(self, body: dict[str, Any]) -> Translated:
+        adjusted = remove_hosted(body)
         request = read_request(body)
-        self.requested_model = request.model
         self._tools = offered_tools(request)
-        self._echoed = _ECHOED | {name: body[name] for name in _ECHOED if body.get(name) is not None}
+        self._echoed = echoed_settings(body)
         self._wants_summary = bool(request.reasoning and request.reasoning.summary)
-        return to_chat(body, request, self._tools)
+        return to_chat(body, request, self._tools, adjusted)
 
     def whole_reply(self) -> dict[str, Any]:
         response = self._empty_response("completed")
@@ -57,6 +47,8 @@ class Responses(Translation):
         if reason := _INCOMPLETE_REASONS.get(self.reader.finish_reason):
             response["status"] = "incomplete"
             response["incomplete_details"] = {"reason": reason}
+        else:
+            response["completed_at"] = int(time.time())
         return response
 
     def on_begin(self) -> Iterator[Event]:
@@ -84,7 +76,8 @@ class Responses(Translation):
         """SDKs raise on the first event, by its `error` field. Agents wait for the second."""
         event = {"type": "error", "code": error.code, "message": error.message, "param": error.param}
         response = self._empty_response("failed")
-        response["error"] = {"code": "server_error", "message": error.message}
+        code = error.code if isinstance(error, ContextExceeded) else "server_error"
+        response["error"] = {"code": code, "message": error.message}
         return self.encode([event | error.to_openai(), {"type": "response.failed", "response": response}])
 
     def encode(self, events: Iterable[Event]) -> bytes:
@@ -100,14 +93,13 @@ class Responses(Translation):
             "id": self._id,
             "object": "response",
             "created_at": self._created_at,
+            "completed_at": None,
             "model": self.model,
             "status": status,
             "output": [],
             "error": None,
             "incomplete_details": None,
             "usage": None,
-            "previous_response_id": None,
-            "store": False,
             **self._echoed,
         }
 

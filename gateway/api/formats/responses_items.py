@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from gateway.api.formats.blocks import Block
+from gateway.api.formats.responses_signatures import encrypted_content
 from gateway.api.formats.responses_tools import CUSTOM_ARGUMENT, OfferedTool
 from gateway.api.formats.translation import Event
 
@@ -61,7 +62,7 @@ class OutputMessage(OutputItem):
         return {"role": "assistant", "content": [] if is_empty else [self._part(self._block.text)]}
 
     def _part(self, text: str) -> dict[str, Any]:
-        return {"type": "output_text", "text": text, "annotations": []}
+        return {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
 
 
 class OutputReasoning(OutputItem):
@@ -80,7 +81,9 @@ class OutputReasoning(OutputItem):
         yield self._event("content_part.done", part=self._part(text), content_index=0)
 
     def _fields(self, is_empty: bool) -> dict[str, Any]:
-        return {"summary": [], "content": [] if is_empty else [self._part(self._block.text)]}
+        if is_empty:
+            return {"summary": [], "content": []}
+        return {"summary": [], "content": [self._part(self._block.text)], **encrypted_content(self._block)}
 
     def _part(self, text: str) -> dict[str, Any]:
         return {"type": "reasoning_text", "text": text}
@@ -104,7 +107,9 @@ class OutputSummary(OutputItem):
         yield self._event("reasoning_summary_part.done", part=self._part(text), summary_index=0)
 
     def _fields(self, is_empty: bool) -> dict[str, Any]:
-        return {"summary": [] if is_empty else [self._part(self._block.text)]}
+        if is_empty:
+            return {"summary": []}
+        return {"summary": [self._part(self._block.text)], **encrypted_content(self._block)}
 
     def _part(self, text: str) -> dict[str, Any]:
         return {"type": "summary_text", "text": text}

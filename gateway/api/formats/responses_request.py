@@ -4,18 +4,22 @@ from typing import Any
 
 from gateway.api.formats import responses_schema as schema
 from gateway.api.formats.chat_request import (
-    MAX_QUOTED_CHARS,
     Conversation,
-    Part,
+    Translated,
     chat_body,
     json_schema_format,
     text_part,
     validate,
     without_nulls,
 )
+from gateway.api.formats.hosted import objects_in
+from gateway.api.formats.responses_signatures import signed_block
 from gateway.api.formats.responses_tools import CUSTOM_ARGUMENT, OfferedTool, function_name, tool_fields
 from gateway.errors import ClientError
+from gateway.wire.adjustments import Adjustment
+from gateway.wire.history import Part
 from gateway.wire.json_text import json_text
+from gateway.wire.reasoning import HostedThinking
 
 _STATEFUL_FIELDS = ("previous_response_id", "conversation", "prompt", "background")
 # Fields that steer OpenAI's own service, and mean nothing to an engine.
@@ -34,27 +38,31 @@ _IGNORED = (
     "top_logprobs",
     "truncation",
 )
-_TOOL_TYPES = ("function", "custom", "namespace")
 _STATELESS = "the gateway stores nothing, so send the whole conversation in `input`, with `store: false`"
 
 
 def read_request(body: dict[str, Any]) -> schema.ResponsesRequest:
     """Features that the gateway lacks are refused first, with better advice than validation would give."""
     _refuse_stateful_fields(body)
-    _refuse_hosted_tools(body)
-    for item in _objects_in(body.get("input")):
+    for item in objects_in(body.get("input")):
         item.setdefault("type", _implied_type(item))
         if item["type"] == "item_reference":
             raise ClientError(f"An `item_reference` is not supported: {_STATELESS}.", param="input")
     return validate(body, schema.ResponsesRequest)
 
 
-def to_chat(body: dict[str, Any], request: schema.ResponsesRequest, tools: dict[str, OfferedTool]) -> dict[str, Any]:
+def to_chat(
+    body: dict[str, Any], request: schema.ResponsesRequest, tools: dict[str, OfferedTool], adjusted: set[Adjustment]
+) -> Translated:
+    conversation = _conversation(request)
+    messages = conversation.messages()
+    if not messages:
+        raise ClientError("`input` must be a string, or a list of at least one message.", param="input")
     fields = {
         "model": request.model,
         **tool_fields(request, tools),
         "parallel_tool_calls": request.parallel_tool_calls,
-        "messages": _messages(request),
+        "messages": messages,
         "max_tokens": request.max_output_tokens,
         "stream": request.stream,
         "temperature": request.temperature,
@@ -64,7 +72,12 @@ def to_chat(body: dict[str, Any], request: schema.ResponsesRequest, tools: dict[
         fields["reasoning_effort"] = request.reasoning.effort
     if request.text and request.text.format:
         fields["response_format"] = _response_format(request.text.format)
-    return chat_body(body, request, _IGNORED, fields)
+    return Translated(
+        body=chat_body(body, request, _IGNORED, fields),
+        adjusted=adjusted,
+        new_parts=conversation.new_parts,
+        thinking=HostedThinking(signed=conversation.signed_reasoning()),
+    )
 
 
 def _refuse_stateful_fields(body: dict[str, Any]) -> None:
@@ -73,30 +86,12 @@ def _refuse_stateful_fields(body: dict[str, Any]) -> None:
             raise ClientError(f"`{name}` is not supported: {_STATELESS}.", param=name, code="unsupported_parameter")
 
 
-def _refuse_hosted_tools(body: dict[str, Any]) -> None:
-    for tool in _objects_in(body.get("tools")):
-        kind = tool.get("type")
-        if isinstance(kind, str) and kind not in _TOOL_TYPES:
-            message = (
-                f"The tool type `{kind[:MAX_QUOTED_CHARS]}` is not supported: the gateway has no hosted or built-in "
-                "tools. Send function or custom tools only."
-            )
-            raise ClientError(message, param="tools", code="unsupported_value")
-
-
 def _implied_type(item: dict[str, Any]) -> str:
     """The API lets a message and a reference leave their `type` out."""
     return "item_reference" if item.keys() == {"id"} else "message"
 
 
-def _objects_in(value: Any) -> list[dict[str, Any]]:
-    """The objects in a list that has not been validated yet."""
-    if not isinstance(value, list):
-        return []
-    return [item for item in value if isinstance(item, dict)]
-
-
-def _messages(request: schema.ResponsesRequest) -> list[dict[str, Any]]:
+def _conversation(request: schema.ResponsesRequest) -> Conversation:
     conversation = Conversation()
     if request.instructions:
         conversation.add_content("system", [text_part(request.instructions)])
@@ -105,20 +100,22 @@ def _messages(request: schema.ResponsesRequest) -> list[dict[str, Any]]:
     else:
         for item in request.input:
             _add_item(conversation, item)
-    messages = conversation.messages()
-    if not messages:
-        raise ClientError("`input` must be a string, or a list of at least one message.", param="input")
-    return messages
+    return conversation
 
 
 def _add_item(conversation: Conversation, item: schema.InputItem) -> None:
     match item:
         case schema.MessageItem():
             role = "system" if item.role == "developer" else item.role
+            if role == "user":
+                conversation.begin_user_turn()
             conversation.add_content(role, _parts(item.content))
         case schema.ReasoningItem():
-            for part in item.content or item.summary or ():
-                conversation.add_reasoning(part.text)
+            texts = [part.text for part in item.content or item.summary or ()]
+            for text in texts:
+                conversation.add_reasoning(text)
+            if item.encrypted_content and (signed := signed_block(item.encrypted_content, "".join(texts))):
+                conversation.add_signed_reasoning(signed)
         case schema.FunctionCall():
             conversation.add_tool_call(item.call_id, function_name(item.name, item.namespace), item.arguments or "{}")
         case schema.CustomToolCall():

@@ -79,6 +79,7 @@ class ReasoningText(Struct):
 class ReasoningItem(Struct, tag="reasoning"):
     content: list[ReasoningText] | None = None
     summary: list[ReasoningText] | None = None
+    encrypted_content: str | None = None
 
 
 class FunctionCall(Struct, tag="function_call"):
@@ -158,7 +159,7 @@ class ResponsesRequest(Struct):
     model: str
     input: str | list[InputItem] = []
     instructions: str | None = None
-    max_output_tokens: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+    max_output_tokens: Annotated[int, Meta(ge=-2)] | None = None
     stream: bool | None = None
     temperature: float | None = None
     top_p: float | None = None

@@ -8,7 +8,10 @@ import msgspec
 
 from gateway.api.formats.base import Format
 from gateway.api.formats.blocks import Block, BlockReader
+from gateway.api.formats.chat_request import Translated
 from gateway.wire.assemble import check_reply_size
+from gateway.wire.endpoints import Endpoint
+from gateway.wire.request import Request, parse_request
 
 Event = dict[str, Any]
 
@@ -23,6 +26,15 @@ class Translation(Format, ABC):
         self.requested_model = ""
         self.begin_reply()
 
+    def read(self, endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> Request:
+        chat = self.translate(body)
+        request = parse_request(endpoint, chat.body, size_bytes)
+        request.adjusted |= chat.adjusted
+        request.new_parts = chat.new_parts
+        request.thinking = chat.thinking
+        self.requested_model = request.model
+        return request
+
     def begin_reply(self) -> None:
         self.reader = BlockReader()
         self._size_bytes = 0
@@ -34,6 +46,9 @@ class Translation(Format, ABC):
     def model(self) -> str:
         """The engine's name for the model, or the client's until the engine has given one."""
         return self.reader.model or self.requested_model
+
+    @abstractmethod
+    def translate(self, body: dict[str, Any]) -> Translated: ...
 
     @abstractmethod
     def whole_reply(self) -> dict[str, Any]: ...

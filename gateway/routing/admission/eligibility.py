@@ -8,7 +8,7 @@ from gateway.errors import ContextExceeded, MediaUnsupported, Unfit, Unreachable
 from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.target import Target
 from gateway.routing.failures import Failures
-from gateway.wire.request import Request
+from gateway.wire.request import Input, Request
 
 
 class Screening(Struct, frozen=True):
@@ -36,7 +36,7 @@ def screen(request: Request, selection: Selection, failures: Failures, now: floa
 
 def unfitness(request: Request, target: Target) -> Unfit | None:
     """Why the target could never take this request. What is unknown about it excludes nothing."""
-    for kind in request.media:
+    for kind in request.new_media if request.media else ():
         if target.inputs is not None and kind not in target.inputs:
             return MediaUnsupported(f"does not take {kind} input")
     context = target.context
@@ -47,6 +47,15 @@ def unfitness(request: Request, target: Target) -> Unfit | None:
     if objection := target.spec.backend.traits.objection(request):
         return Unfit(objection)
     return None
+
+
+def media_to_leave_out(request: Request, target: Target, now: float) -> set[Input]:
+    """The kinds of media that only the history holds, and that the target can serve the request without."""
+    return {kind for kind in set(request.media) - request.new_media if lacks(target, kind, now)}
+
+
+def lacks(target: Target, kind: Input, now: float) -> bool:
+    return target.state.rejects_media(now, kind) if target.inputs is None else kind not in target.inputs
 
 
 def _fallback_in_force(request: Request, selection: Selection, failures: Failures) -> Sequence[Target] | None:

@@ -1,7 +1,9 @@
 """Rules that pass over some eligible targets, but only while that leaves another."""
 
 from collections.abc import Callable
+from math import inf
 
+from gateway.routing.admission.eligibility import lacks
 from gateway.routing.admission.queue import Lines
 from gateway.routing.catalog.target import Target
 from gateway.routing.prediction.workload import Demand
@@ -21,11 +23,15 @@ class Shortlist:
         self._pass_over(lambda target: target.backend.breaker.state(now) == "open", "has an open breaker")
 
         for kind in dict.fromkeys(request.media):
-            rejecting = {target for target in self.targets if target.state.rejects_media(now, kind)}
+            lacking = {target for target in self.targets if lacks(target, kind, now)}
+            rejecting = {target for target in lacking if target.inputs is None}
+            self._pass_over((lacking - rejecting).__contains__, f"does not take {kind} input")
             self._pass_over(rejecting.__contains__, f"has just turned down {kind} input")
 
         if not request.batched:
-            needed_tokens = demand.prompt_tokens + demand.output_tokens
+            # Where no target has room for the expected reply, the longest context comes closest.
+            longest = max(target.context or inf for target in self.targets)
+            needed_tokens = min(demand.prompt_tokens + demand.output_tokens, longest)
             self._pass_over(lambda target: _is_shorter(target, needed_tokens), "probably has too short a context")
 
         primaries = [target.backend for target in self.targets if target.role != "overflow"]

@@ -1,0 +1,39 @@
+"""A conversation that began at a hosted provider holds the work of that provider's own tools, which chat cannot."""
+
+from typing import Any
+
+from gateway.wire.json_text import json_text
+
+# Only the provider can read these fields.
+_OPAQUE_FIELDS = frozenset(
+    "id call_id tool_use_id caller cache_control signature encrypted_content encrypted_index encrypted_stdout".split()  # noqa: SIM905
+)
+
+
+def as_note(record: dict[str, Any]) -> str:
+    """An item or a block as text, so that the model still knows what was done and found."""
+    fields = _readable(record)
+    return f"[{fields.pop('type')}: {json_text(fields)}]"
+
+
+def objects_in(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list that has not been validated yet."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_readable(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _readable(field) for name, field in value.items() if not _is_opaque(value, name)}
+    return value
+
+
+def _is_opaque(record: dict[str, Any], name: str) -> bool:
+    """Encoded pictures and files count too: as text, one would fill the context."""
+    if name in _OPAQUE_FIELDS or record[name] is None:
+        return True
+    is_data_url = isinstance(record[name], str) and record[name].startswith("data:")
+    return is_data_url or (record.get("type"), name) in (("base64", "data"), ("image_generation_call", "result"))
