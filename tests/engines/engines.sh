@@ -4,12 +4,13 @@
 #   engines.sh install ENGINE
 #   engines.sh serve ENGINE PORT [more server flags]    in the foreground, on 127.0.0.1
 #
-# Engines: llamacpp, vllm and sglang serve "smollm2"; vllm-vision serves "smolvlm".
-# Installing needs Linux x86-64 and the project's .venv; micromamba for llamacpp, and uv for the others.
+# Engines: llamacpp, ollama, vllm and sglang serve "smollm2"; vllm-vision serves "smolvlm".
+# Installing needs Linux x86-64 and the project's .venv; micromamba for llamacpp and ollama, and uv for the others.
 # Everything is kept under ${ENGINES_HOME:-$HOME/.cache/engines}.
 set -euo pipefail
 
 LLAMACPP_VERSION=9222
+OLLAMA_VERSION=0.24.0
 VLLM_VERSION=0.35.0
 SGLANG_VERSION=1.0.1
 CONTEXT=2048 # tokens per request
@@ -21,7 +22,7 @@ need() { command -v "$1" >/dev/null || fail "Installing $engine needs $1 on the 
 
 action=${1:-} engine=${2:-}
 case $engine in
-  llamacpp | vllm | sglang) repository=HuggingFaceTB/SmolLM2-135M-Instruct name=smollm2 ;;
+  llamacpp | ollama | vllm | sglang) repository=HuggingFaceTB/SmolLM2-135M-Instruct name=smollm2 ;;
   vllm-vision) repository=HuggingFaceTB/SmolVLM-256M-Instruct name=smolvlm ;;
   *) usage ;;
 esac
@@ -53,6 +54,19 @@ install_llamacpp() {
   micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "llama.cpp=$LLAMACPP_VERSION=cpu*"
 }
 
+# Only a running server can import a model.
+install_ollama() {
+  need micromamba
+  prepare_model --gguf
+  micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "ollama=$OLLAMA_VERSION=cpu*"
+  printf 'FROM %s\nPARAMETER num_thread 1\nTEMPLATE """%s"""\n' "$model.gguf" "$(<"$here/tools.gotmpl")" >"$prefix/Modelfile"
+  port=$("$python" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+  serve_ollama 2>"$prefix/import.log" >&2 &
+  trap "kill $!" EXIT
+  for _ in {1..100}; do ollama list &>/dev/null && break || sleep 0.3; done
+  ollama create "$name" -f "$prefix/Modelfile" 2>>"$prefix/import.log" || fail "See $prefix/import.log."
+}
+
 install_vllm() { # without the GPU-only packages
   install_from_pypi "vllm==$VLLM_VERSION" flashinfer-python humming-kernels nvidia-cudnn-frontend \
     nvidia-cutlass-dsl pynvvideocodec quack-kernels tilelang tokenspeed-mla
@@ -68,6 +82,14 @@ serve_llamacpp() {
   exec "$prefix/bin/llama-server" -m "$model.gguf" --alias "$name" --host 127.0.0.1 --port "$port" \
     --ctx-size $((CONTEXT * SLOTS)) --parallel $SLOTS --threads "$OMP_NUM_THREADS" --cache-ram 256 \
     --chat-template-file "$here/tools.jinja" --metrics --offline --no-ui "$@"
+}
+
+ollama() { HOME=$prefix OLLAMA_HOST=127.0.0.1:$port "$prefix/bin/ollama" "$@"; }
+
+serve_ollama() { # HOME is where it keeps its models and its key
+  export HOME=$prefix OLLAMA_HOST=127.0.0.1:$port OLLAMA_NO_CLOUD=1 OLLAMA_NOPRUNE=1
+  export OLLAMA_CONTEXT_LENGTH=$CONTEXT OLLAMA_NUM_PARALLEL=$SLOTS
+  exec "$prefix/bin/ollama" serve "$@"
 }
 
 serve_vllm() {
