@@ -18,6 +18,8 @@
     * BackendTimeout
     * StartFailed            The gateway's own code for the backend could not be started.
     * Overloaded             The backend asks for a pause.
+      * ContextCrowded       Requests that fit alone overflowed a shared context. The next call waits for room.
+    * ModelUnavailable       One model is missing, or failed to load. The engine's others are not affected.
     * EngineError            The engine reported an error, which the request may have caused.
       * EmptyReply           The reply has nothing in it.
     * OwnTrouble             The cause lies in the gateway, so no backend is blamed and no other is tried.
@@ -137,6 +139,14 @@ class StartFailed(BackendError):
 class Overloaded(BackendError):
     status = 503
     code = "backend_overloaded"
+
+
+class ContextCrowded(Overloaded):
+    pass
+
+
+class ModelUnavailable(BackendError):
+    pass
 
 
 class EngineError(BackendError):

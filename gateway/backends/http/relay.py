@@ -15,7 +15,7 @@ from gateway.backends.http.response import Response
 from gateway.backends.http.transport import Transport, redirected
 from gateway.backends.http.wrong_url import url_mistake
 from gateway.config.remote import HttpBackendConfig
-from gateway.errors import BackendError, GatewayError, HintsRefused, Unfit
+from gateway.errors import BackendError, GatewayError, HintsRefused, OwnTrouble, Unfit
 from gateway.wire.assemble import as_chunk
 from gateway.wire.chunks import is_error
 from gateway.wire.probe import Probe
@@ -45,6 +45,8 @@ class Relay(Backend):
     async def probe(self) -> Probe:
         try:
             return await self._prober.probe()
+        except OwnTrouble:
+            raise
         except BackendError:  # A probe that only times out is cancelled, and that engine may just be busy.
             self._refused_hints.forget()  # The engine may come back as another version.
             raise

@@ -14,8 +14,9 @@ from yarl import URL
 from gateway.backends.failures import credentials_refused
 from gateway.backends.http.connection import EngineConnection, IdleConnections
 from gateway.backends.http.response import NoResponse, Response
+from gateway.backends.own_trouble import own_trouble
 from gateway.config.remote import HttpBackendConfig, Tls
-from gateway.errors import MAX_QUOTED_CHARS, BackendError, ConfigError, HostSilent, Unreachable
+from gateway.errors import MAX_QUOTED_CHARS, BackendError, ConfigError, HostSilent, OutOfResources, Unreachable
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.outbox import Outbox
 
@@ -77,7 +78,9 @@ class Transport:
                         raise
             connection = await self._connect()
             return await connection.request(head, body or b"")
-        except (OSError, UnicodeError, NoResponse) as error:
+        except (OSError, UnicodeError) as error:
+            raise own_trouble(error) or _unreachable(url, error) from None
+        except NoResponse as error:
             raise _unreachable(url, error) from None
 
     async def ask(self, url: URL, body: bytes | None = None) -> ProbeAnswer:
@@ -98,6 +101,8 @@ class Transport:
         """For a route that an engine can do without: any failure reads as its absence."""
         try:
             return await self.ask(url)
+        except OutOfResources:
+            raise
         except BackendError:
             return ProbeAnswer(404, b"")
 
