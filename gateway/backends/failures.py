@@ -19,6 +19,7 @@ from gateway.errors import (
 from gateway.wire.chunks import ErrorDocument, read_error
 
 _MAX_MESSAGE_CHARS = 2000
+_MAX_RETRY_AFTER_S = 24 * 3600
 _MIN_SECRET_CHARS = 4  # Masking a shorter secret would garble ordinary words.
 _TRACEBACK = re.compile(r'\s*(Traceback \(most recent call last\)|File "[^"\n]+", line \d+).*', re.DOTALL)
 _FOLDERS = re.compile(
@@ -137,12 +138,12 @@ def _retry_after_s(header: str | None) -> float | None:
     try:
         seconds = float(header)
     except ValueError:
-        return _seconds_until(header)
-    return max(0.0, seconds) if math.isfinite(seconds) else None
+        seconds = _seconds_until(header)
+    return min(max(0.0, seconds), _MAX_RETRY_AFTER_S) if math.isfinite(seconds) else None
 
 
-def _seconds_until(date: str) -> float | None:
+def _seconds_until(date: str) -> float:
     try:
-        return max(0.0, email.utils.parsedate_to_datetime(date).timestamp() - time.time())
-    except ValueError:
-        return None
+        return email.utils.parsedate_to_datetime(date).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return math.nan

@@ -102,6 +102,7 @@ class Attempt:
         await self._backend.send(call, collector)
         [reply] = self.reader.feed(collector.documents)
         self.reader.end()
+        self._check_not_empty()
         return self._recipient.encode_reply(reply)
 
     async def _relay_stream(self, call: Call) -> bytes:
@@ -122,7 +123,13 @@ class Attempt:
         except Unreachable:
             if not self.reader.complete:  # A connection that breaks after the last finish reason loses only the usage.
                 raise
-        return self._held + self.reader.end()
+        last_chunks = self._held + self.reader.end()
+        self._check_not_empty()
+        return last_chunks
+
+    def _check_not_empty(self) -> None:
+        if self.reader.is_empty:
+            self._router.empty_reply_came(self._job)
 
     def _note_output(self) -> None:
         self._router.output_seen(self._job, self.reader.outputs)

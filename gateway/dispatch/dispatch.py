@@ -9,10 +9,11 @@ from gateway.dispatch.recipient import Recipient
 from gateway.errors import BackendError, GatewayError
 from gateway.fleet.fleet import Fleet
 from gateway.routing.decisions import Decision, Declined, Grounds, Placed, Queued
-from gateway.routing.failures import is_target_failure
+from gateway.routing.failures import is_refusal, is_target_failure
 from gateway.routing.job import Job
 from gateway.telemetry.record import NO_TOKENS, FailedAttempt, Journey, LastAttempt, TokenCounts
 
+_REFUSED = "request_refused"
 _FIRST_PROBES_S = 2.0  # A request that comes as the port opens waits this long for probes, but not for a model's load.
 
 
@@ -46,6 +47,7 @@ class Dispatch:
                 elif isinstance(step, Queued):
                     step = await self._wait_in_queue(step)
                 else:
+                    self._excuse_refusals(step.error)
                     raise step.error
             return step
         finally:
@@ -102,15 +104,22 @@ class Dispatch:
             last_bytes = await attempt.run(self._headers)
         except GatewayError as error:
             if is_target_failure(error):
-                self._failed_attempts.append(FailedAttempt(target.id, error.code or "backend_error"))
-            return self._router.failed(self._job, error)
+                code = _REFUSED if is_refusal(error) else error.code or "backend_error"
+                self._failed_attempts.append(FailedAttempt(target.id, code))
+            return self._router.failed(self._job, error.detached())
         except asyncio.CancelledError:
             self._router.abandoned(self._job)
             raise
         finally:
             self._open_attempt = None
-        self._router.succeeded(self._job, attempt.reader.usage)
+        reader = attempt.reader
+        self._router.succeeded(self._job, reader.usage, reply_bytes=reader.size_bytes, is_empty=reader.is_empty)
         return last_bytes
+
+    def _excuse_refusals(self, answer: GatewayError) -> None:
+        """If the request was wrong, those who said so have not failed."""
+        if is_refusal(answer):
+            self._failed_attempts = [failed for failed in self._failed_attempts if failed.error_code != _REFUSED]
 
     def _keep_grounds(self, grounds: Grounds) -> None:
         """A decision that weighed no candidates leaves the last ones in the explanation."""

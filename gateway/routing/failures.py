@@ -1,22 +1,58 @@
 """What a failed attempt means: who is blamed, which target pauses, and whether the job may try again."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from gateway.errors import BackendError, EngineError, GatewayError, MediaUnsupported, Overloaded, OwnTrouble, Unfit
+from gateway.errors import (
+    MAX_QUOTED_CHARS,
+    BackendError,
+    ClientError,
+    ContextExceeded,
+    EngineError,
+    GatewayError,
+    HintsRefused,
+    MediaUnsupported,
+    Overloaded,
+    OwnTrouble,
+    Unfit,
+)
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
-from gateway.routing.state.backend import BackendState
+from gateway.routing.decisions import Placed
+from gateway.routing.health import is_failing
 from gateway.wire.request import Request
 
 _REPEATS_PER_REQUEST = 0.1  # An outage then adds at most a tenth to the load on a backend.
 _MAX_SAVED_REPEATS = 5.0
+_QUOTE_CHARS = 12  # A piece of a message that is this long, and also in the prompt, is taken for a quotation.
+_QUOTE_STRIDE = 3
+_MAX_SEARCHED_CHARS = 500_000
 
 Failures = Mapping[TargetId, GatewayError]
 
 
 def is_target_failure(error: GatewayError) -> bool:
-    """Whether the error lies with the target, so that another one might succeed."""
-    return isinstance(error, BackendError | Unfit) and not isinstance(error, OwnTrouble)
+    """Whether the error that ended an attempt may lie with the target, so that another one might succeed."""
+    return isinstance(error, BackendError | ClientError) and not isinstance(error, OwnTrouble)
+
+
+def is_refusal(error: GatewayError) -> bool:
+    """Whether the engine called the request wrong in itself, and not only wrong for that engine."""
+    return isinstance(error, ClientError) and not isinstance(error, Unfit)
+
+
+def is_in_doubt(error: GatewayError) -> bool:
+    """Whether a bad request and a broken target would both give this error."""
+    is_a_known_limit = isinstance(error, ContextExceeded | MediaUnsupported | HintsRefused)
+    return isinstance(error, EngineError | ClientError) and not is_a_known_limit
+
+
+def note_attempt(request: Request, placement: Placed, now: float) -> None:
+    """An attempt on a silent backend is a trial too, if the job had a choice."""
+    target = placement.target
+    target.state.standing.attempted(now, request)
+    if placement.is_trial or (target.backend.is_silent and len(placement.grounds.candidates) > 1):
+        target.backend.trial_began(placement.ticket)
 
 
 def hold_against(target: Target, request: Request, error: GatewayError, now: float, *, committed: bool) -> None:
@@ -26,10 +62,16 @@ def hold_against(target: Target, request: Request, error: GatewayError, now: flo
             target.state.rejected_media(now, request.media[0])
         case Overloaded(retry_after_s=seconds) if seconds:
             target.state.paused(now, seconds)
-        case EngineError() if not committed:
-            pass  # The request may have caused it. See `FailureHistory.suspects`.
+        case _ if is_in_doubt(error) and not committed:
+            target.state.standing.doubted()  # See `FailureHistory.served_by`.
         case BackendError() if is_target_failure(error):
-            target.backend.blamed(now)
+            target.backend.blamed(now, _cause(error, request))
+
+
+class _Suspect(NamedTuple):
+    target: Target
+    error: GatewayError
+    failed_at: float
 
 
 class FailureHistory:
@@ -38,7 +80,7 @@ class FailureHistory:
     def __init__(self) -> None:
         self._failures: dict[TargetId, GatewayError] = {}
         self._forgiven: set[tuple[TargetId, type[GatewayError]]] = set()
-        self._suspects: list[BackendState] = []
+        self._suspects: list[_Suspect] = []
 
     @property
     def failures(self) -> Failures:
@@ -48,15 +90,26 @@ class FailureHistory:
     def has_failed(self) -> bool:
         return bool(self._failures or self._forgiven)
 
-    @property
-    def suspects(self) -> list[BackendState]:
-        """The engines that reported an error of their own. They are to blame if the job then succeeds elsewhere."""
-        return self._suspects
+    def refusal(self, request: Request) -> GatewayError | None:
+        """The last refusal by a target that is not known to be failing. It is the answer if no target does better."""
+        for target, error, _ in reversed(self._suspects):
+            if is_refusal(error) and not is_failing(target, request):
+                return error
+        return None
 
-    def add(self, target: Target, error: GatewayError) -> None:
+    def add(self, target: Target, error: GatewayError, now: float) -> None:
         self._failures[target.id] = error
-        if isinstance(error, EngineError):
-            self._suspects.append(target.backend)
+        if is_in_doubt(error):
+            self._suspects.append(_Suspect(target, error, now))
+
+    def served_by(self, target: Target, request: Request, now: float) -> None:
+        """The request was sound after all, so the targets whose errors were in doubt are to blame."""
+        target.state.standing.served(now, request)
+        for suspect, error, failed_at in self._suspects:
+            if isinstance(error, EngineError):
+                suspect.backend.blamed(now, _cause(error, request))
+            health = suspect.spec.backend.settings.health
+            suspect.state.standing.blamed(now, request, failed_at, _cause(error, request), health)
 
     def may_forgive(self, target: Target, kind: type[GatewayError]) -> bool:
         """A target is forgiven each kind of error once."""
@@ -81,3 +134,13 @@ class RepeatBudget:
             return False
         self._repeats -= 1
         return True
+
+
+def _cause(error: GatewayError, request: Request) -> str:
+    """Every key may read the status, and an engine's message may quote the prompt. It is left out if it might."""
+    message = " ".join(error.message[:MAX_QUOTED_CHARS].split())
+    pieces = (error.message[start : start + _QUOTE_CHARS] for start in range(0, MAX_QUOTED_CHARS, _QUOTE_STRIDE))
+    whole_pieces = (piece for piece in pieces if len(piece) == _QUOTE_CHARS)
+    if len(request.text) > _MAX_SEARCHED_CHARS or any(piece in request.text for piece in whole_pieces):
+        return f"The last error was a {error.status}."
+    return f"The last error was a {error.status}: {message}"

@@ -91,7 +91,7 @@ def _cheapest(candidates: Sequence[Candidate]) -> Candidate:
 
 def _is_due_a_trial(candidate: Candidate, is_settled: bool) -> bool:
     """A settled conversation gives up its cache only to try a target of which nothing is known."""
-    if not candidate.has_room:
+    if not candidate.has_room or candidate.target.backend.has_open_trial:
         return False
     state = candidate.target.state
     is_untried = state.speed.measured_at == -inf and not state.trials.trials

@@ -6,11 +6,13 @@ The gateway is one such caller, on the real clock. A simulation is another, and 
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from math import inf
 
 from gateway.errors import (
     BackendError,
     ClientError,
     DeadlineMissed,
+    EmptyReply,
     GatewayError,
     HintsRefused,
     MediaUnsupported,
@@ -24,11 +26,13 @@ from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
 from gateway.routing.decisions import CallLater, Decision, Declined, Listener, Placed
-from gateway.routing.failures import RepeatBudget, hold_against, is_target_failure
+from gateway.routing.failures import Failures, RepeatBudget, hold_against, is_target_failure
 from gateway.routing.job import Job
 from gateway.routing.learning import learn_from_abandoned, learn_from_reply
 from gateway.routing.open_job import OpenJob
+from gateway.routing.overdue import move_overdue_jobs
 from gateway.routing.scheduler import Scheduler
+from gateway.routing.second_opinions import worth_asking
 from gateway.wire.chunks import Usage
 from gateway.wire.probe import ProbeResult
 
@@ -78,7 +82,9 @@ class Router:
         target.backend.output_seen(now)
         ticket.output_reached(chunks)
         if ticket.first_output is None:
-            target.backend.ledger.output_began(now, ticket)
+            target.backend.output_began(now, ticket)
+            if chunks:
+                self._open[job].history.served_by(target, job.request, now)
             target.state.output_began()
             self._scheduler.fill(target.backend, now)
 
@@ -89,13 +95,25 @@ class Router:
     def reader_was_slow(self, job: Job) -> None:
         self._placement(job).ticket.reader_was_slow()
 
-    def succeeded(self, job: Job, usage: Usage | None) -> None:
+    def empty_reply_came(self, job: Job) -> None:
+        """Raises EmptyReply, to fail the attempt, if another target should be asked. If not, the client gets it."""
+        open_job = self._open[job]
+        error = EmptyReply("The backend's reply has nothing in it.")
+        failures = {**open_job.history.failures, self._placement(job).target.id: error}
+        if not open_job.is_committed and _worth_asking(open_job, failures, self.clock()):
+            raise error
+        self._placement(job).target.state.standing.doubted()
+
+    def succeeded(self, job: Job, usage: Usage | None, *, reply_bytes: float = inf, is_empty: bool = False) -> None:
         now = self.clock()
         open_job = self._open[job]
+        if is_empty or not job.request.runs_model:  # It does not show that the model works.
+            self._release(open_job, now)
+            return
         placement = open_job.attempt_ended()
-        for suspect in open_job.history.suspects:
-            suspect.blamed(now)
-        learn_from_reply(open_job, placement, usage or _NO_USAGE, now)
+        if placement.ticket.first_output is None:
+            open_job.history.served_by(placement.target, job.request, now)
+        learn_from_reply(open_job, placement, usage or _NO_USAGE, reply_bytes, now)
         placement.target.backend.attempt_succeeded(now, placement.ticket)
         self._scheduler.fill(placement.target.backend, now)
 
@@ -112,13 +130,15 @@ class Router:
         if open_job.is_committed or not is_target_failure(error):
             return Declined(error)
 
-        open_job.history.add(target, error)
+        open_job.history.add(target, error, now)
         self._allow_repeat(open_job, target, now)
+        if answer := _settled_answer(open_job, error, now):
+            return Declined(answer)
         return self._scheduler.submit(open_job, now)
 
     def abandoned(self, job: Job) -> None:
         """The client has left during an attempt."""
-        learn_from_abandoned(self._placement(job), self.clock())
+        learn_from_abandoned(job.request, self._placement(job), self.clock())
 
     def closed(self, job: Job) -> None:
         """Gives back whatever the job still holds: a place in the queue, or one on a target."""
@@ -140,6 +160,8 @@ class Router:
         backend.probed(now, result)
         if isinstance(result, BackendError) and backend.is_hung(result):
             self._move_jobs_off(backend, result, now)
+        else:
+            move_overdue_jobs(backend.state, self._open.values(), now)
         if were_up == [target.is_up for target in backend.targets]:
             self._scheduler.fill(backend.state, now)
         else:
@@ -200,3 +222,16 @@ class Router:
 def _has_alternative(open_job: OpenJob, now: float) -> bool:
     """Whether a job whose present target has failed it, or is down, has another."""
     return bool(screen(open_job.job.request, open_job.selection, open_job.history.failures, now).eligible)
+
+
+def _worth_asking(open_job: OpenJob, failures: Failures, now: float) -> bool:
+    request = open_job.job.request
+    screening = screen(request, open_job.selection, failures, now)
+    return bool(worth_asking(request, screening.considered, screening.eligible, failures))
+
+
+def _settled_answer(open_job: OpenJob, error: GatewayError, now: float) -> GatewayError | None:
+    """None if another target should be asked, or if the scheduler must explain why there is none."""
+    if _worth_asking(open_job, open_job.history.failures, now):
+        return None
+    return open_job.history.refusal(open_job.job.request) or (error if _has_alternative(open_job, now) else None)

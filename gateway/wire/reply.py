@@ -13,6 +13,7 @@ import msgspec
 from gateway.errors import BackendError, EngineError
 from gateway.wire.chunks import BROKEN_OFF, NOT_OPENAI, Choice, SkimmedMessage, Usage, skim
 from gateway.wire.content_parts import flatten_content
+from gateway.wire.emptiness import lacks_results, should_have_text
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.reasoning import mirror_reasoning
 from gateway.wire.request import Request
@@ -30,6 +31,8 @@ class ReplyReader:
     def __init__(self, request: Request, *, streamed: bool) -> None:
         self.usage: Usage | None = None if request.runs_model else Usage(prompt_tokens=0)
         self.outputs = 0  # The count rises each time a choice holds generated text, reasoning or a tool call.
+        self.size_bytes = 0
+        self._may_be_empty = False  # If so, it is in order for the reply to have no output.
         self._request = request
         self._streamed = streamed
         self._reshape = _RESHAPERS.get(request.endpoint)
@@ -43,13 +46,23 @@ class ReplyReader:
         """Whether every choice that the request asked for has finished."""
         return len(self._finished) >= self._request.choices and all(self._finished.values())
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the whole reply lacks what the request asked for."""
+        return not self.outputs and not self._may_be_empty
+
     def feed(self, documents: Sequence[bytes]) -> list[bytes]:
         """Returns the documents to pass on. A stream's usage is held back for `end`."""
         if self._reshape:
             documents = [self._reshape(raw, self._request.body) for raw in documents]
         passed = []
         for raw in documents:
-            document = skim(raw)
+            self.size_bytes += len(raw)
+            try:
+                document = skim(raw)
+            except BackendError:
+                raw = _without_usage(raw)
+                document = skim(raw)
             must_rewrite = not document.id
             if document.usage is not None:
                 self.usage = document.usage
@@ -57,6 +70,7 @@ class ReplyReader:
                 must_rewrite |= self._holds_usage_back
             if not document.choices:
                 if not self._streamed:
+                    self._may_be_empty = not lacks_results(self._request, raw)
                     passed.append(raw)
                 continue
             opening = []
@@ -94,6 +108,7 @@ class ReplyReader:
             if choice.finish_reason in BROKEN_OFF:
                 raise EngineError("The backend broke off the generation.")
             self._finished[choice.index] = True
+            self._may_be_empty = not should_have_text(self._request, choice.finish_reason)
             if choice.index in self._tool_calls:
                 return True
         if message.tool_calls or type(message.content) is list:
@@ -156,6 +171,14 @@ class ReplyReader:
     def _own_id(self) -> str:
         """OpenVINO Model Server gives its replies no id."""
         return f"chatcmpl-{uuid.uuid4().hex}"
+
+
+def _without_usage(raw: bytes) -> bytes:
+    """Counts that are no counts must not cost the client its reply."""
+    try:
+        return msgspec.json.encode(msgspec.json.decode(raw, type=dict[str, Any]) | {"usage": None})
+    except MALFORMED:
+        return raw
 
 
 def _wants_usage_on_each_chunk(request: Request) -> bool:

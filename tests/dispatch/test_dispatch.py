@@ -6,7 +6,16 @@ import json
 import pytest
 
 from gateway.dispatch.recipient import ClientStalled
-from gateway.errors import BackendError, BackendTimeout, ClientError, DeadlineMissed, EngineError, Refused, Unreachable
+from gateway.errors import (
+    BackendError,
+    BackendTimeout,
+    ClientError,
+    DeadlineMissed,
+    EngineError,
+    Refused,
+    ReplyTooLarge,
+    Unreachable,
+)
 from gateway.telemetry.record import TokenCounts
 from tests.dispatch.support import HELLO, NEVER, ROLE, STOP, WHOLE_STREAM, MemoryClient, chunk
 from tests.routing.support import config
@@ -24,10 +33,19 @@ def speed_of(fleet, name):
     [
         ([Unreachable("refused")], "backend_unreachable"),
         ([ROLE, EngineError("crashed")], "backend_error"),
+        ([ClientError("no chat template")], "request_refused"),
+        ([ROLE, STOP], "empty_reply"),
         ([ROLE], "backend_error"),
         ([ROLE, chunk(content="garbled")], "backend_error"),
     ],
-    ids=["no connection", "an error before output", "an early end", "a reply that cannot be encoded"],
+    ids=[
+        "no connection",
+        "an error before output",
+        "a refusal",
+        "an empty reply",
+        "an early end",
+        "a reply that cannot be encoded",
+    ],
 )
 async def test_a_failure_before_any_bytes_have_left_moves_on(start, backends, script, error_code):
     fleet = await start(config(IN_TURN, a={}, b={}))
@@ -43,12 +61,12 @@ async def test_a_failure_before_any_bytes_have_left_moves_on(start, backends, sc
 @pytest.mark.parametrize(
     ("script", "error"),
     [
-        ([ClientError("wrong")], ClientError),
+        ([ReplyTooLarge("too large")], ReplyTooLarge),
         ([ROLE, HELLO, Unreachable("reset")], Unreachable),
         ([ROLE, HELLO, chunk(content="garbled")], BackendError),
         ([RuntimeError("a bug")], RuntimeError),
     ],
-    ids=["the client's mistake", "a break after output", "garbled after output", "the gateway's own fault"],
+    ids=["a size limit", "a break after output", "garbled after output", "the gateway's own fault"],
 )
 async def test_other_failures_end_the_request_and_teach_no_speed(start, backends, script, error):
     fleet = await start(config(IN_TURN, a={}, b={}))

@@ -15,7 +15,9 @@ from gateway.errors import (
     EngineError,
     HintsRefused,
     MediaUnsupported,
+    OutOfResources,
     Overloaded,
+    ReplyTooLarge,
     Unreachable,
 )
 from gateway.routing.decisions import Declined, Placed
@@ -36,7 +38,9 @@ def two_backends():
 @pytest.mark.parametrize(
     ("error", "committed", "moves_on", "health"),
     [
-        (ClientError("wrong"), False, False, Health.UP),
+        (ClientError("wrong"), False, True, Health.UP),
+        (OutOfResources("no descriptors"), False, False, Health.UP),
+        (ReplyTooLarge("too large"), True, False, Health.UP),
         (DeadlineMissed("late"), False, False, Health.UP),
         (ContextExceeded("too long"), False, True, Health.UP),
         (EngineError("crashed"), False, True, Health.UP),
@@ -183,9 +187,9 @@ def test_a_whole_fleet_rides_out_a_fault_on_the_fake_clock(fault):
 
 def test_a_breaker_lets_one_trial_through_and_waits_longer_each_time():
     breaker = Breaker(threshold=2, cooldown_s=1)
-    breaker.failed(0)
+    breaker.failed(0, "It crashed.")
     assert breaker.state(0) == "closed"
-    breaker.failed(0)
+    breaker.failed(0, "It crashed.")
     trials = []
     for now in range(40):
         if breaker.state(now) == "half-open":

@@ -104,9 +104,42 @@ def test_a_reply_without_an_id_gets_one():
         ([OPENING, chunk({"content": "a"})], "ended before"),
         *(([OPENING, chunk({}, reason)], "broke off") for reason in ("abort", "cancel", "error")),
         ([[1]], "OpenAI's format"),
-        ([chunk({}, usage={"prompt_tokens": -1})], "OpenAI's format"),
     ],
 )
 def test_a_broken_stream_is_a_failure(chunks, problem):
     with pytest.raises(BackendError, match=problem):
         read(chunks)
+
+
+@pytest.mark.parametrize("usage", [{"prompt_tokens": -1}, {"completion_tokens": 1e99}, {"prompt_tokens": "many"}, [7]])
+def test_counts_that_are_no_counts_are_dropped_and_the_reply_is_kept(usage):
+    reader = reader_for()
+    chunks = read([OPENING, chunk({"content": "a"}, "stop", usage=usage)], reader)
+    assert chunks[-1]["choices"][0]["delta"]["content"] == "a"
+    assert reader.usage is None
+
+
+@pytest.mark.parametrize(
+    ("last", "fields", "is_empty"),
+    [
+        (chunk({}, "stop"), {}, True),
+        (chunk({"content": ""}, "length"), {}, True),
+        (chunk({"reasoning": "Hm"}, "length"), {}, False),
+        (chunk({}, "content_filter"), {}, False),
+        (chunk({}, "length"), {"max_tokens": 1}, False),
+    ],
+)
+def test_a_reply_is_empty_if_it_lacks_text_for_no_reason(last, fields, is_empty):
+    reader = reader_for(**fields)
+    read([OPENING, last], reader)
+    assert reader.is_empty is is_empty
+
+
+@pytest.mark.parametrize(
+    ("data", "is_empty"),
+    [([], True), ([{"embedding": []}], True), ([{"embedding": [-0.5]}], False), ([{"embedding": "AAAA"}], False)],
+)
+def test_embeddings_are_empty_without_a_vector(data, is_empty):
+    reader = ReplyReader(parse_request("embeddings", {"model": "m", "input": "a"}, 0), streamed=False)
+    reader.feed([json.dumps({"data": data}).encode()])
+    assert reader.is_empty is is_empty

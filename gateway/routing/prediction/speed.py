@@ -23,6 +23,7 @@ _JITTER_S = 0.01  # Any measured time may be off by this much.
 _PRIOR_COLD_START_S = 15.0
 _MIN_COLD_START_S = 0.1
 _CHUNK_WEIGHT = 0.3  # The newest stream has this weight in the tokens per chunk.
+_MAX_CHUNK_GROWTH = 4  # A stream counts as at most this many times the usual, for a tool call may come in one chunk.
 
 
 class Speed:
@@ -48,7 +49,8 @@ class Speed:
         self.measured_at = now
 
     def observe_chunks(self, tokens: float, chunks: int) -> None:
-        self.tokens_per_chunk += _CHUNK_WEIGHT * (tokens / chunks - self.tokens_per_chunk)
+        per_chunk = min(tokens / chunks, _MAX_CHUNK_GROWTH * self.tokens_per_chunk)
+        self.tokens_per_chunk += _CHUNK_WEIGHT * (per_chunk - self.tokens_per_chunk)
 
     def observe_sample(self, sample: Sample, now: float) -> None:
         """Learns from a benchmark's request. The requests beside it are taken to be of the same size."""

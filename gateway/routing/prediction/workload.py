@@ -1,6 +1,6 @@
 """How large a request is in tokens, before any engine has counted. It is learned for each model from usage."""
 
-from math import ceil
+from math import ceil, inf
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -9,7 +9,7 @@ from gateway.routing.prediction.conversations import Conversation, Conversations
 from gateway.routing.prediction.fit import Fit
 from gateway.routing.prediction.mean import MovingMean
 from gateway.routing.prediction.prefix import Prefixes, prefixes_of
-from gateway.wire.request import Request
+from gateway.wire.request import LENGTH_HINTS, Request
 
 
 class _PromptParts(NamedTuple):
@@ -25,6 +25,7 @@ _SAMPLED_CHARS = 4096
 _PRIOR_OUTPUT_TOKENS = 256.0
 _LENGTH_WINDOW = 20  # A mean of lengths follows about this many replies.
 _LONG_REPLY_FACTOR = 4  # Few replies are more than this many times the mean.
+_MAX_EXPECTED_TOKENS = 16_384  # A reply that is made to run on would otherwise dwarf all that share its backend.
 
 
 class Demand(Struct, frozen=True, kw_only=True):
@@ -35,6 +36,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     max_output_tokens: float  # An open request is not overdue before it could have written this many.
     prompt_chars: int
     prefixes: Prefixes
+    output_limit: float = inf  # It cannot write more than this many tokens for one choice.
     conversation: Conversation | None = None
 
     @property
@@ -57,6 +59,7 @@ class Demand(Struct, frozen=True, kw_only=True):
 class Workload:
     def __init__(self) -> None:
         self.conversations = Conversations()
+        self._has_generated = False
         self._prompt_tokens = Fit(_PRIOR_TOKENS, _JITTER_TOKENS)
         self._unlimited_output_tokens = MovingMean(_PRIOR_OUTPUT_TOKENS, _LENGTH_WINDOW)  # They ended by themselves.
         # Clients that set similar limits tend to use a similar share of them, whether 100% of 50 or 1% of 32,000.
@@ -64,33 +67,38 @@ class Workload:
         self._used_share_of_limit: dict[int, MovingMean] = {}
 
     def demand(self, request: Request) -> Demand:
-        output_tokens = max(1.0, self._output_tokens(request))
-        max_output_tokens = _LONG_REPLY_FACTOR * output_tokens
-        if request.max_tokens:
-            max_output_tokens = min(max_output_tokens, request.max_tokens)
+        output_limit = (request.max_tokens or inf) if request.generates else 1
+        likely_tokens = max(1.0, self._output_tokens(request))
         prompt_tokens = max(1.0, self._prompt_tokens.predict(_prompt_parts(request)))
         prefixes = prefixes_of(request.text, request.turn_ends[-1] if request.turn_ends else 0)
         return Demand(
             prompt_tokens=prompt_tokens,
-            output_tokens=output_tokens,
-            max_output_tokens=max_output_tokens,
+            output_tokens=min(likely_tokens, _MAX_EXPECTED_TOKENS),
+            max_output_tokens=min(_LONG_REPLY_FACTOR * likely_tokens, output_limit),
+            output_limit=output_limit,
             prompt_chars=len(request.text),
             prefixes=prefixes,
             conversation=self.conversations.of(request, prefixes, prompt_tokens),
         )
 
+    def is_typical(self, request: Request) -> bool:
+        """Whether to learn from it. A model that generates is not judged by embeddings, which run another way."""
+        return request.generates or (request.runs_model and not self._has_generated)
+
     def observe_prompt(self, request: Request, tokens: int) -> None:
-        self._prompt_tokens.observe(_prompt_parts(request), tokens)
+        if not (request.batched and request.generates):  # Such a prompt may be token ids, which are unlike text.
+            self._prompt_tokens.observe(_prompt_parts(request), tokens)
 
     def observe_output(self, request: Request, tokens: float) -> None:
-        if not request.generates or request.body.get("ignore_eos"):
+        self._has_generated |= request.generates
+        if not request.generates or any(map(request.body.get, LENGTH_HINTS)):
             return
         limit = request.max_tokens
         if limit:
             share = self._used_share_of_limit.setdefault(limit.bit_length(), MovingMean(1.0, _LENGTH_WINDOW))
-            share.add(min(1.0, tokens / limit))
+            share.add_capped(min(1.0, tokens / limit))
         if not limit or tokens < limit:
-            self._unlimited_output_tokens.add(tokens)
+            self._unlimited_output_tokens.add_capped(tokens)
 
     def _output_tokens(self, request: Request) -> float:
         if not request.generates:

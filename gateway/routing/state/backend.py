@@ -13,6 +13,7 @@ from gateway.routing.prediction.workload import Demand
 from gateway.routing.state.breaker import Breaker
 from gateway.routing.state.capacity import Capacity
 from gateway.routing.state.condition import UP, Condition
+from gateway.routing.state.credible import credible_probe
 from gateway.routing.state.ledger import Ledger
 from gateway.routing.state.residents import Residents
 from gateway.routing.state.ticket import Ticket
@@ -33,11 +34,13 @@ class BackendState:
         self.condition = Condition(Health.STARTING, "It is starting.")  # This is the verdict of its probes.
         self.last_probe: Probe | None = None  # It is None while the backend is not up.
         self.is_drained = False
+        self.is_silent = False  # An attempt was given up as overdue, and no output has come since.
         self.breaker = Breaker(settings.health.failures, settings.health.cooldown_s)
         self.capacity = Capacity(settings.max_concurrency)
         self.ledger = Ledger()
         self.attempts: Counter[Source] = Counter()
         self._residents = Residents()
+        self._open_trials: set[Ticket] = set()
         self._failed_probes = 0
         self._probe_began_at = -inf
         self._most_open_during_probe = 0
@@ -46,6 +49,16 @@ class BackendState:
     @property
     def has_room(self) -> bool:
         return len(self.ledger) < self.capacity.limit
+
+    @property
+    def has_open_trial(self) -> bool:
+        """Whether a trial is still waiting for its first output."""
+        return bool(self._open_trials)
+
+    def quiet_s(self, now: float) -> float:
+        """For how long it has had requests open and given no output."""
+        oldest = self.ledger.oldest
+        return now - max(oldest.opened.at, self._last_output_at) if oldest else 0.0
 
     def is_saturated(self, now: float) -> bool:
         """Whether another request would add only waiting. In our queue, a shorter one could still pass it."""
@@ -103,6 +116,8 @@ class BackendState:
     def probe_passed(self, now: float, probe: Probe) -> None:
         if self.condition.health is Health.DOWN:
             self.breaker.reset()
+            self.is_silent = False
+        probe = credible_probe(probe)
         self.condition = UP
         self.last_probe = probe
         self._failed_probes = 0
@@ -147,8 +162,20 @@ class BackendState:
             self._residents.turn_began(demand.conversation, now, demand.context_tokens, shared_tokens)
         return ticket
 
+    def trial_began(self, ticket: Ticket) -> None:
+        ticket.became_a_trial()
+        self._open_trials.add(ticket)
+
+    def output_began(self, now: float, ticket: Ticket) -> None:
+        self._open_trials.discard(ticket)
+        self.ledger.output_began(now, ticket)
+
     def output_seen(self, now: float) -> None:
         self._last_output_at = now
+        self.is_silent = False
+
+    def attempt_was_overdue(self, ticket: Ticket) -> None:
+        self.is_silent |= self._last_output_at <= ticket.opened.at or not ticket.is_trial
 
     def attempt_succeeded(self, now: float, ticket: Ticket) -> None:
         self.output_seen(now)
@@ -158,13 +185,18 @@ class BackendState:
     def attempt_ended_early(self, now: float, ticket: Ticket) -> None:
         self._close(now, ticket, finished=False)
 
+    def slots_inferred(self, now: float, slots: int | None) -> None:
+        self.capacity.slots_inferred(slots)
+        self._recount_batch(now)
+
     def conversation_left(self, conversation: Conversation) -> None:
         self._residents.left(conversation.id)
 
-    def blamed(self, now: float) -> None:
-        self.breaker.failed(now)
+    def blamed(self, now: float, cause: str) -> None:
+        self.breaker.failed(now, cause)
 
     def _close(self, now: float, ticket: Ticket, *, finished: bool) -> None:
+        self._open_trials.discard(ticket)
         self.ledger.closed(now, ticket, finished=finished)
         self._recount_batch(now)
         if ticket.demand.conversation:

@@ -9,6 +9,7 @@ _PEAK_MEMORY_S = 60.0  # A peak that is not seen again stands for this long.
 _HEADROOM = 0.125  # This share is sent beyond a learned limit, so that a guess that is too low gets disproved.
 _SURPLUS_WEIGHT = 0.5  # The newest reading has this weight. Gauges lag, so one reading is not trusted alone.
 _NEGLIGIBLE_REQUESTS = 0.1
+_MAX_JUMP = 64  # One reading counts for at most this many requests beyond twice the surplus so far.
 _CACHE_NEARLY_FULL = 0.8  # Above this share, a request that waits in the engine may be waiting for memory.
 
 
@@ -21,6 +22,7 @@ class Capacity:
         self.has_one_batch = False  # It is known that all the engine's requests share one batch and one KV cache.
         self.has_other_senders: bool | None = None  # It is None until the gauges have shown a request.
         self._reported_slots: int | None = None
+        self._inferred_slots: int | None = None
         self._learner = _SlotLearner()
         self._surplus = 0.0  # The engine has had this many more requests than we sent, on average.
         self.reconfigured(max_concurrency)
@@ -42,6 +44,10 @@ class Capacity:
         self._reported_slots = slots
         self._derive_limit()
 
+    def slots_inferred(self, slots: int | None) -> None:
+        self._inferred_slots = slots
+        self._derive_limit()
+
     def load_reported(self, now: float, load: Load, ours: int, *, is_prefilling: bool) -> None:
         self._note_surplus(load.open_requests - ours)
         if load.open_requests:
@@ -58,10 +64,11 @@ class Capacity:
         self._note_surplus(0)
 
     def _note_surplus(self, surplus: int) -> None:
-        self._surplus += _SURPLUS_WEIGHT * (surplus - self._surplus)
+        believed = min(surplus, 2 * self.foreign_requests + _MAX_JUMP)
+        self._surplus += _SURPLUS_WEIGHT * (believed - self._surplus)
 
     def _derive_limit(self) -> None:
-        learned_slots = self._learner.slots
+        learned_slots = self._learner.slots or self._inferred_slots
         engine_slots = self._reported_slots or learned_slots or inf
         self.slots = min(self._max_concurrency or inf, engine_slots)
         if self._max_concurrency:

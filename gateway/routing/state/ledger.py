@@ -80,6 +80,10 @@ class Ledger:
         return self._prefill_per_step_s / max(1, len(self._tickets))
 
     @property
+    def oldest(self) -> Ticket | None:
+        return next(iter(self._tickets), None)
+
+    @property
     def newest(self) -> Ticket | None:
         return next(reversed(self._tickets), None)
 

@@ -5,18 +5,21 @@ from collections.abc import Iterable
 from gateway.routing.prediction.prefix import PrefixIndex
 from gateway.routing.prediction.speed import Speed
 from gateway.routing.state.condition import UP, Condition
+from gateway.routing.state.credible import credible_context
+from gateway.routing.state.standing import Standing
 from gateway.routing.state.trials import TrialAccount
 from gateway.stored.calibration import Sample
 from gateway.stored.status import Health
 from gateway.wire.probe import ServedModel
 from gateway.wire.request import Input
 
+_MIN_PAUSE_S = 1.0
 _MAX_PAUSE_S = 60.0  # A longer `Retry-After` is cut to this.
 _MEDIA_REJECTION_S = 300.0  # For this long, other targets are preferred for a kind of media that this one turned down.
 
 
 class TargetState:
-    """`speed`, `prefixes` and `trials` have events of their own. The rest changes through the events below."""
+    """`speed`, `prefixes`, `trials` and `standing` have events of their own. The rest has the events below."""
 
     def __init__(self) -> None:
         self.condition = Condition(Health.STARTING, "It has not been probed yet.")
@@ -27,6 +30,7 @@ class TargetState:
         self.speed = Speed()
         self.prefixes = PrefixIndex()
         self.trials = TrialAccount()
+        self.standing = Standing()
         self._rejects_media_until: dict[Input, float] = {}
 
     def is_paused(self, now: float) -> bool:
@@ -38,7 +42,7 @@ class TargetState:
     def probed(self, model: ServedModel) -> None:
         self.condition = Condition(Health.DOWN, model.problem) if model.problem else UP
         self.reported_inputs = model.inputs
-        self.reported_context = model.context
+        self.reported_context = credible_context(model.context)
         self.is_cold = model.cold
 
     def engine_restarted(self) -> None:
@@ -47,6 +51,7 @@ class TargetState:
         self._rejects_media_until.clear()
         self.speed.mark_unmeasured()
         self.trials.engine_restarted()
+        self.standing = Standing()
 
     def calibrated(self, now: float, samples: Iterable[Sample]) -> None:
         for sample in samples:
@@ -57,7 +62,7 @@ class TargetState:
         self.is_cold = False
 
     def paused(self, now: float, retry_after_s: float) -> None:
-        self.paused_until = now + min(_MAX_PAUSE_S, retry_after_s)
+        self.paused_until = now + min(_MAX_PAUSE_S, max(_MIN_PAUSE_S, retry_after_s))
 
     def rejected_media(self, now: float, kind: Input) -> None:
         self._rejects_media_until[kind] = now + _MEDIA_REJECTION_S

@@ -29,6 +29,10 @@ class Ticket(Struct, eq=False, kw_only=True):
     prefilled_at_first_output: Prefill | None = None
     chunks: int = 0  # This many chunks have held output so far.
     has_slow_reader: bool = False  # If so, the times say nothing about the engine.
+    is_trial: bool = False  # It was sent to find out how the target is doing.
+
+    def became_a_trial(self) -> None:
+        self.is_trial = True
 
     def output_began(self, totals: Totals, prefilled: Prefill) -> None:
         self.first_output = totals
