@@ -2,17 +2,15 @@
 
 import contextlib
 import json
-import os
-import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from gateway.config.problem import ConfigProblem, Keys
+from gateway.config.variables import BadVariable, expand, is_one_variable
 from gateway.errors import ConfigError
 
-_VARIABLE = re.compile(r"\$(?P<escape>\$?)\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 _FREE_FORM_KEYS = {"defaults", "properties", "params"}  # No schema says which types the values under these have.
 _PLAIN_TAGS = (":str", ":int", ":float", ":timestamp")
 _MERGE_KEY = "<<"
@@ -116,22 +114,14 @@ class Document:
 
     def _expand(self, text: str, keys: Keys) -> Any:
         """A free-form value that is a single variable takes the JSON type of that variable's text."""
-        expanded = _VARIABLE.sub(lambda variable: self._value_of(variable, keys), text)
-        if _is_free_form(keys) and _VARIABLE.fullmatch(text):
+        try:
+            expanded = expand(text, keys)
+        except BadVariable as error:
+            raise self._error_at(keys, str(error)) from None
+        if _is_free_form(keys) and is_one_variable(text):
             with contextlib.suppress(ValueError):
                 return json.loads(expanded)
         return expanded
-
-    def _value_of(self, variable: re.Match[str], keys: Keys) -> str:
-        if variable["escape"]:
-            return variable.group().removeprefix("$")
-        name = variable["name"]
-        value = os.environ.get(name)
-        if not value and variable["default"] is not None:
-            return variable["default"]
-        if value is None:
-            raise self._error_at(keys, f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
-        return value
 
 
 def _is_free_form(keys: Keys) -> bool:
