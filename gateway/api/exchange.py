@@ -113,6 +113,8 @@ class Exchange:
             del fields  # A translated request has a body of its own.
             self._interrupt.when_client_leaves()
             self._shape = RequestShape(stream=request.stream, max_tokens=request.max_tokens, choices=request.choices)
+            if not fleet.started.is_set():
+                await fleet.wait_for_first_probes(request.model)
             selection = permission.resolve(fleet.catalog.names, request.model, caller.models)
             self._model = selection.model
             job = self._job(request)

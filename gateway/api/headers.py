@@ -4,7 +4,7 @@ import contextlib
 import random
 import re
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import lru_cache
 from math import ceil, inf
 from typing import TypeVar, get_args
 from urllib.parse import quote
@@ -100,7 +100,7 @@ def for_error(error: GatewayError) -> dict[str, str]:
     return {}
 
 
-@cache
+@lru_cache(maxsize=4096)  # Discovered targets come and go.
 def _naming(target: TargetId) -> HeaderList:
     return [
         (b"x-paceline-model", _escaped(target.model)),

@@ -22,8 +22,11 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "serve": Command("gateway.cli.serve", "run the gateway"),
+    "init": Command("gateway.cli.init", "write a first config for engines that are running"),
     "check": Command("gateway.cli.check", "validate a config and probe its backends"),
     "status": Command("gateway.cli.status", "show a running gateway's health, load and learned speeds"),
+    "reload": Command("gateway.cli.reload", "make a running gateway read its config again"),
+    "drain": Command("gateway.cli.drain", "take a backend out of service, or put it back"),
     "bench": Command("loadtests.cli.bench", "compare targets under load"),
     "eval": Command("loadtests.cli.eval", "score the quality of each variant"),
     "export": Command("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),

@@ -3,13 +3,16 @@
 import argparse
 import asyncio
 import json
+import logging
 from collections.abc import Iterator
 
 import msgspec
 
-from gateway.cli.config_flags import add_config_flags, chosen_config
+from gateway.cli.config_flags import USUAL_FILE, add_config_flags, chosen_config, config_path
 from gateway.fleet.findings import BackendFindings, Findings, TargetFindings, examine
 from gateway.fleet.fleet import Fleet
+
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +21,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if config_path(args) is None and not (args.model or args.backend or args.device) and USUAL_FILE.is_file():
+        args.config = USUAL_FILE
+        log.info("Checking %s.", USUAL_FILE)
     fleet = Fleet(chosen_config(args))
     findings = asyncio.run(examine(fleet))
     if args.json:
@@ -52,6 +58,8 @@ def _backend_lines(backend: BackendFindings) -> Iterator[str]:
     else:
         for target in backend.targets:
             yield f"  {target.name}: {target.problem or _facts(target)}"
+    for mistake in backend.mistakes:
+        yield f"  {mistake}"
     for warning in backend.warnings:
         yield f"  warning: {warning}"
 

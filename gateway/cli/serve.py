@@ -10,10 +10,11 @@ from pathlib import Path
 
 from gateway.api.app import App
 from gateway.api.server import GatewayServer, listen
-from gateway.cli.config_flags import add_config_flags, chosen_config, config_path
+from gateway.cli.config_flags import USUAL_FILE, add_config_flags, chosen_config, config_path
 from gateway.config.schema import Config
 from gateway.errors import ConfigError
 from gateway.fleet.fleet import Fleet
+from gateway.fleet.health_log import first_few
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     path = config_path(args)
     config = _read_config(args)
+    is_embedded = not path and not args.backend
+    is_builtin = is_embedded and not args.model
+    if is_builtin and USUAL_FILE.is_file():
+        log.warning("This serves the built-in model. To serve %s, add `--config %s`.", USUAL_FILE, USUAL_FILE)
 
     def read_again() -> Config:
         if not path:
@@ -54,9 +59,9 @@ def run(args: argparse.Namespace) -> int:
     _warn_if_open(config, address)
 
     def on_started() -> bool:
-        if not path and _is_hopeless(app.fleet):
+        if is_embedded and _is_hopeless(app.fleet):
             return False
-        _greet(app.fleet, _url(address, port), builtin=not path and not args.model)
+        _greet(app.fleet, _url(address, port), builtin=is_builtin)
         return True
 
     GatewayServer(app, listener, on_started).run()
@@ -114,6 +119,6 @@ def _greet(fleet: Fleet, url: str, builtin: bool) -> None:
     }
     key = ' -H "Authorization: Bearer $PACELINE_API_KEY"' if fleet.config.server.api_keys else ""
     curl = f"curl {url}/v1/chat/completions{key} -H 'Content-Type: application/json' -d {shlex.quote(json.dumps(body))}"
-    log.info("\nPaceline is ready at %s/v1, serving %s. Try:\n\n  %s\n", url, ", ".join(serving), curl)
+    log.info("\nPaceline is ready at %s/v1, serving %s. Try:\n\n  %s\n", url, first_few(serving), curl)
     if builtin:
         log.info("INT4 visibly hurts so small a model, and the bare name `smollm2` uses both variants.\n")

@@ -1,66 +1,29 @@
 """`paceline status`."""
 
 import argparse
-import json
-import logging
-import os
+from typing import Any
 
-import httpx
 from rich.console import Console
 from rich.table import Table
 
-from gateway.errors import ConfigError
-from gateway.stored.status import BackendStatus, EngineStatus, FleetStatus, Health, TargetStatus, decode_status
-from gateway.wire.caller import DEFAULT_GATEWAY_URL, authorization, direct_connection
-from gateway.wire.urls import InvalidUrl, base_urls
+from gateway.cli.gateway_client import GatewayClient, add_gateway_flags, calls_gateway, print_json
+from gateway.stored.status import BackendStatus, EngineStatus, FleetStatus, Health, TargetStatus
 
-log = logging.getLogger(__name__)
-
-_TIMEOUT_S = 10
 _UNKNOWN = "-"
 _UNWRAPPED_WIDTH = 1000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    url = os.environ.get("PACELINE_URL") or DEFAULT_GATEWAY_URL
-    parser.add_argument("--url", default=url, help=f"the gateway (default: $PACELINE_URL, or {DEFAULT_GATEWAY_URL})")
-    parser.add_argument("--json", action="store_true", help="print what /admin/backends returns")
+    add_gateway_flags(parser, json_help="print what /admin/backends returns")
 
 
-def run(args: argparse.Namespace) -> int:
-    try:
-        url = base_urls(args.url).root
-        headers = authorization()
-    except InvalidUrl as error:
-        log.error("The gateway's URL, from --url or PACELINE_URL, is not usable: %s.", error)
-        return 1
-    except ConfigError as error:
-        log.error("%s", error)
-        return 1
-
-    try:
-        reply = httpx.get(f"{url}/admin/backends", headers=headers, timeout=_TIMEOUT_S, **direct_connection())
-    except (httpx.HTTPError, httpx.InvalidURL) as error:
-        return _report_no_gateway(url, str(error))
-    if reply.status_code == httpx.codes.UNAUTHORIZED:
-        log.error("%s wants a valid key: set PACELINE_API_KEY.", url)
-        return 1
-
-    try:
-        reply.raise_for_status()
-        if args.json:
-            print(json.dumps(reply.json(), indent=2))
-            return 0
-        status = decode_status(reply.content)
-    except (httpx.HTTPStatusError, ValueError):
-        return _report_no_gateway(url, "it is not Paceline")
-    _show(status)
+@calls_gateway
+def run(args: argparse.Namespace, gateway: GatewayClient) -> int:
+    if args.json:
+        print_json(gateway.call("GET", "/admin/backends", dict[str, Any]))
+    else:
+        _show(gateway.call("GET", "/admin/backends", FleetStatus))
     return 0
-
-
-def _report_no_gateway(url: str, cause: str) -> int:
-    log.error("No gateway answers at %s (%s). Start one with `paceline serve`, or pass --url.", url, cause)
-    return 1
 
 
 def _show(status: FleetStatus) -> None:
@@ -119,5 +82,7 @@ def _problems(status: FleetStatus) -> list[str]:
     """A problem that several targets of a backend share is listed once."""
     lines = []
     for backend in status.backends:
+        if not backend.targets:
+            lines.append(f"{backend.name}: {backend.problem or 'It serves no model.'}")
         lines += [f"{backend.name}: {target.problem}" for target in backend.targets if target.problem]
     return list(dict.fromkeys(lines))

@@ -12,6 +12,7 @@ from gateway.config.schema import Config, served_name
 
 def find_problems(config: Config) -> Iterator[ConfigProblem]:
     yield from _missing_tls_files(config)
+    yield from _nothing_to_serve(config)
     yield from _taken_aliases(config)
     yield from _unknown_fallbacks(config)
     yield from _wrong_backend_lists(config)
@@ -30,6 +31,17 @@ def _missing_tls_files(config: Config) -> Iterator[ConfigProblem]:
             path = getattr(backend.tls, key)
             if path and not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a name that is too long.
                 yield ConfigProblem(("backends", name, "tls", key), "does not point to a file")
+
+
+def _nothing_to_serve(config: Config) -> Iterator[ConfigProblem]:
+    if any(map(config.discovers, config.backends)):
+        return
+    fix = "is required, unless a backend has `discover: true`"
+    if not config.models:
+        yield ConfigProblem(("models",), fix)
+    for name, model in config.models.items():
+        if not model.variants:
+            yield ConfigProblem(("models", name, "variants"), fix)
 
 
 def _taken_aliases(config: Config) -> Iterator[ConfigProblem]:

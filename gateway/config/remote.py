@@ -67,6 +67,7 @@ class RemoteBackendConfig(BackendSection):
 
 class HttpBackendConfig(RemoteBackendConfig):
     kind: Literal[HttpKind, "auto"]  # With `auto`, which is the default, probes recognise the kind.
+    discover: bool | None = None  # `Config.discovers` has the default.
     tls: Tls = Tls()
     unsupported_fields: list[str] = []  # The server would ignore these request fields without saying so.
 

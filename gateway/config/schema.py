@@ -21,6 +21,10 @@ PolicyName = Literal["predicted", "least-busy", "round-robin"]
 
 Inputs = Annotated[list[Annotated[Input, AnyCase]], OneOrMany]
 
+# Configs with only these kinds date from before the rule that embeddings do not mix.
+FIRST_RELEASE_EMBEDDING_KINDS = {"vllm", "sglang", "llamacpp", "docker-model-runner", "fastflowlm", "openai", "litellm"}
+FIRST_RELEASE_KINDS = {*FIRST_RELEASE_EMBEDDING_KINDS, "openvino"}
+
 _FIELDS_WITHOUT_DEFAULT = ("model", "messages", "prompt", "input", "stream", "stream_options")
 
 
@@ -82,11 +86,12 @@ class VariantConfig(Placement, RequestDefaults):
 
 
 class ModelConfig(RequestDefaults):
-    variants: Annotated[dict[Name, VariantConfig], Field(min_length=1)]
+    variants: dict[Name, VariantConfig] = {}  # Without any, it is served by the backends that list its name.
     aliases: Annotated[list[Name], OneOrMany] = []
     fallbacks: Annotated[list[Name], OneOrMany] = []
     reference: Name | None = None
     min_quality: Recovery | None = None
+    mix_embeddings: bool | None = None
 
 
 class Config(Section):
@@ -96,7 +101,7 @@ class Config(Section):
     server: Server = Server()
     routing: Routing = Routing()
     backends: dict[Name, Annotated[BackendConfig, Field(discriminator="kind"), BeforeValidator(_lower_kind)]]
-    models: Annotated[dict[Name, ModelConfig], Field(min_length=1)]
+    models: dict[Name, ModelConfig] = {}
     _folder: Path = Path()
     _qualities: dict[VariantName, Quality] = {}
 
@@ -104,6 +109,15 @@ class Config(Section):
         """The context of a validation is the folder of the config file, if there is one."""
         if context is not None:
             self._folder = context
+
+    def discovers(self, backend: str) -> bool:
+        """Whether a backend serves each model that it lists. By default it does if the config has no variants."""
+        settings = self.backends[backend]
+        if not isinstance(settings, HttpBackendConfig):
+            return False
+        if settings.discover is None:
+            return not any(model.variants for model in self.models.values())
+        return settings.discover
 
     def variant_names(self) -> Iterator[VariantName]:
         for model, settings in self.models.items():

@@ -1,7 +1,6 @@
 """One request's way through the fleet. The router decides each step, and this carries it out."""
 
 import asyncio
-import contextlib
 from collections.abc import Mapping
 
 from gateway.dispatch.attempt import Attempt
@@ -14,7 +13,6 @@ from gateway.routing.job import Job
 from gateway.telemetry.record import NO_TOKENS, FailedAttempt, Journey, LastAttempt, TokenCounts
 
 _REFUSED = "request_refused"
-_FIRST_PROBES_S = 2.0  # A request that comes as the port opens waits this long for probes, but not for a model's load.
 
 
 class Dispatch:
@@ -36,8 +34,6 @@ class Dispatch:
 
     async def run(self) -> bytes:
         """Returns a whole plain reply, or the end of a stream. Cancel it when the client leaves."""
-        if not self._fleet.started.is_set():
-            await self._wait_for_first_probes()
         try:
             step: Decision | bytes = self._router.submit(self._job, self)
             while not isinstance(step, bytes):
@@ -73,12 +69,6 @@ class Dispatch:
     def on_backend_hung(self, error: BackendError) -> None:
         if self._open_attempt:
             self._open_attempt.abort(error)
-
-    async def _wait_for_first_probes(self) -> None:
-        selection = self._fleet.catalog.names.resolve(self._job.request.model)
-        if not any(target.is_up for target in selection.targets):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._fleet.started.wait(), _FIRST_PROBES_S)
 
     async def _wait_in_queue(self, queued: Queued) -> Placed | Declined:
         loop = asyncio.get_running_loop()

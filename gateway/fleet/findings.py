@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from gateway.fleet.fleet import Fleet
+from gateway.fleet.health_log import first_few
 from gateway.fleet.member import Member
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.catalog.target import Target
-from gateway.wire.probe import Probe
+from gateway.wire.probe import Probe, ServedModel
 
 _HOW_TO_REPORT_LOAD = {"llamacpp": "start it with `--metrics`", "vllm": "start it without `--disable-log-stats`"}
 
@@ -32,6 +33,7 @@ class BackendFindings(Struct, kw_only=True):
     limit: int | None
     reports_load: bool
     targets: list[TargetFindings]
+    mistakes: list[str]
     warnings: list[str]
 
 
@@ -47,12 +49,13 @@ async def examine(fleet: Fleet) -> Findings:
     """Probes each backend of a fleet that was not started, and closes the fleet."""
     try:
         await asyncio.gather(*(member.check() for member in fleet.members.values()))
+        fleet.discover()
     finally:
         await fleet.close()
 
     catalog = fleet.catalog
     backends = [_of_backend(member) for member in fleet.members.values()]
-    errors = list(_unmet_floors(catalog))
+    errors = [*_unmet_floors(catalog), *_unlisted_models(catalog)]
     return Findings(
         ok=not errors and all(backend.ok or backend.optional for backend in backends),
         backends=backends,
@@ -66,17 +69,21 @@ def _of_backend(member: Member) -> BackendFindings:
     backend = member.routed
     probe = backend.state.last_probe
     warnings = list(member.backend.warnings)
+    mistakes = []
     if probe:
         warnings += _disagreements(backend, probe)
+        mistakes += _mistakes(backend, probe)
+    configured = [target for target in backend.targets if not target.spec.is_discovered]
     return BackendFindings(
         name=backend.spec.name,
-        kind=backend.spec.settings.kind,
+        kind=backend.kind,
         optional=backend.spec.settings.optional,
-        ok=probe is not None and all(target.is_up for target in backend.targets),
+        ok=backend.condition.is_up and not mistakes and all(target.is_up for target in configured),
         problem=backend.state.condition.problem,
         limit=backend.state.capacity.known_limit,
         reports_load=probe is not None and probe.load is not None,
         targets=[_of_target(target) for target in backend.targets],
+        mistakes=mistakes,
         warnings=warnings,
     )
 
@@ -91,19 +98,27 @@ def _of_target(target: Target) -> TargetFindings:
     )
 
 
+def _mistakes(backend: RoutedBackend, probe: Probe) -> Iterator[str]:
+    yield from probe.mistakes
+    if not probe.mistakes and backend.spec.discovers and probe.listed is None:
+        yield "It gives no model list, so nothing can be discovered: correct `url`, or name its models under `models`."
+
+
 def _disagreements(backend: RoutedBackend, probe: Probe) -> Iterator[str]:
     settings = backend.spec.settings
     yield from probe.warnings
-    if not backend.targets:
+    if not backend.targets and not backend.spec.discovers:
         yield "No variant lists this backend."
-    if not probe.load and settings.kind in _HOW_TO_REPORT_LOAD:
-        yield f"It reports no load, so requests that others send it go unseen: {_HOW_TO_REPORT_LOAD[settings.kind]}."
+    if backend.listed is not None and not backend.listed:
+        yield "It lists no models yet. Each is served as soon as it is listed."
+    if not probe.load and backend.kind in _HOW_TO_REPORT_LOAD:
+        yield f"It reports no load, so requests that others send it go unseen: {_HOW_TO_REPORT_LOAD[backend.kind]}."
     if probe.slots and settings.max_concurrency and settings.max_concurrency > probe.slots:
         yield f"`max_concurrency` is {settings.max_concurrency}, but the engine runs {probe.slots} at once."
 
     for target in backend.targets:
         configured = target.spec
-        reported = probe.models[configured.served_name]
+        reported = probe.models.get(configured.served_name, ServedModel())
         if configured.context and reported.context and configured.context > reported.context:
             yield f"{target.id} has `context: {configured.context}`, but the engine allows {reported.context}."
         if configured.inputs and reported.inputs and not configured.inputs <= reported.inputs:
@@ -117,6 +132,17 @@ def _unmet_floors(catalog: Catalog) -> Iterator[str]:
         reasons = [f"{target.id} {why}" for target, why in selection.below_floor.items() if target.id.model == model]
         if reasons and not selection.targets:
             yield f"`min_quality` leaves `{model}` no target: {'; '.join(reasons)}. Lower it, or run `paceline eval`."
+
+
+def _unlisted_models(catalog: Catalog) -> Iterator[str]:
+    """A model with no variants waits to be discovered. That is a mistake only once every list is known."""
+    listings = [backend.listed for backend in catalog.backends.values() if backend.spec.discovers]
+    names = list(dict.fromkeys(name for listing in listings for name in listing or ()))
+    if None in listings or not names:
+        return
+    for model, settings in catalog.config.models.items():
+        if not settings.variants and model not in names:
+            yield f"No backend lists `{model}`; they list {first_few(names)}. Use such a name, or give it `variants`."
 
 
 def _unserved_models(catalog: Catalog) -> Iterator[str]:

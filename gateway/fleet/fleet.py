@@ -1,6 +1,7 @@
 """The backends in service, from start-up through reloads to shutdown."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -9,18 +10,22 @@ from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
 from gateway.config.schema import Config
 from gateway.errors import MAX_QUOTED_CHARS, NotFound
+from gateway.fleet.blueprint import Blueprint, CreateBackend, draw_up
+from gateway.fleet.health_log import log_listing
 from gateway.fleet.member import Member
-from gateway.routing.catalog.calibration import calibrate, is_measurement_of
+from gateway.routing.catalog.calibration import calibrate
 from gateway.routing.catalog.catalog import Catalog
+from gateway.routing.catalog.discovery import Listings
 from gateway.routing.catalog.specs import BackendSpec
 from gateway.routing.catalog.target import Target
 from gateway.routing.job import Job
 from gateway.routing.router import Router
-from gateway.stored.calibration import MeasuredTarget, read_calibration
+from gateway.wire.probe import Probe, ProbeResult
 
 log = logging.getLogger(__name__)
 
 _RETIRE_POLL_S = 0.2
+_FIRST_PROBES_S = 2.0  # A request that comes as the port opens waits this long for probes, but not for a model's load.
 
 
 class Fleet:
@@ -29,7 +34,7 @@ class Fleet:
     A reload hands on each `Backend` whose settings have not changed, with its connections or its loaded model.
     """
 
-    def __init__(self, config: Config, create: Callable[[Config, str], Backend] = create_backend) -> None:
+    def __init__(self, config: Config, create: CreateBackend = create_backend) -> None:
         self.members: dict[str, Member] = {}
         self.started = asyncio.Event()  # It is set when every backend has had its first probe.
         self._create = create
@@ -37,9 +42,11 @@ class Fleet:
         self._retirements: set[asyncio.Task[None]] = set()
         self._changing = asyncio.Lock()
 
-        backends = self._backends_for(config)
-        self.router = Router(_calibrated_catalog(config, backends, None), time.monotonic, _call_later)
-        self.members = self._enlist(self.catalog, backends)
+        blueprint = draw_up(config, create, None, {})
+        self._measurements = blueprint.measurements
+        calibrate(blueprint.catalog.targets, self._measurements, time.monotonic())
+        self.router = Router(blueprint.catalog, time.monotonic, _call_later)
+        self.members = self._enlist(blueprint)
 
     @property
     def catalog(self) -> Catalog:
@@ -57,31 +64,59 @@ class Fleet:
 
         async def join(member: Member) -> None:
             await member.start()
-            self.router.probed(member.routed, await member.probe())
+            member.report(await member.probe())
             member.watch()
 
         async with self._changing:
             await asyncio.gather(*map(join, self.members.values()))
+        self.discover()
         self.started.set()
+
+    async def wait_for_first_probes(self, model: str) -> None:
+        """Returns at once if the name has a target that is up."""
+        with contextlib.suppress(NotFound):  # It may be about to be discovered.
+            if any(target.is_up for target in self.catalog.names.resolve(model).targets):
+                return
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.started.wait(), _FIRST_PROBES_S)
+
+    def discover(self) -> None:
+        """Serves what the backends' last probes list. The other targets, and all open requests, stay as they are."""
+        earlier = self.catalog
+        last_probes = {name: backend.state.last_probe for name, backend in earlier.backends.items()}
+        catalog = self._with_listings(earlier, last_probes)
+        if catalog is earlier:
+            return
+        self.router.relisted(catalog)
+        for name, member in self.members.items():
+            member.routed = catalog.backends[name]
+            log_listing(earlier.backends[name], member.routed)
 
     async def reload(self, config: Config) -> None:
         """The old config serves until the new one's backends have started. On ConfigError, nothing has changed."""
         async with self._changing:
-            backends = self._backends_for(config)
-            catalog = _calibrated_catalog(config, backends, self.catalog)
-            incoming = self._enlist(catalog, backends)
+            started = {name: member.backend for name, member in self.members.items() if member.is_started}
+            blueprint = await asyncio.to_thread(draw_up, config, self._create, self.catalog, started)
+            for target in blueprint.catalog.targets if blueprint.measurements else ():
+                calibrate([target], blueprint.measurements, time.monotonic())
+                await asyncio.sleep(0)
+            incoming = self._enlist(blueprint)
             # A start may take minutes, so the probes wait for all of them, or they would be out of date.
             await asyncio.gather(*(member.start() for member in incoming.values()))
-            first_probes = await asyncio.gather(*(member.probe() for member in incoming.values()))
+            results = await asyncio.gather(*(member.probe() for member in incoming.values()))
+            first_probes = dict(zip(incoming, results, strict=True))
 
+            self._measurements = blueprint.measurements
+            catalog = self._with_listings(blueprint.catalog, first_probes)
             outgoing = list(self.members.values())
             continuing = {member.routed.state for member in incoming.values()}
             for member in outgoing:
                 if member.routed.state in continuing:
                     member.stop_watching()
             self.members = incoming
-            self.router.reconfigured(catalog, dict(zip(incoming, first_probes, strict=True)))
-            for member in incoming.values():
+            self.router.reconfigured(catalog, first_probes)
+            for name, member in incoming.items():
+                member.routed = catalog.backends[name]
                 member.watch()
 
             retirement = asyncio.create_task(self._retire(outgoing, set(self.router.open_jobs)))
@@ -101,24 +136,20 @@ class Fleet:
             retirement.cancel()
         await self._stop(list(self._in_service.values()))
 
-    def _backends_for(self, config: Config) -> dict[str, Backend]:
-        backends = {}
-        for name, settings in config.backends.items():
-            if not settings.enabled:
-                continue
-            earlier = self.members.get(name)
-            if earlier and earlier.is_started and _built_from(self.config, name) == _built_from(config, name):
-                backends[name] = earlier.backend
-            else:
-                backends[name] = self._create(config, name)
-        return backends
+    def _with_listings(self, catalog: Catalog, probes: Mapping[str, ProbeResult | None]) -> Catalog:
+        catalog = catalog.with_listings(_listings(probes), self.catalog)
+        if self._measurements:
+            known = {target.state for target in self.catalog.targets}
+            new = [target for target in catalog.targets if target.spec.is_discovered and target.state not in known]
+            calibrate(new, self._measurements, time.monotonic())
+        return catalog
 
-    def _enlist(self, catalog: Catalog, backends: Mapping[str, Backend]) -> dict[str, Member]:
+    def _enlist(self, blueprint: Blueprint) -> dict[str, Member]:
         started = {member.backend for member in self.members.values()}
         members = {}
-        for name, backend in backends.items():
-            routed = catalog.backends[name]
-            members[name] = Member(routed, backend, self.router, is_started=backend in started)
+        for name, backend in blueprint.backends.items():
+            routed = blueprint.catalog.backends[name]
+            members[name] = Member(routed, backend, self.router, self.discover, is_started=backend in started)
             self._in_service[routed.spec] = members[name]
         return members
 
@@ -138,24 +169,11 @@ class Fleet:
         await asyncio.gather(*map(_close, unused))
 
 
-def _calibrated_catalog(config: Config, backends: Mapping[str, Backend], earlier: Catalog | None) -> Catalog:
-    catalog = Catalog(config, backends, earlier)
-    measurements: list[MeasuredTarget] = []
-    for path in config.routing.calibration:
-        in_file = read_calibration(path)
-        if not any(is_measurement_of(measured, target.spec) for measured in in_file for target in catalog.targets):
-            log.warning("%s measures none of this config's targets.", path)
-        measurements += in_file
-    calibrate(catalog.targets, measurements, time.monotonic())
-    return catalog
-
-
-def _built_from(config: Config, name: str) -> object:
-    """What a `Backend` is built from. The other settings can change without new connections or a model's load."""
-    settings = config.backends[name]
-    unused = {"role", "optional", "health"}
-    unused.add("timeouts" if settings.kind == "openvino" else "max_concurrency")
-    return settings.model_dump(exclude=unused), config.checkpoints_on(name)
+def _listings(probes: Mapping[str, ProbeResult | None]) -> Listings:
+    """Only a list that did load can remove a model."""
+    return {
+        name: probe.listed for name, probe in probes.items() if isinstance(probe, Probe) and probe.listed is not None
+    }
 
 
 def _call_later(delay_s: float, action: Callable[[], None]) -> None:

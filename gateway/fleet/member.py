@@ -7,24 +7,33 @@ from collections.abc import Awaitable, Callable
 from gateway.backends.base import Backend
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, BackendTimeout, StartFailed
+from gateway.fleet.health_log import HealthLog
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.router import Router
-from gateway.routing.state.condition import Condition
 from gateway.wire.probe import Probe, ProbeResult
 
 log = logging.getLogger(__name__)
 
 
 class Member:
-    def __init__(self, routed: RoutedBackend, backend: Backend, router: Router, *, is_started: bool) -> None:
+    def __init__(
+        self,
+        routed: RoutedBackend,
+        backend: Backend,
+        router: Router,
+        on_new_listing: Callable[[], None],
+        *,
+        is_started: bool,
+    ) -> None:
         """A backend that a reload has left unchanged is started already."""
-        self.routed = routed
+        self.routed = routed  # The fleet replaces it when discovered models come or go.
         self.backend = backend
         self.is_started = is_started
         self._router = router
+        self._on_new_listing = on_new_listing
         self._name = routed.spec.name
         self._health = routed.spec.settings.health
-        self._logged_conditions = routed.target_conditions
+        self._log = HealthLog(routed)
         self._watcher: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -42,9 +51,15 @@ class Member:
             return StartFailed("It failed to start: see the gateway's log.")
         return await self._ask(self.backend.probe, self._health.timeout_s)
 
+    def report(self, result: ProbeResult) -> None:
+        self._router.probed(self.routed, result)
+        if self.routed.spec.discovers and isinstance(result, Probe) and result.listed not in (None, self.routed.listed):
+            # The probes of many backends end together, and this way their lists are taken in together.
+            asyncio.get_running_loop().call_soon(self._on_new_listing)
+
     def watch(self) -> None:
         """Keeps probing the backend. The router has heard of the first probe by now."""
-        self._log_changes(announce_recovery=False)
+        self._log.note(self.routed, announce_recovery=False)
         if self.is_started:
             self._watcher = asyncio.create_task(self._keep_probing())
 
@@ -59,14 +74,13 @@ class Member:
     async def check(self) -> None:
         """Looks once at a backend that was not started. One in this process may have to import a library first."""
         is_remote = isinstance(self.routed.spec.settings, HttpBackendConfig)
-        result = await self._ask(self.backend.check, self._health.timeout_s if is_remote else None)
-        self._router.probed(self.routed, result)
+        self.report(await self._ask(self.backend.check, self._health.timeout_s if is_remote else None))
 
     async def _keep_probing(self) -> None:
         while True:
             await asyncio.sleep(self._health.interval_s)
-            self._router.probed(self.routed, await self.probe())
-            self._log_changes(announce_recovery=True)
+            self.report(await self.probe())
+            self._log.note(self.routed, announce_recovery=True)
 
     async def _ask(self, ask: Callable[[], Awaitable[Probe]], timeout_s: float | None) -> ProbeResult:
         self._router.probe_began(self.routed)
@@ -80,18 +94,3 @@ class Member:
         except Exception:
             log.exception("Probing backend %s failed", self._name)
             return BackendError("Its probe failed: see the gateway's log.")
-
-    def _log_changes(self, *, announce_recovery: bool) -> None:
-        changed: dict[Condition, list[str]] = {}
-        for target, before in zip(self.routed.targets, self._logged_conditions, strict=True):
-            if target.probed_condition != before:
-                changed.setdefault(target.probed_condition, []).append(target.id.variant_name)
-        self._logged_conditions = self.routed.target_conditions
-
-        for condition, variants in changed.items():
-            if not self.routed.state.condition.is_up:
-                log.warning("Backend %s is down: %s", self._name, condition.problem)
-            elif not condition.is_up:
-                log.warning("Backend %s cannot serve %s: %s", self._name, ", ".join(variants), condition.problem)
-            elif announce_recovery:
-                log.info("Backend %s is serving %s.", self._name, ", ".join(variants))

@@ -24,8 +24,8 @@ def fleet_status(router: Router) -> FleetStatus:
         version=VERSION,
         policy=config.routing.policy,
         queued=queued.total(),
-        queued_by_model={model: queued[model] for model in config.models},
-        min_quality_by_model={name: model.min_quality for name, model in config.models.items()},
+        queued_by_model={model: queued[model] for model in router.catalog.models},
+        min_quality_by_model={name: model.min_quality for name, model in router.catalog.models.items()},
         max_queue=config.routing.max_queue,
         backends=[_backend(backend, inflight, router.clock()) for backend in router.catalog.backends.values()],
     )
@@ -37,7 +37,7 @@ def _backend(backend: RoutedBackend, inflight: Counter[TargetId], now: float) ->
     capacity = state.capacity
     return BackendStatus(
         name=backend.spec.name,
-        kind=settings.kind,
+        kind=backend.kind,
         role=settings.role,
         optional=settings.optional,
         up=backend.condition.is_up,

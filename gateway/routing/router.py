@@ -25,6 +25,7 @@ from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
+from gateway.routing.catalog.vectors import for_embeddings
 from gateway.routing.decisions import CallLater, Decision, Declined, Listener, Placed
 from gateway.routing.failures import Failures, RepeatBudget, hold_against, is_target_failure
 from gateway.routing.job import Job
@@ -179,6 +180,16 @@ class Router:
         for name, backend in catalog.backends.items():
             backend.state.reconfigured(backend.spec.settings)
             backend.probed(now, first_probes[name])
+        self._reselect(now)
+
+    def relisted(self, catalog: Catalog) -> None:
+        """The config is the same, but discovered models have come or gone."""
+        self.catalog = catalog
+        for backend in catalog.backends.values():
+            backend.describe_new_targets()
+        self._reselect(self.clock())
+
+    def _reselect(self, now: float) -> None:
         for job, open_job in self._open.items():
             with contextlib.suppress(ClientError):  # A job whose name is gone keeps its old targets.
                 open_job.reselected(self._select(job))
@@ -186,6 +197,8 @@ class Router:
 
     def _select(self, job: Job) -> Selection:
         selection = permission.resolve(self.catalog.names, job.request.model, job.permitted_models)
+        if job.request.endpoint == "embeddings":
+            selection = for_embeddings(selection)
         return selection.at_least(job.min_quality)
 
     def _placement(self, job: Job) -> Placed:

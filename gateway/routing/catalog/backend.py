@@ -17,6 +17,14 @@ class RoutedBackend:
     spec: BackendSpec
     state: BackendState
     targets: Sequence[Target]
+    listed: Sequence[str] | None  # Its discovered targets come from this list. It is None until the engine gives one.
+
+    @property
+    def kind(self) -> str:
+        """The kind in the config, or else the one that its probes have recognised."""
+        configured = self.spec.settings.kind
+        probe = self.state.last_probe
+        return probe.kind if configured == "auto" and probe and probe.kind else configured
 
     @property
     def target_conditions(self) -> list[Condition]:
@@ -48,6 +56,13 @@ class RoutedBackend:
         elif not self._is_only_busy(result):
             self.state.probe_failed(result, self.spec.settings.health.failures)
 
+    def describe_new_targets(self) -> None:
+        """Targets that were discovered after the last probe need not wait for the next."""
+        if probe := self.state.last_probe:
+            for target in self.targets:
+                if target.state.condition.health is Health.STARTING:
+                    _describe(target, probe)
+
     def is_hung(self, error: BackendError) -> bool:
         """Whether a probe's error shows that the open requests will get no answer either."""
         return _is_silence(error) and not self._is_only_busy(error) and not self.state.condition.is_up
@@ -58,12 +73,18 @@ class RoutedBackend:
         for target in self.targets:
             if was_down:
                 target.state.engine_restarted()
-            target.state.probed(probe.models[target.spec.served_name])
-            if probe.load and probe.load.cache_tokens:
-                target.state.prefixes.cache_size_reported(probe.load.cache_tokens)
+            _describe(target, probe)
 
     def _is_only_busy(self, error: BackendError) -> bool:
         return _is_silence(error) and self.state.had_output_during_probe
+
+
+def _describe(target: Target, probe: Probe) -> None:
+    """A probe lacks a discovered model if the engine's list failed to load. What was known of it then stands."""
+    if model := probe.models.get(target.spec.served_name):
+        target.state.probed(model)
+    if probe.load and probe.load.cache_tokens:
+        target.state.prefixes.cache_size_reported(probe.load.cache_tokens)
 
 
 def _is_silence(error: BackendError) -> bool:

@@ -23,4 +23,4 @@ def is_measurement_of(measured: MeasuredTarget, spec: TargetSpec) -> bool:
     if measured.url is None:
         return (measured.model, measured.variant, measured.backend) == spec.id
     url = spec.backend.url
-    return url is not None and is_same_server(url, measured.url) and measured.served_name == spec.served_name
+    return url is not None and measured.served_name == spec.served_name and is_same_server(url, measured.url)

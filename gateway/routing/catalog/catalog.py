@@ -1,11 +1,13 @@
 """Builds one config's backends and targets, and hands them the state that the last config's had."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from gateway.config.schema import Config
 from gateway.routing.catalog.backend import RoutedBackend
+from gateway.routing.catalog.discovery import UNCONFIGURED, Listings, discovered_specs
 from gateway.routing.catalog.names import Names
 from gateway.routing.catalog.specs import BackendSpec, EngineTraits, TargetSpec, is_same_engine, target_specs
 from gateway.routing.catalog.target import Target
@@ -15,23 +17,60 @@ from gateway.routing.state.target import TargetState
 
 
 class Catalog:
+    """Building one changes none of an earlier one's state, so another thread may do it while that one serves."""
+
     def __init__(self, config: Config, traits: Mapping[str, EngineTraits], earlier: "Catalog | None" = None) -> None:
-        """`traits` has an entry for each enabled backend. Building a catalog changes none of `earlier`'s state."""
+        """`traits` has an entry for each enabled backend. `with_listings` adds the models that they discover."""
         self.config = config
         states = _States(earlier)
-        specs = {name: BackendSpec(name, config.backends[name], traits[name]) for name in traits}
-        backend_states = {name: states.of_backend(spec) for name, spec in specs.items()}
+        self._specs = {
+            name: BackendSpec(name, config.backends[name], traits[name], config.discovers(name)) for name in traits
+        }
+        self._backend_states = {name: states.of_backend(spec) for name, spec in self._specs.items()}
+        self._configured = self._join(target_specs(config, self._specs), states)
+        self._arrange(self._configured, {})
+        self._configured_names = self.names
 
-        self.targets: list[Target] = []
-        on_backend: dict[str, list[Target]] = {name: [] for name in specs}
-        for spec in target_specs(config, specs):
-            backend = backend_states[spec.id.backend]
-            target = Target(spec, states.of_target(spec, backend), backend, states.of_model(spec.id.model))
-            self.targets.append(target)
-            on_backend[spec.id.backend].append(target)
+    def with_listings(self, fresh: Listings, in_service: "Catalog") -> "Catalog":
+        """A catalog that also has what the engines list. One that has no fresh list keeps the one that is in service.
 
-        self.backends = {name: RoutedBackend(specs[name], backend_states[name], on_backend[name]) for name in specs}
-        self.names = Names(config.models, self.targets)
+        It is this same catalog if that changes nothing.
+        """
+        listings = {}
+        for name, spec in self._specs.items():
+            earlier = in_service.backends.get(name)
+            kept = earlier.listed if earlier and earlier.state is self._backend_states[name] else None
+            if spec.discovers and (listed := fresh.get(name, kept)) is not None:
+                listings[name] = listed
+        if listings == self._listings:
+            return self
+
+        specs = discovered_specs(self.config, self._specs, listings, taken=self._configured_names)
+        catalog = copy.copy(self)
+        catalog._arrange([*self._configured, *self._join(specs, _States(in_service))], listings)
+        return catalog
+
+    def _join(self, specs: Iterable[TargetSpec], states: "_States") -> list[Target]:
+        targets = []
+        for spec in specs:
+            backend = self._backend_states[spec.id.backend]
+            targets.append(Target(spec, states.of_target(spec, backend), backend, states.of_model(spec.id.model)))
+        return targets
+
+    def _arrange(self, targets: list[Target], listings: Listings) -> None:
+        self._listings = listings
+        self.targets = targets
+        self.models = dict(self.config.models)
+        on_backend: dict[str, list[Target]] = {name: [] for name in self._specs}
+        for target in targets:
+            self.models.setdefault(target.id.model, UNCONFIGURED)
+            on_backend[target.id.backend].append(target)
+
+        self.backends = {
+            name: RoutedBackend(spec, self._backend_states[name], on_backend[name], listings.get(name))
+            for name, spec in self._specs.items()
+        }
+        self.names = Names(self.models, targets, self.backends)
 
 
 class _Deployment(NamedTuple):

@@ -1,21 +1,28 @@
 """The names that a request's `model` may hold, and what each one selects."""
 
 import difflib
+import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gateway.config.schema import ModelConfig
 from gateway.errors import MAX_QUOTED_CHARS, NotFound
+from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.catalog.patterns import Patterns, has_wildcard
 from gateway.routing.catalog.selection import Selection, shortfalls
 from gateway.routing.catalog.target import Target
 
 _Groups = dict[str, list[Target]]
 
+_NAMES_COMPARED = 20  # Comparing a mistyped name closely with each of thousands would hold up the event loop.
+
 
 class Names:
-    def __init__(self, models: Mapping[str, ModelConfig], targets: Sequence[Target]) -> None:
+    def __init__(
+        self, models: Mapping[str, ModelConfig], targets: Sequence[Target], backends: Mapping[str, RoutedBackend]
+    ) -> None:
+        self._backends = backends
         by_model: _Groups = {model: [] for model in models}
         for target in targets:
             by_model[target.id.model].append(target)
@@ -23,12 +30,14 @@ class Names:
         unpinned: dict[str, Selection] = {}
         for model, settings in models.items():
             selection = _select_model(model, models, by_model)
-            for name in (model, *settings.aliases):
-                unpinned[name] = replace(selection, name=name)
+            unpinned[model] = selection
+            for alias in settings.aliases:
+                unpinned[alias] = replace(selection, name=alias)
 
         by_name = {name: by_model[selection.model] for name, selection in unpinned.items()}
         by_variant = _by_variant(by_name)
-        by_checkpoint = _by_checkpoint(targets)
+        configured = [target for target in targets if not target.spec.is_discovered]
+        by_checkpoint = _by_checkpoint(configured)
 
         # Where two readings of a name clash, the later one here wins. So a whole configured name wins over one that
         # must be split, and a model wins over a checkpoint.
@@ -36,13 +45,17 @@ class Names:
         self._selections |= _variant_pins(by_variant | by_checkpoint)
         self._selections |= unpinned
 
-        self._backends = {target.id.backend for target in targets}
         self._patterns = Patterns(alias for settings in models.values() for alias in settings.aliases)
 
-        variant_names = dict.fromkeys(target.id.variant_name for target in targets)
-        plain_names = [name for name in unpinned if name in models or not has_wildcard(name)]
-        self.listed = [unpinned[name] for name in plain_names if unpinned[name].all_targets]
-        self.listed += [self._selections[name] for name in variant_names if name not in unpinned]
+        listed = [name for name in unpinned if name in models or not has_wildcard(name)]
+        listed += [target.id.variant_name for target in configured]
+        listed += [name for backend in backends.values() for name in backend.listed or ()]
+        selections = [self._selections[name] for name in dict.fromkeys(listed)]
+        self.listed = [selection for selection in selections if selection.all_targets]
+
+    def __contains__(self, name: object) -> bool:
+        """Whether it is a name here without the help of a pattern."""
+        return name in self._selections
 
     def resolve(self, name: str) -> Selection:
         """All names that match a pattern share the selection that is named after it. Nothing of a client's is kept."""
@@ -50,9 +63,18 @@ class Names:
         if selection:
             return selection
         name = name[:MAX_QUOTED_CHARS]
-        similar = difflib.get_close_matches(name, self._selections, n=1)
-        hint = f"Did you mean `{similar[0]}`?" if similar else "GET /v1/models lists the names."
-        raise NotFound(f"The model `{name}` does not exist. {hint}", param="model")
+        raise NotFound(f"The model `{name}` does not exist. {self._hint_for(name)}", param="model")
+
+    def _hint_for(self, name: str) -> str:
+        letters = set(name)
+        roughly_alike = heapq.nsmallest(
+            _NAMES_COMPARED, self._selections, key=lambda other: abs(len(other) - len(name)) + len(letters ^ set(other))
+        )
+        if similar := difflib.get_close_matches(name, roughly_alike, n=1):
+            return f"Did you mean `{similar[0]}`?"
+        if any(backend.spec.discovers and backend.listed is None for backend in self._backends.values()):
+            return "GET /v1/models lists the names, but some backend has not listed its models yet."
+        return "GET /v1/models lists the names."
 
     def _by_pattern(self, name: str) -> Selection | None:
         """An ending is a pin only if it names a backend or a variant. Providers' names end in `@DATE` or `:0`."""
@@ -101,12 +123,10 @@ def _by_variant(by_name: _Groups) -> _Groups:
 
 def _by_checkpoint(targets: Sequence[Target]) -> _Groups:
     """Where models share a checkpoint on a backend, the first one stands for it, and its defaults apply."""
-    groups: _Groups = {}
+    groups: dict[str, dict[str, Target]] = defaultdict(dict)
     for target in targets:
-        group = groups.setdefault(target.spec.checkpoint, [])
-        if all(other.backend is not target.backend for other in group):
-            group.append(target)
-    return groups
+        groups[target.spec.checkpoint].setdefault(target.id.backend, target)
+    return {checkpoint: list(by_backend.values()) for checkpoint, by_backend in groups.items()}
 
 
 def _backend_pins(groups: _Groups) -> dict[str, Selection]:

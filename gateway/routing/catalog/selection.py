@@ -40,6 +40,9 @@ class Selection:
         return narrowed
 
     def without(self, below_floor: Mapping[Target, str]) -> "Selection":
+        if not below_floor:
+            return self
+
         def keep(targets: Sequence[Target]) -> list[Target]:
             return [target for target in targets if target not in below_floor]
 

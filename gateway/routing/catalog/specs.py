@@ -24,6 +24,7 @@ class BackendSpec:
     name: str
     settings: BackendConfig
     traits: EngineTraits
+    discovers: bool
 
     @property
     def url(self) -> str | None:
@@ -55,6 +56,8 @@ class TargetSpec:
     inputs: frozenset[Input] | None
     context: int | None
     quality: Quality
+    mix_embeddings: bool | None
+    is_discovered: bool = False
 
 
 def is_same_engine(one: BackendConfig, other: BackendConfig) -> bool:
@@ -83,4 +86,5 @@ def target_specs(config: Config, backends: Mapping[str, BackendSpec]) -> Iterato
                     inputs=frozenset(inputs) if inputs else None,
                     context=placement.context or variant.context,
                     quality=config.quality_of(model_name, variant_name),
+                    mix_embeddings=model.mix_embeddings,
                 )
