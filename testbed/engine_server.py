@@ -26,11 +26,13 @@ from testbed.engine_http import EngineRequest, IncomingConnection
 FAULTS = [
     "none",
     # These strike before any output.
+    "http400",
     "http500",
     "http429",
     "reset",  # The engine drops the connection.
     "hang",  # The engine never answers.
     "error-event",  # The engine puts an error inside an HTTP 200.
+    "empty",  # The engine ends its reply at once, with nothing in it.
     # These strike after the first tokens.
     "cut",  # The engine drops the connection.
     "stall",  # The engine makes no more tokens until the fault is lifted.
@@ -107,10 +109,10 @@ class ServedGeneration(Generation):
             self._send_delta({field: self._unsent})
             self._unsent = ""
         if is_last:
-            self._finish()
+            self.finish()
         return is_last
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
         self.log_entry.update(outcome="done", cached=self.cached, last_token_at=time.time())
         if self._streamed:
             self._send_delta({}, self.reason)
@@ -199,6 +201,8 @@ class SimulatedEngine:
 
         if body.get("model") != opts.model:
             connection.send_error(404, f"The model `{body.get('model')}` does not exist.")
+        elif opts.fault == "http400":
+            connection.send_error(400, "You must provide a chat template.")
         elif opts.fault == "http500":
             connection.send_error(500, "injected fault")
         elif opts.fault == "http429":
@@ -216,6 +220,9 @@ class SimulatedEngine:
         generation.begin()
         if opts.fault == "error-event":
             generation.fail()
+            return
+        if opts.fault == "empty":
+            generation.finish()
             return
 
         generation.log_entry["outcome"] = "open"

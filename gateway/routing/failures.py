@@ -7,11 +7,13 @@ from gateway.errors import (
     MAX_QUOTED_CHARS,
     BackendError,
     ClientError,
+    ContextCrowded,
     ContextExceeded,
     EngineError,
     GatewayError,
     HintsRefused,
     MediaUnsupported,
+    ModelUnavailable,
     Overloaded,
     OwnTrouble,
     Unfit,
@@ -42,9 +44,9 @@ def is_refusal(error: GatewayError) -> bool:
 
 
 def is_in_doubt(error: GatewayError) -> bool:
-    """Whether a bad request and a broken target would both give this error."""
+    """Whether this error counts only against its target, and only if another one then serves the request."""
     is_a_known_limit = isinstance(error, ContextExceeded | MediaUnsupported | HintsRefused)
-    return isinstance(error, EngineError | ClientError) and not is_a_known_limit
+    return isinstance(error, EngineError | ClientError | ModelUnavailable) and not is_a_known_limit
 
 
 def note_attempt(request: Request, placement: Placed, now: float) -> None:
@@ -60,6 +62,8 @@ def hold_against(target: Target, request: Request, error: GatewayError, now: flo
     match error:
         case MediaUnsupported() if target.inputs is None and len(set(request.media)) == 1:
             target.state.rejected_media(now, request.media[0])
+        case ContextCrowded():
+            pass
         case Overloaded(retry_after_s=seconds) if seconds:
             target.state.paused(now, seconds)
         case _ if is_in_doubt(error) and not committed:

@@ -91,11 +91,14 @@ def _cheapest(candidates: Sequence[Candidate]) -> Candidate:
 
 def _is_due_a_trial(candidate: Candidate, is_settled: bool) -> bool:
     """A settled conversation gives up its cache only to try a target of which nothing is known."""
-    if not candidate.has_room or candidate.target.backend.has_open_trial:
+    backend = candidate.target.backend
+    if not candidate.has_room or backend.has_open_trial:
         return False
+    if backend.is_silent and backend.ledger and not backend.breaker.has_tripped and not is_settled:
+        return True  # The requests that are open there are rescued once it is known to hang.
     state = candidate.target.state
     is_untried = state.speed.measured_at == -inf and not state.trials.trials
-    can_start_at_once = not candidate.target.backend.ledger and not state.is_cold
+    can_start_at_once = not backend.ledger and not state.is_cold
     if is_untried and can_start_at_once:
         return True
     return not is_settled and candidate.estimate.cost_s <= state.trials.credit_s

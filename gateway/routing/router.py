@@ -11,6 +11,7 @@ from math import inf
 from gateway.errors import (
     BackendError,
     ClientError,
+    ContextCrowded,
     DeadlineMissed,
     EmptyReply,
     GatewayError,
@@ -212,10 +213,12 @@ class Router:
         self._scheduler.fill(placement.target.backend, now)
 
     def _allow_repeat(self, open_job: OpenJob, target: Target, now: float) -> None:
-        """Each target gets one try, with three exceptions."""
+        """Each target gets one try, with these exceptions."""
         history = open_job.history
         if history.may_forgive(target, HintsRefused):  # The backend will leave the hints out this time.
             history.forgive(target, HintsRefused)
+        elif history.may_forgive(target, ContextCrowded):  # The backend will hold it back until it fits.
+            history.forgive(target, ContextCrowded)
         elif history.may_forgive(target, MediaUnsupported):
             if media_to_leave_out(open_job.job.request, target, now):  # The next call to it will go without.
                 history.forgive(target, MediaUnsupported)

@@ -10,11 +10,13 @@ from gateway.errors import (
     BackendError,
     BackendTimeout,
     ClientError,
+    ContextCrowded,
     ContextExceeded,
     DeadlineMissed,
     EngineError,
     HintsRefused,
     MediaUnsupported,
+    ModelUnavailable,
     OutOfResources,
     Overloaded,
     ReplyTooLarge,
@@ -44,6 +46,8 @@ def two_backends():
         (DeadlineMissed("late"), False, False, Health.UP),
         (ContextExceeded("too long"), False, True, Health.UP),
         (EngineError("crashed"), False, True, Health.UP),
+        (ModelUnavailable("missing"), False, True, Health.UP),
+        (ContextCrowded("full"), True, False, Health.UP),
         (EngineError("crashed"), True, False, Health.FAILING),
         (BackendError("garbled"), False, True, Health.FAILING),
         (BackendTimeout("silent"), False, True, Health.FAILING),
@@ -102,7 +106,7 @@ def test_a_client_that_gives_up_teaches_slowness_unless_it_was_slow_itself(reade
     assert desk.backend("a").targets[0].state.speed.observations == observations
 
 
-@pytest.mark.parametrize(("retry_after_s", "pause_s"), [(5, 5), (3600, 60)])
+@pytest.mark.parametrize(("retry_after_s", "pause_s"), [(0.001, 1), (5, 5), (3600, 60)])
 def test_a_pause_lasts_as_long_as_was_asked_up_to_a_minute(retry_after_s, pause_s):
     desk = Desk(config(a={}))
     desk.submit().fail(Overloaded("busy", retry_after_s=retry_after_s))
@@ -134,11 +138,12 @@ def test_repeats_add_a_tenth_to_the_load_once_the_five_saved_ones_are_spent():
     assert repeats == 5 + 10
 
 
-def test_refused_hints_cost_one_more_attempt_and_blame_nobody():
+@pytest.mark.parametrize("error", [HintsRefused("no `ignore_eos`"), ContextCrowded("full")])
+def test_an_error_that_the_backend_can_avoid_costs_one_more_attempt_and_blames_nobody(error):
     desk = Desk(config(a=ONE_STRIKE))
     caller = desk.submit()
-    assert isinstance(caller.fail(HintsRefused("no `ignore_eos`")), Placed)
-    assert isinstance(caller.fail(HintsRefused("no `ignore_eos`")), Declined)
+    assert isinstance(caller.fail(error), Placed)
+    assert isinstance(caller.fail(error), Declined)
     assert desk.backend("a").health(desk.now) is Health.UP
 
 
