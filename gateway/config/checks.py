@@ -21,6 +21,7 @@ def find_problems(config: Config) -> Iterator[ConfigProblem]:
         if backend.kind == "openvino" and backend.enabled:
             yield from _hidden_checkpoints(config, name)
     yield from _repeated_key_names(config)
+    yield from _unknown_models_of_keys(config)
 
 
 def _missing_tls_files(config: Config) -> Iterator[ConfigProblem]:
@@ -100,3 +101,15 @@ def _repeated_key_names(config: Config) -> Iterator[ConfigProblem]:
     names = [key.name for key in config.server.api_keys if key.name]
     if len(set(names)) < len(names):
         yield ConfigProblem(("server", "api_keys"), "two keys have the same name")
+
+
+def _unknown_models_of_keys(config: Config) -> Iterator[ConfigProblem]:
+    """Where models are discovered, any name may yet become one."""
+    if any(map(config.discovers, config.backends)):
+        return
+    known = [name for model, settings in config.models.items() for name in (model, *settings.aliases)]
+    for index, key in enumerate(config.server.api_keys):
+        for name in key.models or ():
+            if name not in known:
+                message = f"no model is called `{name}`; {suggestion(name, known)}"
+                yield ConfigProblem(("server", "api_keys", index, "models"), message)

@@ -69,10 +69,9 @@ def _of_backend(member: Member) -> BackendFindings:
     backend = member.routed
     probe = backend.state.last_probe
     warnings = list(member.backend.warnings)
-    mistakes = []
+    mistakes = list(_mistakes(backend, probe)) if probe else []
     if probe:
         warnings += _disagreements(backend, probe)
-        mistakes += _mistakes(backend, probe)
     configured = [target for target in backend.targets if not target.spec.is_discovered]
     return BackendFindings(
         name=backend.spec.name,

@@ -7,6 +7,7 @@ from typing import get_args
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
+from gateway.routing.health import failure_of, worst_breaker
 from gateway.routing.prediction.speed import Speed
 from gateway.routing.router import Router
 from gateway.stored.request_log import Source
@@ -42,8 +43,8 @@ def _backend(backend: RoutedBackend, inflight: Counter[TargetId], now: float) ->
         optional=settings.optional,
         up=backend.condition.is_up,
         state=backend.health(now),
-        problem=backend.condition.problem,
-        breaker=state.breaker.state(now),
+        problem=backend.condition.problem or backend.failure,
+        breaker=worst_breaker(backend.targets, now),
         inflight=len(state.ledger),
         limit=capacity.known_limit,
         limit_source=capacity.source,
@@ -69,7 +70,7 @@ def _target(target: Target, inflight: int) -> TargetStatus:
         variant=target.id.variant,
         checkpoint=target.spec.checkpoint,
         up=target.is_up,
-        problem=target.condition.problem,
+        problem=target.condition.problem or failure_of(target),
         cold=target.state.is_cold,
         inputs=sorted(target.inputs) if target.inputs else None,
         context=target.context,

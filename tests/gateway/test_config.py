@@ -104,6 +104,17 @@ def test_a_version_1_file_with_every_first_release_key_loads(load, monkeypatch):
         ("models:", "folder: /tmp\nmodels:", "folder: unknown key"),
         ("models:", "server: {api_keys: ['${NOT_SET_ANYWHERE:-}']}\nmodels:", "server.api_keys[0].key: is required"),
         ("models:", "server: {api_keys: '${NOT_SET_ANYWHERE:-}'}\nmodels:", "server.api_keys: is empty"),
+        (
+            "models:",
+            "server: {api_keys: {key: k, models: qwn}}\nmodels:",
+            "server.api_keys[0].models: no model is called `qwn`; did you mean `qwen`?",
+        ),
+        (
+            "  qwen:",
+            "  bare: {aliases: b}\n  qwen:",
+            "models.bare.variants: is required, unless a backend has `discover",
+        ),
+        (VALID, "backends: {desk: {kind: openvino}}", "models: is required, unless a backend has `discover: true`"),
         ("models:", "model:", "model: unknown key; did you mean `models`?"),
         ("  gpu:", "\tgpu:", ":2: not valid YAML"),
         ("[gpu]", "&loop [*loop]", "refers to itself"),

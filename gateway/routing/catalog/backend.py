@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gateway.errors import BackendError, BackendTimeout, HostSilent, StartFailed
 from gateway.routing.catalog.specs import BackendSpec
 from gateway.routing.catalog.target import Target
+from gateway.routing.health import failure_of
 from gateway.routing.state.backend import BackendState
 from gateway.routing.state.condition import Condition
 from gateway.stored.status import Health
@@ -27,16 +28,17 @@ class RoutedBackend:
         return probe.kind if configured == "auto" and probe and probe.kind else configured
 
     @property
-    def target_conditions(self) -> list[Condition]:
-        return [target.probed_condition for target in self.targets]
-
-    @property
     def condition(self) -> Condition:
         """What the probes say. A backend that answers them, but can serve none of its targets, is down too."""
-        conditions = self.target_conditions
+        conditions = [target.probed_condition for target in self.targets]
         if conditions and not any(condition.is_up for condition in conditions):
             return conditions[0]
         return self.state.condition
+
+    @property
+    def failure(self) -> str | None:
+        """What requests show to be wrong with it, though it may pass its probes."""
+        return next(filter(None, map(failure_of, self.targets)), None)
 
     def health(self, now: float) -> Health:
         if self.state.is_drained:
@@ -45,7 +47,7 @@ class RoutedBackend:
             return self.condition.health
         if any(target.state.is_paused(now) for target in self.targets):
             return Health.PAUSED
-        return Health.UP if self.state.breaker.state(now) == "closed" else Health.FAILING
+        return Health.FAILING if self.failure else Health.UP
 
     def probed(self, now: float, result: ProbeResult) -> None:
         """Passes a probe's result on to the states of the backend and its targets."""
@@ -58,10 +60,9 @@ class RoutedBackend:
 
     def describe_new_targets(self) -> None:
         """Targets that were discovered after the last probe need not wait for the next."""
-        if probe := self.state.last_probe:
-            for target in self.targets:
-                if target.state.condition.health is Health.STARTING:
-                    _describe(target, probe)
+        for target in self.targets:
+            if target.state.condition.health is Health.STARTING:
+                self._describe(target)
 
     def is_hung(self, error: BackendError) -> bool:
         """Whether a probe's error shows that the open requests will get no answer either."""
@@ -73,18 +74,20 @@ class RoutedBackend:
         for target in self.targets:
             if was_down:
                 target.state.engine_restarted()
-            _describe(target, probe)
+            self._describe(target)
+
+    def _describe(self, target: Target) -> None:
+        """A probe lacks a discovered model if the engine's list failed to load. What was known of it then stands."""
+        probe = self.state.last_probe
+        if probe is None:
+            return
+        if model := probe.models.get(target.spec.served_name):
+            target.state.probed(model)
+        if probe.load and probe.load.cache_tokens:
+            target.state.prefixes.cache_size_reported(probe.load.cache_tokens)
 
     def _is_only_busy(self, error: BackendError) -> bool:
         return _is_silence(error) and self.state.had_output_during_probe
-
-
-def _describe(target: Target, probe: Probe) -> None:
-    """A probe lacks a discovered model if the engine's list failed to load. What was known of it then stands."""
-    if model := probe.models.get(target.spec.served_name):
-        target.state.probed(model)
-    if probe.load and probe.load.cache_tokens:
-        target.state.prefixes.cache_size_reported(probe.load.cache_tokens)
 
 
 def _is_silence(error: BackendError) -> bool:
