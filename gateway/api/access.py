@@ -30,8 +30,8 @@ class Caller(NamedTuple):
     models: Permitted = None
     allowance: Allowance | None = None
 
-    def granted(self, priority: Priority) -> Priority:
-        return priority if _RANKS[priority] <= _RANKS[self.max_priority] else self.max_priority
+    def exceeds_priority(self, priority: Priority) -> bool:
+        return _RANKS[priority] > _RANKS[self.max_priority]
 
 
 ANYONE = Caller(name=None, id=None, admin=True)

@@ -82,7 +82,7 @@ class App:
     async def _reload(self) -> None:
         config = await asyncio.to_thread(self._read_again)
         self.secrets.update(_secrets_in(config))
-        spare_log = self._open_log(config.server)
+        spare_log = await asyncio.to_thread(self._open_log, config.server)  # Opening a pipe waits for its reader.
         try:
             await self.fleet.reload(config)
             self._apply(config)

@@ -130,9 +130,13 @@ class Exchange:
 
     def _job(self, request: Request) -> Job:
         caller = self._caller
+        priority = headers.priority(self._headers)
+        if caller.exceeds_priority(priority):
+            priority = caller.max_priority
+            request.adjusted.add("priority")
         return Job(
             request,
-            priority=caller.granted(headers.priority(self._headers)),
+            priority=priority,
             source=self._source,
             deadline=self._arrived_at + headers.ttft_limit_s(self._headers),
             min_quality=headers.min_quality(self._headers),

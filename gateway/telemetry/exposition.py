@@ -11,11 +11,14 @@ from typing import Literal, NamedTuple, NewType
 
 Labels = NewType("Labels", str)  # These are `name="value"` pairs with commas between them, as the page has them.
 NO_LABELS = Labels("")
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 def labels(**values: str) -> Labels:
-    return Labels(",".join(f'{name}="{value.translate(_ESCAPES)}"' for name, value in sorted(values.items())))
+    return Labels(",".join([f'{name}="{_escaped(values[name])}"' for name in sorted(values)]))
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
 
 
 def with_label(others: Labels, name: str, word: str) -> Labels:

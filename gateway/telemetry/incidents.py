@@ -20,7 +20,7 @@ class Incidents:
         self._clock = clock
         self._logged_at: dict[str, float] = {}
         self._unlogged: Counter[str] = Counter()
-        self._counting_lines = threading.RLock()  # The logs' own threads report too.
+        self._counting_lines = threading.Lock()  # The logs' own threads report too.
 
     def access_denied(self, reason: str, address: str) -> None:
         self.denials[reason] += 1
@@ -33,7 +33,7 @@ class Incidents:
     def request_lines_dropped(self, count: int, cause: str) -> None:
         with self._counting_lines:
             self.dropped_lines["requests"] += count
-            self._mention("request log", f"The request log cannot be written, and is losing lines: {cause}.", count)
+        self._mention("request log", f"The request log cannot be written, and is losing lines: {cause}.", count)
 
     def messages_dropped(self, count: int, _cause: str) -> None:
         """There is nowhere to say so."""

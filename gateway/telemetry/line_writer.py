@@ -46,17 +46,16 @@ class LineWriter:
         self._thread.join(_CLOSE_PATIENCE_S)
         if abandoned := self._take_backlog().count(b"\n"):
             self._on_dropped(abandoned, _STALLED)
-        self._backlog.put(b"")  # The first may have been taken just now.
 
     def _write_until_closed(self) -> None:
-        is_last = False
-        while not is_last:
-            first_line = self._backlog.get()
-            is_last = self._closing.is_set()
-            with self._turn:
-                self._write(first_line + self._take_backlog())
-            self._closing.wait(self._pause_s)
+        while not self._closing.wait(self._pause_s):
+            self._flush(self._backlog.get())
+        self._flush()
         os.close(self._descriptor)
+
+    def _flush(self, first_line: bytes = b"") -> None:
+        with self._turn:
+            self._write(first_line + self._take_backlog())
 
     def _take_backlog(self) -> bytes:
         lines = []

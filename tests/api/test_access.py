@@ -9,6 +9,7 @@ import yaml
 from gateway.config.load import load_config
 from gateway.errors import ConfigError
 from testbed.servers import PACELINE, config_for, eventually, http
+from tests.support.fakes.server import Fake, as_json
 
 TEAM, OPS, ENGINE = "team-secret", "ops-secret", "engine-secret"
 ORIGIN = "https://chat.example.com"
@@ -89,6 +90,14 @@ def test_an_engine_that_quotes_its_key_does_not_show_it_to_the_client(rig, scrip
         reply = gateway.post(path, HELLO)
         assert reply.is_server_error
         assert ENGINE not in reply.text
+
+
+def test_a_key_that_an_engine_quotes_to_a_probe_does_not_reach_the_log(rig):
+    engine = rig.enter_context(Fake())
+    engine.routes["/v1/models"] = lambda request: as_json({}, 302, location=f"/login/{ENGINE}")
+    gateway = rig.gateway(config_for(engine, kind="openai", api_key=ENGINE), wait="/health/live")
+    eventually(lambda: "/login/***" in gateway.log.read_text())
+    assert ENGINE not in gateway.log.read_text()
 
 
 def test_usage_is_counted_by_key_name(gateway):
