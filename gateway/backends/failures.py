@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from gateway.errors import (
     BackendError,
     ClientError,
+    ContextCrowded,
     ContextExceeded,
     EngineError,
     GatewayError,
     MediaUnsupported,
+    ModelUnavailable,
     Overloaded,
     Unfit,
 )
@@ -44,13 +46,16 @@ _PROMPT_TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _TOO_LONG_NAMES = (ContextExceeded.code, "exceed_context_size_error", "model_context_window_exceeded")
+_CONTEXT_FULL = "Context size has been exceeded"  # llama-server ends all its running requests with these words.
+_NOT_IN_ROUTER = re.compile(r"model '.*' not found|model is not loaded")  # llama-server's router sends these as a 400.
 _NO_MEDIA = re.compile(
     r"not a multimodal model|at most 0 (image|video|audio)|"
     r"only supports text|supports only text|input is not supported",
     re.IGNORECASE,
 )
 _BAD_INPUT = re.compile(
-    r"\[json\.exception\.|jinja exception|failed to parse (messages|tools)|failed to load image|invalid tool_choice",
+    r"\[json\.exception\.|jinja exception|failed to parse (messages|tools)|failed to load image|invalid tool_choice|"
+    r"option \S+ must be of type|invalid JSON schema",
     re.IGNORECASE,
 )
 _UNSUPPORTED = re.compile(r"request too large|does not support|is not supported|requires --enable", re.IGNORECASE)
@@ -91,8 +96,10 @@ def classify(status: int, message: str, retry_after: str | None = None) -> Gatew
         return MediaUnsupported(message)
     if _is_too_long(status, message):
         return ContextExceeded(message)
-    if status == 404 and "model" in message.lower():
-        return BackendError(f"The backend does not have the model: {message}")
+    if status == 500 and _CONTEXT_FULL in message:
+        return ContextCrowded("The engine's context is full, because the requests that it runs at once share it.")
+    if _is_model_missing(status, message):
+        return ModelUnavailable(f"The backend does not have the model: {message}")
     if _is_unsupported(status, message):
         return Unfit(f"The backend cannot take this request: {message}", status=413 if status == 413 else 400)
     if 400 <= status < 500 and status not in _BACKEND_4XX:
@@ -123,6 +130,12 @@ def _is_too_long(status: int, message: str) -> bool:
     if status == 500:
         return bool(_PROMPT_TOO_LONG.search(message))
     return status in (400, 413, 422) and bool(_TOO_LONG.search(message))
+
+
+def _is_model_missing(status: int, message: str) -> bool:
+    if status == 400:
+        return bool(_NOT_IN_ROUTER.fullmatch(message))
+    return status == 404 and "model" in message.lower()
 
 
 def _is_unsupported(status: int, message: str) -> bool:

@@ -4,6 +4,8 @@ from gateway.backends.base import Backend
 from gateway.backends.http.dialects.docker_model_runner import DockerModelRunner
 from gateway.backends.http.dialects.fastflowlm import FastFlowLm
 from gateway.backends.http.dialects.llamacpp import LlamaCpp
+from gateway.backends.http.dialects.lmstudio import LmStudio
+from gateway.backends.http.dialects.ollama.dialect import Ollama
 from gateway.backends.http.dialects.openai import Dialect
 from gateway.backends.http.dialects.sglang import Sglang
 from gateway.backends.http.dialects.vllm import Vllm
@@ -12,8 +14,10 @@ from gateway.backends.litellm.backend import LiteLlm
 from gateway.config.remote import HttpKind
 from gateway.config.schema import Config
 
+# An engine is recognised in this order. Ollama comes first, because its models may name any owner.
 DIALECTS: dict[HttpKind, type[Dialect]] = {
-    dialect.kind: dialect for dialect in (Vllm, Sglang, LlamaCpp, DockerModelRunner, FastFlowLm, Dialect)
+    dialect.kind: dialect
+    for dialect in (Ollama, Vllm, Sglang, LlamaCpp, DockerModelRunner, FastFlowLm, LmStudio, Dialect)
 }
 
 

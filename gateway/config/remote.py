@@ -9,7 +9,7 @@ from pydantic import AfterValidator, SecretStr, field_validator, model_validator
 from gateway.config.base import BackendSection, Section
 from gateway.wire.urls import UrlWithSecrets, normalize_url
 
-HttpKind = Literal["vllm", "sglang", "llamacpp", "docker-model-runner", "fastflowlm", "openai"]
+HttpKind = Literal["vllm", "sglang", "llamacpp", "ollama", "lmstudio", "docker-model-runner", "fastflowlm", "openai"]
 
 
 def _header_value(secret: SecretStr) -> SecretStr:

@@ -55,9 +55,9 @@ async def test_a_model_that_was_removed_since_the_last_probe_says_what_to_pull(c
 async def test_cold_is_not_idle_and_probes_load_nothing(connect, runner):
     engine = await connect(KIND, runner.url, "ai/smollm2")
     for runners, cold, load in [
-        ({}, True, None),
-        ({"smollm2": True}, True, None),
-        ({"smollm2": False}, False, Load(0, 0)),
+        ({}, True, Load(0)),
+        ({"smollm2": True}, True, Load(0)),
+        ({"smollm2": False}, False, Load(0)),
     ]:
         runner.runners = runners
         probe = await engine.probe()

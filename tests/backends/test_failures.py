@@ -7,7 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.backends.failures import read_failure, scrub
-from gateway.errors import BackendError, ClientError, ContextExceeded, EngineError, MediaUnsupported, Overloaded, Unfit
+from gateway.errors import (
+    BackendError,
+    ClientError,
+    ContextCrowded,
+    ContextExceeded,
+    EngineError,
+    MediaUnsupported,
+    ModelUnavailable,
+    Overloaded,
+    Unfit,
+)
 
 
 def nested(message, **fields):
@@ -25,7 +35,7 @@ def nested(message, **fields):
         (400, nested("No target can take it", code="unsupported_input"), MediaUnsupported, 400),
         (400, "request too large", Unfit, 400),
         (422, {"detail": [{"msg": "Field required"}]}, ClientError, 400),
-        (404, nested("The model `m` does not exist."), BackendError, 502),
+        (404, nested("The model `m` does not exist."), ModelUnavailable, 502),
         (404, {"detail": "Not Found"}, Unfit, 400),
         (412, 'backend "vllm" is not installed', BackendError, 502),
         (413, "<html>Request Entity Too Large</html>", Unfit, 413),
@@ -33,7 +43,7 @@ def nested(message, **fields):
         (500, nested("Failed to parse tools: Missing tool function"), ClientError, 400),
         (500, nested("Error: Jinja Exception: No user query found in messages."), ClientError, 400),
         (500, nested("input (1200 tokens) is too large to process."), ContextExceeded, 400),
-        (500, nested("Context size has been exceeded."), EngineError, 500),
+        (500, nested("Context size has been exceeded."), ContextCrowded, 503),
         (500, "unable to load runner: out of memory", EngineError, 500),
         (502, "", BackendError, 502),
         (503, {"error": "NPU is in use and the queue is full"}, Overloaded, 503),

@@ -22,10 +22,10 @@ TEXT = frozenset({"text"})
     [
         ("vllm", None, None, Load(4, 2, pytest.approx(0.03, abs=0.001)), ["/health", "/metrics"]),
         ("sglang", TEXT, 4, Load(4, 2, pytest.approx(0.06, abs=0.01), 8192), ["/ready", "/v1/loads?include=core"]),
-        ("llamacpp", TEXT, 4, Load(4, 2), ["/health", "/metrics"]),
+        ("llamacpp", TEXT, 4, Load(4, 2), ["/health", "/props", "/metrics"]),
     ],
 )
-async def test_a_real_engine_under_load_is_read_with_two_cheap_requests(connect, kind, inputs, slots, load, paths):
+async def test_a_real_engine_under_load_is_read_with_a_few_cheap_requests(connect, kind, inputs, slots, load, paths):
     with Recorded(kind, f"{kind}-under-load") as fake:
         engine = await connect(kind, fake.url, "smollm2")
         await engine.probe()

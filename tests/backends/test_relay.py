@@ -15,7 +15,8 @@ from testbed.servers import eventually, free_port
 from tests.support.fakes.server import Fake, Reply, as_events, as_json, chat_reply, chunk
 
 CHAT = "/v1/chat/completions"
-every_kind = pytest.mark.parametrize("kind", DIALECTS)
+RELAYED = [kind for kind in DIALECTS if kind != "ollama"]  # Ollama is spoken to in its own API.
+every_kind = pytest.mark.parametrize("kind", RELAYED)
 plain_and_streamed = pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 
 
@@ -66,7 +67,7 @@ async def test_unknown_fields_and_parts_reach_the_engine_unchanged(connect, fake
     assert (fields | {"max_tokens": 5}).items() <= fake.posts[0].body.items()
 
 
-@pytest.mark.parametrize("kind", [kind for kind in DIALECTS if kind != "fastflowlm"])
+@pytest.mark.parametrize("kind", [kind for kind in RELAYED if kind != "fastflowlm"])
 @pytest.mark.parametrize(("fields", "on"), [({"reasoning_effort": "none"}, False), ({"enable_thinking": True}, True)])
 async def test_the_thinking_switch_is_a_template_argument(connect, fake, kind, fields, on):
     await (await connect(kind, fake.url)).send(**fields)

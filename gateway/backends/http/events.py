@@ -1,16 +1,26 @@
 """Passes the chunks of a streamed response on to a sink."""
 
+from typing import Protocol
+
 from gateway.backends.base import Sink
 from gateway.backends.http.response import Response
 from gateway.wire.chunks import is_error
-from gateway.wire.sse import DONE_DATA, EventParser
+from gateway.wire.sse import DONE_DATA
+
+
+class Parser(Protocol):
+    def feed(self, received: bytes) -> list[bytes]:
+        """Returns the documents that these bytes complete."""
+
+    def flush(self) -> list[bytes]:
+        """Returns what is left when the body has ended."""
 
 
 class EventStream:
-    def __init__(self, response: Response, sink: Sink) -> None:
+    def __init__(self, response: Response, sink: Sink, parser: Parser) -> None:
         self._response = response
         self._sink = sink
-        self._parser = EventParser()
+        self._parser = parser
         self._sink_has_room = True
         self._has_ended = False
         self._last_event: bytes | None = None  # If a `[DONE]` or an error ended the stream, that event is kept here.

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from gateway.backends.base import Call
 from gateway.errors import ClientError, GatewayError
 from gateway.wire.request import LENGTH_HINTS
 
@@ -22,15 +23,17 @@ class RefusedHints:
             self._by_served_name.setdefault(body["model"], set()).update(refused)
         return bool(refused)
 
-    def remove_from(self, body: dict[str, Any]) -> None:
+    def remove_from(self, call: Call) -> None:
         """A body with a refused hint loses them all, since a server may name only the first field that it refuses.
 
         So no request is refused twice, and one with only a hint that the server takes keeps it.
         """
+        body = call.body
         refused = self._by_served_name.get(body["model"])
         if refused and not refused.isdisjoint(body):
             for hint in LENGTH_HINTS:
                 body.pop(hint, None)
+            call.adjusted.add("fields")
 
     def forget(self) -> None:
         self._by_served_name.clear()

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-import msgspec
-
 from gateway.backends.base import Backend, Call, Sink
 from gateway.backends.failures import read_failure
 from gateway.backends.http.dialects.openai import Dialect, Engine
@@ -15,7 +13,7 @@ from gateway.backends.http.response import Response
 from gateway.backends.http.transport import Transport, redirected
 from gateway.backends.http.wrong_url import url_mistake
 from gateway.config.remote import HttpBackendConfig
-from gateway.errors import BackendError, GatewayError, HintsRefused, OwnTrouble, Unfit
+from gateway.errors import BackendError, GatewayError, HintsRefused, ModelUnavailable, OwnTrouble, Unfit
 from gateway.wire.assemble import as_chunk
 from gateway.wire.chunks import is_error
 from gateway.wire.probe import Probe
@@ -49,6 +47,7 @@ class Relay(Backend):
             raise
         except BackendError:  # A probe that only times out is cancelled, and that engine may just be busy.
             self._refused_hints.forget()  # The engine may come back as another version.
+            self._dialect.engine_went_down()
             raise
         finally:
             self._follow_prober()
@@ -61,56 +60,56 @@ class Relay(Backend):
         return replace(probe, mistakes=[*probe.mistakes, mistake]) if mistake else probe
 
     async def send(self, call: Call, sink: Sink) -> None:
-        await self._dialect.prepare(call)
-        response = await self._post(call)
-        if call.stream and not response.is_json():
-            error = await EventStream(response, sink).relay()
-            if error:
-                raise self._failure(response, error, call)
-        elif not sink.take([await self._whole_reply(response, call)]):
-            await sink.drain()
+        dialect = self._dialect  # A call keeps its dialect, whatever a probe finds meanwhile.
+        await dialect.prepare(call)
+        await dialect.carry(call, sink, self._exchange)
 
     async def close(self) -> None:
         for dialect in self._dialects.values():
             dialect.close()
         self._transport.close()
 
-    async def _post(self, call: Call) -> Response:
+    async def _exchange(self, dialect: Dialect, call: Call, sink: Sink) -> None:
+        response = await self._post(dialect, call)
+        if call.stream and not response.is_json():
+            error = await EventStream(response, sink, dialect.stream_parser(call)).relay()
+            if error:
+                raise self._failure(dialect, call, response, error)
+        elif not sink.take([await self._whole_reply(dialect, call, response)]):
+            await sink.drain()
+
+    async def _post(self, dialect: Dialect, call: Call) -> Response:
         """Returns a 200. After HintsRefused, dispatch repeats the call, which then goes without the hints."""
-        self._refused_hints.remove_from(call.body)
-        url = self._dialect.endpoint_urls[call.endpoint]
-        response = await self._transport.request(url, msgspec.json.encode(call.body), call.headers)
+        self._refused_hints.remove_from(call)
+        url = dialect.endpoint_urls[call.endpoint]
+        response = await self._transport.request(url, dialect.encode(call), call.headers)
         if response.status == 200:
             return response
         document = await response.receive_all()
         if location := response.redirects_to():
             raise redirected(url, response.status, location)
-        error = self._failure(response, document, call)
+        error = self._failure(dialect, call, response, document)
         if self._refused_hints.learn_from(error, call.body):
             raise HintsRefused(error.message, param=error.param)
         raise error
 
-    async def _whole_reply(self, response: Response, call: Call) -> bytes:
+    async def _whole_reply(self, dialect: Dialect, call: Call, response: Response) -> bytes:
         """A plain reply, which some servers give even when they are asked to stream."""
         document = await response.receive_all()
         if is_error(document):
-            raise self._failure(response, document, call)
+            raise self._failure(dialect, call, response, document)
+        document = dialect.whole_reply(call, document)
         return as_chunk(document) if call.stream else document
 
-    def _failure(self, response: Response, document: bytes, call: Call) -> GatewayError:
-        error = read_failure(response.status, document, response.header(b"retry-after"), self._config.secrets)
-        if response.status == 404:
-            return self._explain_not_found(error, call)
-        return error
-
-    def _explain_not_found(self, error: GatewayError, call: Call) -> GatewayError:
+    def _failure(self, dialect: Dialect, call: Call, response: Response, document: bytes) -> GatewayError:
         """A 404 means a missing model, a wrong `url` in the config, or a route that this engine lacks."""
-        url = self._dialect.endpoint_urls[call.endpoint]
-        model_is_missing = isinstance(error, BackendError)
-        if model_is_missing:
+        error = read_failure(response.status, document, response.header(b"retry-after"), self._config.secrets)
+        url = dialect.endpoint_urls[call.endpoint]
+        if isinstance(error, ModelUnavailable):
             self._prober.expire_description()
-            remedy = self._dialect.remedy_for_missing(call.body["model"])
-            return BackendError(f"{error.message} ({url}) {remedy}")
-        if call.endpoint == "chat/completions" and not self._dialect.lists_models:
+            return ModelUnavailable(f"{error.message} ({url}) {dialect.remedy_for_missing(call.body['model'])}")
+        if response.status != 404:
+            return error
+        if call.endpoint == "chat/completions" and not dialect.lists_models:
             return BackendError(f"{url} answers 404: correct the backend's `url`.")
         return Unfit(f"{error.message} ({url})")

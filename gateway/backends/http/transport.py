@@ -2,12 +2,15 @@
 
 import asyncio
 import errno
+import functools
+import ipaddress
 import os
 import socket
 import ssl
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
+import aiohappyeyeballs
 import msgspec
 from yarl import URL
 
@@ -21,6 +24,7 @@ from gateway.wire.json_text import MALFORMED
 from gateway.wire.outbox import Outbox
 
 _STALE_S = 1  # If a kept connection ends this soon after a request, it is taken to have been closed before the request.
+_NEXT_ADDRESS_S = 0.25  # RFC 8305 advises this wait before a host's next address is tried too.
 _NO_ROUTE = (errno.EHOSTUNREACH, errno.ENETUNREACH)
 _MAX_PAGE_BYTES = 16 * 2**20
 _Shape = TypeVar("_Shape")
@@ -49,10 +53,13 @@ class Transport:
     def __init__(self, config: HttpBackendConfig) -> None:
         self._origin = URL(config.url or "")
         self._tls = _tls_context(config.tls) if self._origin.scheme == "https" else None
+        self._is_one_address = _is_ip_address(self._origin.raw_host or "")
         self._connect_s = config.timeouts.connect_s
         self._idle = IdleConnections()
         self._outbox = Outbox()
-        self._common_headers = _header_lines(_common_headers(config, self._origin))
+        headers = _common_headers(config, self._origin)
+        self._json_type = headers.pop("content-type")
+        self._common_headers = _header_lines(headers)
 
     @property
     def hang_ups(self) -> int:
@@ -83,9 +90,9 @@ class Transport:
         except NoResponse as error:
             raise _unreachable(url, error) from None
 
-    async def ask(self, url: URL, body: bytes | None = None) -> ProbeAnswer:
+    async def ask(self, url: URL, body: bytes | None = None, headers: Mapping[str, str] | None = None) -> ProbeAnswer:
         """For a short exchange of the gateway's own. It is a POST if there is a body."""
-        response = await self.request(url, body)
+        response = await self.request(url, body, headers)
         return ProbeAnswer(response.status, await response.receive_all(_MAX_PAGE_BYTES), response.redirects_to())
 
     async def get_if_up(self, url: URL) -> ProbeAnswer:
@@ -97,10 +104,10 @@ class Transport:
             raise BackendError(f"{url} answers {answer.status}: the engine is loading, or has failed.")
         return answer
 
-    async def get_optional(self, url: URL) -> ProbeAnswer:
+    async def ask_optional(self, url: URL, body: bytes | None = None) -> ProbeAnswer:
         """For a route that an engine can do without: any failure reads as its absence."""
         try:
-            return await self.ask(url)
+            return await self.ask(url, body)
         except OutOfResources:
             raise
         except BackendError:
@@ -108,7 +115,7 @@ class Transport:
 
     async def get_json(self, url: URL, shape: type[_Shape]) -> _Shape | None:
         """None if the engine has no such route, or answers in another shape."""
-        answer = await self.get_optional(url)
+        answer = await self.ask_optional(url)
         return answer.decode(shape)
 
     def close(self) -> None:
@@ -117,17 +124,25 @@ class Transport:
     def _head(self, url: URL, body: bytes | None, headers: Mapping[str, str]) -> bytes:
         method = "GET" if body is None else "POST"
         length = "" if body is None else f"content-length: {len(body)}\r\n"
+        content_type = "" if "content-type" in headers else f"content-type: {self._json_type}\r\n"
         request_line = f"{method} {url.raw_path_qs} HTTP/1.1\r\n"
-        return f"{request_line}{self._common_headers}{_header_lines(headers)}{length}\r\n".encode()
+        return f"{request_line}{self._common_headers}{_header_lines(headers)}{content_type}{length}\r\n".encode()
 
     async def _connect(self) -> EngineConnection:
         host = self._origin.raw_host
         port = self._origin.port
         assert host and port is not None
         loop = asyncio.get_running_loop()
+        new_connection = functools.partial(EngineConnection, self._idle, self._outbox)
         async with asyncio.timeout(self._connect_s):
+            if self._is_one_address:
+                _, connection = await loop.create_connection(new_connection, host, port, ssl=self._tls)
+                return connection
+            # A name such as localhost may have an address that stays silent, and uvloop would only try them in turn.
+            addresses = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            winner = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_S)
             _, connection = await loop.create_connection(
-                lambda: EngineConnection(self._idle, self._outbox), host, port, ssl=self._tls
+                new_connection, sock=winner, ssl=self._tls, server_hostname=host if self._tls else None
             )
         return connection
 
@@ -135,6 +150,14 @@ class Transport:
 def redirected(url: URL, status: int, location: str) -> BackendError:
     shown = location.partition("?")[0][:MAX_QUOTED_CHARS]  # The query of a login page may hold a secret.
     return BackendError(f"{url} redirects ({status}) to {shown!r}, and no redirect is followed: correct `url`.")
+
+
+def _is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def _common_headers(config: HttpBackendConfig, origin: URL) -> dict[str, str]:

@@ -1,16 +1,20 @@
 """FastFlowLM, on AMD's NPU. It passes over what it cannot do without a word, so the dialect must know."""
 
+import asyncio
+import contextlib
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
-from gateway.backends.base import Call
-from gateway.backends.http.dialects.openai import Dialect, with_cold
+from gateway.backends.base import Call, Sink
+from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, with_cold
 from gateway.backends.http.dialects.weights import OPENVINO_IR
 from gateway.backends.http.listing import Card
-from gateway.errors import Unfit
+from gateway.errors import BackendError, Unfit
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import Load
 from gateway.wire.probe import Probe, ServedModel
@@ -26,6 +30,8 @@ _SAMPLING_DEFAULTS = {
     "presence_penalty": 0.0,
     "frequency_penalty": 0.0,
 }
+_CANCEL_EVERY_S = 1  # A request that is still in the engine's queue cannot be cancelled yet.
+_MAX_WIND_DOWN_S = 600
 _EMBEDDER = "embed-gemma"  # `--embed 1` loads this model beside the chat model, and the model list leaves it out.
 _INLINE_IMAGES = ("data:image/png;base64,", "data:image/jpeg;base64,", "data:image/jpg;base64,")
 
@@ -38,6 +44,20 @@ class _NpuStatus(Struct):
     active_requests: int
 
 
+class _Inbox:
+    """A sink that another task reads. It need not push back, because the engine writes a few tokens a second."""
+
+    def __init__(self) -> None:
+        self.batches: asyncio.Queue[Sequence[bytes] | None] = asyncio.Queue()  # None marks the end.
+
+    def take(self, documents: Sequence[bytes]) -> bool:
+        self.batches.put_nowait(documents)
+        return True
+
+    async def drain(self) -> None:
+        pass
+
+
 class FastFlowLm(Dialect):
     kind = "fastflowlm"
     owner = "FastFlowLM"
@@ -45,6 +65,16 @@ class FastFlowLm(Dialect):
     health_path = "api/version"
     cannot_load = (OPENVINO_IR,)
     unsupported_fields = ("stop", "seed", "n", "tool_choice", "response_format", "logprobs", "logit_bias")
+    lacks_endpoints = ("rerank", "tokenize")
+    embeds_messages = False
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._abandoned: set[asyncio.Task[None]] = set()
+
+    def close(self) -> None:
+        for task in self._abandoned:
+            task.cancel()
 
     def objection(self, request: Request) -> str | None:
         if request.endpoint == "completions":
@@ -66,13 +96,55 @@ class FastFlowLm(Dialect):
             for name, default in _SAMPLING_DEFAULTS.items():
                 body.setdefault(name, default)
 
+    async def carry(self, call: Call, sink: Sink, exchange: Exchange) -> None:
+        """A stream that is closed early costs the engine one of its ten connections for good, so none is."""
+        if not call.stream:
+            return await exchange(self, call, sink)
+        request_id = call.body["request_id"] = uuid.uuid4().hex
+        inbox = _Inbox()
+        reading = asyncio.ensure_future(exchange(self, call, inbox))
+        reading.add_done_callback(lambda _: inbox.batches.put_nowait(None))
+        try:
+            while (documents := await inbox.batches.get()) is not None:
+                if not sink.take(documents):
+                    await sink.drain()
+        except BaseException:
+            task = asyncio.create_task(self._wind_down(request_id, reading))
+            self._abandoned.add(task)
+            task.add_done_callback(self._abandoned.discard)
+            raise
+        return await reading
+
+    async def _wind_down(self, request_id: str, reading: asyncio.Future[None]) -> None:
+        """Cancels a request that nobody waits for, and reads its stream to the end."""
+        body = msgspec.json.encode({"request_id": request_id})
+        try:
+            with contextlib.suppress(BackendError, TimeoutError):
+                async with asyncio.timeout(_MAX_WIND_DOWN_S):
+                    while not reading.done():
+                        # Under a JSON type, the engine would file this request under the same id, and cancel that.
+                        await self.transport.ask(self.root / "api/cancel", body, {"content-type": "text/plain"})
+                        await asyncio.wait([reading], timeout=_CANCEL_EVERY_S)
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
+
     async def describe(self, listed: Sequence[Card] | None) -> Probe:
-        return replace(await super().describe(listed), slots=1)
+        """Its list is a catalogue of all that it could download, so only what it has loaded is on offer."""
+        description = await super().describe(listed)
+        loaded_names = await self._loaded_names()
+        offered = None
+        if description.listed is not None and loaded_names is not None:
+            offered = [name for name in description.listed if name in loaded_names]
+        return replace(description, slots=1, listed=offered)
+
+    async def _loaded_names(self) -> list[str] | None:
+        loaded = await self.transport.get_json(self.root / "api/ps", _LoadedModels)
+        return None if loaded is None else [str(model.get("name")) for model in loaded.models]
 
     async def observe(self, description: Probe) -> Probe:
-        loaded = await self.transport.get_json(self.root / "api/ps", _LoadedModels)
-        if loaded is not None:
-            loaded_names = [str(model.get("name")) for model in loaded.models]
+        loaded_names = await self._loaded_names()
+        if loaded_names is not None:
             warm_prefixes = (_EMBEDDER, *loaded_names)
             cold_names = [name for name in description.models if not name.startswith(warm_prefixes)]
             description = with_cold(description, cold_names)

@@ -1,23 +1,29 @@
 """Any OpenAI-compatible server, OpenVINO Model Server and another Paceline included."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+import msgspec
 from yarl import URL
 
-from gateway.backends.base import Call
+from gateway.backends.base import Call, Sink
 from gateway.backends.failures import scrub
 from gateway.backends.http.dialects.weights import WeightFormat, unloadable_warnings
+from gateway.backends.http.events import Parser
 from gateway.backends.http.listing import MAX_LISTED_MODELS, Card, find_listing, usable_names
 from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig, HttpKind
 from gateway.errors import BackendError, Unfit
-from gateway.wire.endpoints import ENDPOINTS
+from gateway.wire.endpoints import ENDPOINTS, Endpoint
 from gateway.wire.gauges import GaugeReader, Load
 from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Input, Request
+from gateway.wire.sse import EventParser
 from gateway.wire.urls import BaseUrls, api_candidates, base_urls
+
+# An exchange sends one call in a dialect, and gives the reply to the sink.
+Exchange = Callable[["Dialect", Call, Sink], Awaitable[None]]
 
 _MAX_NAMES_SHOWN = 5
 # An engine that passes over one of these fields still honours these values of it.
@@ -50,6 +56,8 @@ class Dialect:
     answers_any_name: ClassVar[bool] = False  # Such an engine serves one model, whatever a request calls it.
     cannot_load: ClassVar[tuple[WeightFormat, ...]] = ()
     unsupported_fields: ClassVar[tuple[str, ...]] = ()  # The engine would silently ignore these fields of a request.
+    lacks_endpoints: ClassVar[tuple[Endpoint, ...]] = ()
+    embeds_messages: ClassVar[bool] = True  # The engine may take `messages` in place of an embedding's `input`.
 
     def __init__(self, engine: Engine) -> None:
         urls = self.base_urls(engine.config.url or "")
@@ -70,7 +78,13 @@ class Dialect:
 
     def _settle_on(self, api: URL) -> None:
         self.api = api
-        self.endpoint_urls = {endpoint: api / endpoint for endpoint in ENDPOINTS}
+        self.endpoint_urls = {endpoint: self.endpoint_url(endpoint) for endpoint in ENDPOINTS}
+
+    def endpoint_url(self, endpoint: Endpoint) -> URL:
+        return (self.root if endpoint == "tokenize" else self.api) / endpoint
+
+    def engine_went_down(self) -> None:
+        """Forgets what may not hold for the engine that comes back."""
 
     def close(self) -> None:
         """Cancels whatever the dialect has started."""
@@ -78,6 +92,10 @@ class Dialect:
     # Requests
 
     def objection(self, request: Request) -> str | None:
+        if request.endpoint in self.lacks_endpoints:
+            return f"has no {ENDPOINTS[request.endpoint].path}"
+        if request.endpoint == "embeddings" and not self.embeds_messages and request.body.get("input") is None:
+            return "does not embed `messages`"
         return self._objection_to_fields(request.body)
 
     async def prepare(self, call: Call) -> None:
@@ -90,6 +108,21 @@ class Dialect:
             body.pop("tools", None)
         if body.get("max_completion_tokens") is not None:
             body["max_tokens"] = body["max_completion_tokens"]  # Every engine knows `max_tokens`, on every route.
+
+    def carry(self, call: Call, sink: Sink, exchange: Exchange) -> Awaitable[None]:
+        """A dialect overrides this to act before and after a prepared call."""
+        return exchange(self, call, sink)
+
+    def encode(self, call: Call) -> bytes:
+        return msgspec.json.encode(call.body)
+
+    def stream_parser(self, call: Call) -> Parser:
+        """What turns the bytes of this call's stream into OpenAI's chunks."""
+        return EventParser()
+
+    def whole_reply(self, call: Call, document: bytes) -> bytes:
+        """Puts a reply that is not a stream in OpenAI's terms."""
+        return document
 
     def _objection_to_fields(self, body: Mapping[str, Any]) -> str | None:
         for name in self._unsupported_fields:
@@ -130,7 +163,8 @@ class Dialect:
             warning = f"{self.api / 'models'} gives no model list, so names and limits go unchecked. Is `url` right?"
             return Probe(models, warnings=[warning])
 
-        cards = {self.listed_as(str(card.get("id"))): card for card in listed}
+        listed = _with_parents_context(listed)
+        cards = {self.listed_as(name): card for card in listed for name in self.names_of(card)}
         warnings = []
         names = usable_names(listed)
         if len(names) > MAX_LISTED_MODELS:
@@ -160,7 +194,7 @@ class Dialect:
     async def scrape_load(self, url: URL) -> Load | None:
         if self.gauges is None:
             return None
-        answer = await self.transport.get_optional(url)
+        answer = await self.transport.ask_optional(url)
         return self.gauges.read(answer.body) if answer.status == 200 else None
 
     # Models
@@ -168,6 +202,10 @@ class Dialect:
     def listed_as(self, name: str) -> str:
         """The form in which two spellings of one model's name are equal."""
         return name
+
+    def names_of(self, card: Card) -> list[str]:
+        """The names to which a listed model answers."""
+        return [str(card.get("id"))]
 
     def describe_model(self, card: Card) -> ServedModel:
         context = positive(card.get("max_model_len"))
@@ -179,8 +217,8 @@ class Dialect:
 
     def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
         """Servers answer to more names than they list, so the name is still tried. `cards` is None without a list."""
-        if self.answers_any_name and cards and len(cards) == 1:
-            [only_card] = cards.values()
+        if self.answers_any_name and cards and len({str(card.get("id")) for card in cards.values()}) == 1:
+            only_card = next(iter(cards.values()))
             self.engine.known_as[name] = str(only_card.get("id"))
             return self.describe_model(only_card)
         return ServedModel()
@@ -196,7 +234,7 @@ class Dialect:
         shown = ", ".join(f"`{scrub(listed)}`" for listed in list(cards)[:_MAX_NAMES_SHOWN])
         if len(cards) > _MAX_NAMES_SHOWN:
             shown += " and more"
-        return f"The engine lists {shown}. {self.remedy_for_missing(name)}"
+        return f"The engine lists {shown or 'no model'}. {self.remedy_for_missing(name)}"
 
     def remedy_for_missing(self, name: str) -> str:
         return f"If it calls `{scrub(name)}` something else, set `served_name`."
@@ -216,6 +254,17 @@ def with_inputs(description: Probe, inputs: Iterable[Input]) -> Probe:
 def with_cold(description: Probe, cold_names: Collection[str]) -> Probe:
     models = {name: replace(model, cold=name in cold_names) for name, model in description.models.items()}
     return replace(description, models=models)
+
+
+def _with_parents_context(listed: Sequence[Card]) -> list[Card]:
+    """A LoRA adapter's card names its base model as `parent`, and tells no context."""
+    contexts = {str(card.get("id")): card.get("max_model_len") for card in listed}
+    return [
+        card | {"max_model_len": card.get("max_model_len") or contexts.get(str(card["parent"]))}
+        if card.get("parent")
+        else card
+        for card in listed
+    ]
 
 
 def _asks_for_something(name: str, value: Any) -> bool:

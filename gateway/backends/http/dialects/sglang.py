@@ -1,15 +1,16 @@
 """SGLang."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from msgspec import Struct
 
-from gateway.backends.http.dialects.openai import Dialect, positive, with_inputs
+from gateway.backends.base import Call
+from gateway.backends.http.dialects.openai import Dialect, Engine, positive, with_inputs
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.listing import Card
 from gateway.wire.gauges import SGLANG, GaugeReader, Load
-from gateway.wire.probe import Probe
+from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Input
 
 
@@ -37,8 +38,31 @@ class Sglang(Dialect):
     gauges = GaugeReader(SGLANG)
     cannot_load = (OPENVINO_IR, NPU2)
     answers_any_name = True
+    embeds_messages = False
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._adapter_names: dict[str, str] = {}  # An adapter's listed name has here the one that applies it.
+
+    async def prepare(self, call: Call) -> None:
+        """Under an adapter's listed name, the base model would answer."""
+        await super().prepare(call)
+        name = call.body["model"]
+        call.body["model"] = self._adapter_names.get(name, name)
+
+    def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
+        """It answers to any name, except that it takes what follows a colon for an adapter."""
+        if cards and ":" in name:
+            return ServedModel(problem=self.advice_for_unlisted(name, cards))
+        return super().describe_unlisted(name, cards)
+
+    def names_of(self, card: Card) -> list[str]:
+        names = super().names_of(card)
+        return [*names, f"{card['parent']}:{names[0]}"] if card.get("parent") else names
 
     async def describe(self, listed: Sequence[Card] | None) -> Probe:
+        if listed is not None:
+            self._adapter_names = {self.names_of(card)[0]: self.names_of(card)[-1] for card in listed}
         description = await super().describe(listed)
         info = await self.transport.get_json(self.root / "model_info", _ModelInfo)
         if info is None:
