@@ -69,10 +69,12 @@ def estimate(
     wait_steps = _steps_until_a_slot_is_free(demand.output_tokens, occupancy)
 
     slowdown = max(1.0, occupancy.progress.slowdown / _NOISY_SLOWDOWN)
+    # A guess may steer a request away, but must not get it refused for its deadline.
+    start_slowdown = max(1.0, slowdown / occupancy.progress.unproven_slowdown)
     return Estimate(
-        wait_s=slowdown * _wait(wait_steps * step_s, occupancy, rates),
+        wait_s=start_slowdown * _wait(wait_steps * step_s, occupancy, rates),
         cold_start_s=cold_start_s,
-        prefill_s=slowdown * (rates.call_s + prompt_s + step_s),
+        prefill_s=start_slowdown * (rates.call_s + prompt_s + step_s),
         decode_s=slowdown * (demand.output_tokens - 1) * token_s,
         delay_to_others_s=slowdown * _delay_to_others(demand, prompt_s, token_s, occupancy, rates),
         later_turns_s=later_turns_s,

@@ -10,6 +10,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     """How far the gateway's open requests on a backend have come. The defaults are those of an idle backend."""
 
     slowdown: float = 1.0  # They are taking this many times as long as the learned speeds explain. It is at least 1.
+    unproven_slowdown: float = 1.0  # This factor of the slowdown may only be plain replies that are longer than usual.
     remaining_tokens: Sequence[float] = ()  # There is one for each request, in rising order.
     mean_output_tokens: float = 0.0
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from itertools import islice
-from math import ceil, exp, log
+from math import ceil, exp, inf, log
 
 from gateway.routing.prediction.occupancy import Progress
 from gateway.routing.prediction.work import Prefill
@@ -18,33 +18,48 @@ def read_progress(
     tickets: Collection[Ticket], totals: Totals, prefilled: Prefill, newest_finished_sent_at: float
 ) -> Progress:
     """There must be at least one ticket."""
+    witnesses = _witnesses(tickets, newest_finished_sent_at)
+    length_allowance = 1 + _LONG_REPLY_ALLOWANCE / len(tickets)
+    slowdown = _slowdown([_lateness(one, _likely_most(one, length_allowance), totals, prefilled) for one in witnesses])
+    proven_slowdown = slowdown
+    if slowdown > 1 and not all(ticket.streamed for ticket in witnesses):
+        proven_slowdown = _slowdown([_lateness(one, _surely_most(one), totals, prefilled) for one in witnesses])
     return Progress(
-        slowdown=_slowdown(tickets, totals, prefilled, newest_finished_sent_at),
+        slowdown=slowdown,
+        unproven_slowdown=slowdown / proven_slowdown,
         remaining_tokens=sorted(_remaining_tokens(ticket, totals.at) for ticket in tickets),
         mean_output_tokens=sum(ticket.demand.output_tokens for ticket in tickets) / len(tickets),
     )
 
 
-def _slowdown(tickets: Collection[Ticket], totals: Totals, prefilled: Prefill, newest_finished_sent_at: float) -> float:
-    """The geometric mean of the requests' lateness."""
-    length_allowance = 1 + _LONG_REPLY_ALLOWANCE / len(tickets)
-    samples = []
-    stride = ceil(len(tickets) / _MAX_SAMPLES)
-    for ticket in islice(tickets, 0, None, stride):
-        # If a request sent after this one fell due has finished, the engine works and this one is an exception.
-        was_overtaken = ticket.opened.at + ticket.estimate.finish_s < newest_finished_sent_at
-        if ticket.shows_speed and not was_overtaken:
-            samples.append(log(_lateness(ticket, totals, prefilled, length_allowance)))
-    if not samples:
+def _witnesses(tickets: Collection[Ticket], newest_finished_sent_at: float) -> list[Ticket]:
+    """If a request sent after one fell due has finished, the engine works, and the late one is an exception."""
+    samples = islice(tickets, 0, None, ceil(len(tickets) / _MAX_SAMPLES))
+    return [
+        one for one in samples if one.shows_speed and one.opened.at + one.estimate.finish_s >= newest_finished_sent_at
+    ]
+
+
+def _slowdown(latenesses: list[float]) -> float:
+    """Their geometric mean, or 1 if that is more."""
+    return exp(max(0.0, sum(map(log, latenesses))) / max(1, len(latenesses)))
+
+
+def _likely_most(ticket: Ticket, length_allowance: float) -> float:
+    """The tokens that the engine may have written for it, unless it is a plain reply of unusual length."""
+    if ticket.streamed:
+        return ticket.max_tokens_written
+    return min(ticket.max_tokens_written, ticket.demand.output_tokens * length_allowance)
+
+
+def _surely_most(ticket: Ticket) -> float:
+    return ticket.max_tokens_written if ticket.streamed else ticket.demand.output_limit
+
+
+def _lateness(ticket: Ticket, tokens: float, totals: Totals, prefilled: Prefill) -> float:
+    """The request's time so far, over the time that the learned speed explains for so many tokens."""
+    if tokens == inf:
         return 1.0
-    return exp(max(0.0, sum(samples)) / len(samples))
-
-
-def _lateness(ticket: Ticket, totals: Totals, prefilled: Prefill, length_allowance: float) -> float:
-    """The request's time so far, over the time that the learned speed explains."""
-    tokens = ticket.max_tokens_written
-    if not ticket.streamed:
-        tokens = min(tokens, ticket.demand.output_tokens * length_allowance)
     elapsed_s = totals.at - ticket.prompt.since
     explained_s = ticket.speed.rates.seconds_for(ticket.whole_work(tokens, totals, prefilled))
     lateness = (elapsed_s + _GRACE_S) / (explained_s + _GRACE_S)
