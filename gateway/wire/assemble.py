@@ -5,20 +5,20 @@ from typing import Any
 
 import msgspec
 
-from gateway.errors import BackendError
+from gateway.errors import BackendError, ReplyTooLarge
 from gateway.wire.chunks import NOT_OPENAI
 from gateway.wire.json_text import MALFORMED
 
 MAX_REPLY_BYTES = 128 * 2**20
 
 # Each chunk adds to the text of these fields.
-_TEXT_FIELDS = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments"}
-_INDEXED_FIELDS = {"choices", "tool_calls"}  # The items of these lists name their place by an `index`.
+_TEXT_FIELDS = {"content", "text", "reasoning", "reasoning_content", "refusal", "arguments", "name", "thinking"}
+_INDEXED_FIELDS = {"choices", "tool_calls", "thinking_blocks"}  # Their items name their place by an `index`.
 
 
 def check_reply_size(size_bytes: int, limit_bytes: int = MAX_REPLY_BYTES) -> None:
     if size_bytes > limit_bytes:
-        raise BackendError(f"The backend sent a reply of more than {limit_bytes // 2**20} MiB.")
+        raise ReplyTooLarge(f"The backend sent a reply of more than {limit_bytes // 2**20} MiB.")
 
 
 class _GrowingText(list[str]):

@@ -75,7 +75,7 @@ class ToolCalls:
             delta |= {"id": self._unused_id(piece.id), "type": kind}
             name = name or (known.name if known and known.was_named_again else "")
 
-        if name and name != call.name and not call.arguments:  # A name may come in pieces.
+        if name and name != call.name:  # A name may come late, or in pieces.
             call.name += name
             function["name"] = name
         elif name and not piece.arguments:

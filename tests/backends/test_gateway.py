@@ -134,6 +134,19 @@ def test_embeddings(fleet, model):
     assert fleet.gateway.metric("paceline_tokens_total", model=model, type="prompt") == counted + 4
 
 
+@pytest.mark.parametrize("model", [HOSTED])
+def test_rerank_goes_through_litellm_and_tokenize_does_not(fleet, model):
+    results = [{"index": 1, "relevance_score": 0.5}]
+    ranking = as_json({"results": results, "usage": {"total_tokens": 4}})
+    fleet.box.routes["/v1/rerank"] = lambda _: ranking
+    request = {"model": model, "query": "q", "documents": ["a", "b"], "top_n": 1, "api_base": "ignored"}
+    reply = fleet.gateway.post("/v1/rerank", request).json()
+    assert (reply["results"], reply["usage"]["prompt_tokens"]) == (results, 4)
+    assert {"model": "m", "documents": ["a", "b"], "top_n": 1}.items() <= fleet.box.posts[0].body.items()
+    assert "x-request-id" in fleet.box.posts[0].headers
+    assert "does not support tokenize" in fleet.gateway.post("/tokenize", {"model": model, "prompt": "a"}).text
+
+
 @pytest.mark.parametrize("model", ["npu@npu", "m", HOSTED])
 @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 def test_reasoning_comes_under_both_names(fleet, model, stream):

@@ -10,10 +10,12 @@ from typing import Any
 
 from gateway.backends.base import Call, GeneratorBackend
 from gateway.backends.failures import classify, scrub
-from gateway.backends.litellm.arguments import ModelTraits, call_arguments
+from gateway.backends.litellm.arguments import call_arguments
 from gateway.backends.litellm.replies import encode_chunk, encode_reply
+from gateway.backends.litellm.traits import ModelTraits
+from gateway.backends.own_trouble import own_trouble
 from gateway.config.remote import LiteLlmBackendConfig
-from gateway.errors import GatewayError, Unfit, Unreachable
+from gateway.errors import ContextExceeded, GatewayError, Unfit, Unreachable
 from gateway.wire.assemble import as_chunk
 from gateway.wire.endpoints import Endpoint
 from gateway.wire.probe import Probe, ServedModel
@@ -23,10 +25,12 @@ _FUNCTIONS: dict[Endpoint, str] = {
     "chat/completions": "acompletion",
     "completions": "atext_completion",
     "embeddings": "aembedding",
+    "rerank": "arerank",
 }
 _SELF_HOSTED_PROVIDERS = ("hosted_vllm", "openai_like", "llamafile", "lm_studio")
 _EXCEPTION_NAMES = re.compile(r"^(?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) )+")  # LiteLLM puts them in messages.
 _NO_CONNECTION = re.compile(r"Connection error|Cannot connect to host")  # LiteLLM calls these a 500.
+_NO_ENDPOINT = re.compile(r"Unsupported provider|Unmapped LLM provider")
 _ENVIRONMENT = {
     # Without these two, it downloads its tables when it is imported.
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -47,6 +51,8 @@ class LiteLlm(GeneratorBackend):
         self._probe = Probe({})
 
     def objection(self, request: Request) -> str | None:
+        if request.endpoint not in _FUNCTIONS:
+            return f"does not support {request.endpoint}"
         tools = request.body.get("tools")
         if isinstance(tools, list) and any(map(_is_mcp_tool, tools)):
             return "does not support `mcp` tools"  # LiteLLM would run them itself.
@@ -106,8 +112,14 @@ class LiteLlm(GeneratorBackend):
             self._traits[name] = ModelTraits(self_hosted=True)
             return ServedModel()
 
-        supported_fields = litellm.get_supported_openai_params(model, provider) or ()
-        self._traits[name] = ModelTraits(takes_effort="reasoning_effort" in supported_fields)
+        is_claude = "claude" in model and provider != "openrouter"
+        self._traits[name] = ModelTraits(
+            provider=provider,
+            fields=frozenset(litellm.get_supported_openai_params(model, provider) or ()),
+            max_output_tokens=card.get("max_output_tokens"),
+            signs_thinking=is_claude or provider in ("gemini", "vertex_ai"),
+            needs_budget=is_claude and bool(card) and not card.get("supports_adaptive_thinking"),
+        )
         if not self._config.api_key:
             unset = " and ".join(litellm.validate_environment(name, api_base=url)["missing_keys"])
             if unset:
@@ -118,12 +130,16 @@ class LiteLlm(GeneratorBackend):
         error = getattr(error, "original_exception", None) or error
         message = scrub(str(getattr(error, "message", error)), self._config.secrets)
         message = _EXCEPTION_NAMES.sub("", message)
+        if isinstance(error, self._litellm.ContextWindowExceededError):
+            return ContextExceeded(message)
         if isinstance(error, self._litellm.UnsupportedParamsError):
             # The rest of the message is advice on LiteLLM's own settings.
             problem, _, _ = message.partition(". To drop")
             return Unfit(problem)
+        if _NO_ENDPOINT.search(message):
+            return Unfit("The provider does not have this endpoint.")
         if isinstance(error, self._litellm.APIConnectionError) or _NO_CONNECTION.search(message):
-            return Unreachable(f"No answer from the provider: {message}")
+            return own_trouble(error) or Unreachable(f"No answer from the provider: {message}")
         status = getattr(error, "status_code", None)
         headers = getattr(error, "litellm_response_headers", None) or {}
         return classify(status if isinstance(status, int) else 500, message, headers.get("retry-after"))

@@ -13,6 +13,9 @@ def encode_reply(reply: Any) -> bytes:
     for choice in document.get("choices") or ():
         provider_fields = choice.get("provider_specific_fields") or {}
         _require_unbroken(provider_fields.get("native_finish_reason"))
+    match document:
+        case {"meta": {"tokens": {"input_tokens": tokens}}} | {"meta": {"billed_units": {"total_tokens": tokens}}}:
+            document["usage"] = {"prompt_tokens": tokens}  # A ranking has its usage in Cohere's place.
     return msgspec.json.encode(document)
 
 
