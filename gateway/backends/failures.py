@@ -4,7 +4,7 @@ import email.utils
 import math
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from gateway.errors import (
     BackendError,
@@ -19,10 +19,10 @@ from gateway.errors import (
     Unfit,
 )
 from gateway.wire.chunks import ErrorDocument, read_error
+from gateway.wire.secrets import mask
 
 _MAX_MESSAGE_CHARS = 2000
 _MAX_RETRY_AFTER_S = 24 * 3600
-_MIN_SECRET_CHARS = 4  # Masking a shorter secret would garble ordinary words.
 _TRACEBACK = re.compile(r'\s*(Traceback \(most recent call last\)|File "[^"\n]+", line \d+).*', re.DOTALL)
 _FOLDERS = re.compile(
     # This branch matches Unix folders, but not in a URL or an API route.
@@ -68,21 +68,22 @@ def credentials_refused(status: int) -> BackendError:
     return BackendError(f"The backend refused the gateway's credentials ({status}): check its `api_key`.")
 
 
-def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Iterable[str]) -> GatewayError:
+def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Collection[str]) -> GatewayError:
     """`raw` is the body of a failed response, or an error document that came under a 200."""
     document = read_error(raw)
     if status == 200:
         status = _status_within(document)
     message = scrub(document.message, secrets) or f"The backend answered {status}."
+    param = document.param and mask(document.param, secrets)
     if document.code in _TOO_LONG_NAMES or document.type in _TOO_LONG_NAMES:
-        return ContextExceeded(message, param=document.param)
+        return ContextExceeded(message, param=param)
     error = classify(status, message, retry_after)
     if not isinstance(error, ClientError):
         return error
     for unfit in (Unfit, MediaUnsupported):
         if document.code == unfit.code:  # Another Paceline has classified the failure already.
-            return unfit(error.message, param=document.param)
-    error.param = document.param
+            return unfit(error.message, param=param)
+    error.param = param
     return error
 
 
@@ -111,11 +112,7 @@ def classify(status: int, message: str, retry_after: str | None = None) -> Gatew
 
 def scrub(message: str, secrets: Iterable[str] = ()) -> str:
     """Takes out what a client must not learn of the engine's host: keys, tracebacks and folders."""
-    for secret in secrets:
-        words = secret.split()  # The last word is the key itself, without a scheme such as `Bearer`.
-        if words and len(words[-1]) >= _MIN_SECRET_CHARS:
-            message = message.replace(words[-1], "***")
-    message = _TRACEBACK.sub("", message[:_MAX_MESSAGE_CHARS])
+    message = _TRACEBACK.sub("", mask(message, secrets)[:_MAX_MESSAGE_CHARS])
     return _FOLDERS.sub("", message).strip()
 
 

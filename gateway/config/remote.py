@@ -10,6 +10,7 @@ from gateway.config.base import BackendSection, Section
 from gateway.wire.urls import UrlWithSecrets, normalize_url
 
 HttpKind = Literal["vllm", "sglang", "llamacpp", "ollama", "lmstudio", "docker-model-runner", "fastflowlm", "openai"]
+_SECRET_ENDINGS = ("_key", "_token", "secret", "password")
 
 
 def _header_value(secret: SecretStr) -> SecretStr:
@@ -81,3 +82,9 @@ class HttpBackendConfig(RemoteBackendConfig):
 class LiteLlmBackendConfig(RemoteBackendConfig):
     kind: Literal["litellm"]
     params: dict[str, Any] = {}  # These are further arguments of LiteLLM's call, such as `api_version`.
+
+    @property
+    def secrets(self) -> list[str]:
+        """Some providers take their credentials in `params`, such as `aws_secret_access_key`."""
+        in_params = [str(value) for name, value in self.params.items() if name.endswith(_SECRET_ENDINGS) and value]
+        return [*super().secrets, *in_params]
