@@ -9,13 +9,14 @@ from gateway.backends.base import Collector
 from gateway.backends.http.events import EventStream
 from gateway.backends.http.response import Response
 from gateway.errors import BackendError
+from gateway.wire.sse import EventParser
 
 
 class Stream:
     def __init__(self, sink):
         self.socket = Mock()
         self.response = Response(self.socket, asyncio.get_running_loop())
-        self.task = asyncio.ensure_future(EventStream(self.response, sink).relay())
+        self.task = asyncio.ensure_future(EventStream(self.response, sink, EventParser()).relay())
 
     def arrive(self, *documents):
         self.response.add_body(b"".join(b"data: %b\n\n" % document for document in documents))
