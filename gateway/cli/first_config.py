@@ -15,7 +15,7 @@ _MODELS_SHOWN = 12
 @dataclass(frozen=True)
 class FoundEngine:
     url: str
-    kind: str | None = None
+    kind: str | None = None  # It is None for an engine of no kind in particular, which may yet turn out to be one.
     models: Sequence[str] = ()
     problem: str | None = None  # This says why nothing is known of it.
 
@@ -42,11 +42,10 @@ def _backend(name: str, engine: FoundEngine) -> Iterator[str]:
     yield f"  {name}:"
     yield f"    url: {_quoted(literal(engine.url))}"
     if engine.problem:
-        yield "    # It listed no models when this was written. Its kind is recognised once it does."
+        yield "    # It gave no model list when this was written. If it wants a key:"
         yield '    # api_key: "${ENGINE_KEY}"'
-        yield "    discover: true"
-        return
-    yield f"    kind: {engine.kind}"
+    if engine.kind:
+        yield f"    kind: {engine.kind}"
     yield "    discover: true  # Each model is served under the name that the engine lists."
     if engine.models:
         yield "    # When this was written, it listed:"

@@ -75,8 +75,8 @@ async def _look_at(config: Config, name: str) -> FoundEngine:
         await backend.close()
     if probe.listed is None:
         return FoundEngine(settings.url, problem="It gives no model list. Is the URL right?")
-    return FoundEngine(settings.url, probe.kind, probe.listed)
+    return FoundEngine(settings.url, None if probe.kind == "openai" else probe.kind, probe.listed)
 
 
 def _summary(engine: FoundEngine) -> str:
-    return f"{engine.kind}, with {first_few(engine.models) or 'no models yet'}"
+    return f"{engine.kind or 'an OpenAI-style server'}, with {first_few(engine.models) or 'no models yet'}"

@@ -11,7 +11,6 @@ from gateway.backends.registry import create_backend
 from gateway.config.schema import Config
 from gateway.errors import MAX_QUOTED_CHARS, NotFound
 from gateway.fleet.blueprint import Blueprint, CreateBackend, draw_up
-from gateway.fleet.health_log import log_listing
 from gateway.fleet.member import Member
 from gateway.routing.catalog.calibration import calibrate
 from gateway.routing.catalog.catalog import Catalog
@@ -89,8 +88,7 @@ class Fleet:
             return
         self.router.relisted(catalog)
         for name, member in self.members.items():
-            member.routed = catalog.backends[name]
-            log_listing(earlier.backends[name], member.routed)
+            member.relisted(catalog.backends[name])
 
     async def reload(self, config: Config) -> None:
         """The old config serves until the new one's backends have started. On ConfigError, nothing has changed."""
@@ -116,7 +114,7 @@ class Fleet:
             self.members = incoming
             self.router.reconfigured(catalog, first_probes)
             for name, member in incoming.items():
-                member.routed = catalog.backends[name]
+                member.relisted(catalog.backends[name])
                 member.watch()
 
             retirement = asyncio.create_task(self._retire(outgoing, set(self.router.open_jobs)))

@@ -16,40 +16,51 @@ class HealthLog:
     def __init__(self, backend: RoutedBackend) -> None:
         self._own_condition = backend.state.condition
         self._conditions = _conditions(backend)
+        self._listed: set[str] = set()
         self._mistakes: Sequence[str] = ()
+        self._has_noted = False
 
-    def note(self, backend: RoutedBackend, *, announce_recovery: bool) -> None:
-        name = backend.spec.name
-        own_condition = backend.state.condition
-        if own_condition != self._own_condition and not own_condition.is_up:
-            log.warning("Backend %s is down: %s", name, own_condition.problem)
-        self._own_condition = own_condition
+    def note(self, backend: RoutedBackend) -> None:
+        self._note_listing(backend)
+        self._note_own_condition(backend)
+        self._note_targets(backend)
+        self._note_mistakes(backend)
+        self._has_noted = True
 
-        conditions = _conditions(backend)
+    def _note_listing(self, backend: RoutedBackend) -> None:
+        listed = backend.listed or ()
+        if added := [name for name in listed if name not in self._listed]:
+            log.info("Backend %s (%s) lists %s.", backend.spec.name, backend.kind, first_few(added))
+        if removed := sorted(self._listed.difference(listed)):
+            log.info("Backend %s no longer lists %s.", backend.spec.name, first_few(removed))
+        self._listed = set(listed)
+
+    def _note_own_condition(self, backend: RoutedBackend) -> None:
+        condition = backend.state.condition
+        if condition != self._own_condition and not condition.is_up:
+            log.warning("Backend %s is down: %s", backend.spec.name, condition.problem)
+        self._own_condition = condition
+
+    def _note_targets(self, backend: RoutedBackend) -> None:
+        earlier, self._conditions = self._conditions, _conditions(backend)
+        if not backend.state.condition.is_up:
+            return
         changed: dict[Condition, list[str]] = {}
-        for target, condition in conditions.items():
-            if own_condition.is_up and condition != self._conditions.get(target, UP):
+        for target, condition in self._conditions.items():
+            if condition != earlier.get(target, UP):
                 changed.setdefault(condition, []).append(target.variant_name)
-        self._conditions = conditions
         for condition, variants in changed.items():
             if not condition.is_up:
-                log.warning("Backend %s cannot serve %s: %s", name, first_few(variants), condition.problem)
-            elif announce_recovery:
-                log.info("Backend %s is serving %s.", name, first_few(variants))
+                log.warning("Backend %s cannot serve %s: %s", backend.spec.name, first_few(variants), condition.problem)
+            elif self._has_noted:  # That it serves from the start is no news.
+                log.info("Backend %s is serving %s.", backend.spec.name, first_few(variants))
 
+    def _note_mistakes(self, backend: RoutedBackend) -> None:
         if probe := backend.state.last_probe:
             for mistake in probe.mistakes:
                 if mistake not in self._mistakes:
-                    log.warning("Backend %s: %s", name, mistake)
+                    log.warning("Backend %s: %s", backend.spec.name, mistake)
             self._mistakes = probe.mistakes
-
-
-def log_listing(before: RoutedBackend, after: RoutedBackend) -> None:
-    earlier = set(before.listed or ())
-    if added := [name for name in after.listed or () if name not in earlier]:
-        log.info("Backend %s (%s) lists %s.", after.spec.name, after.kind, first_few(added))
-    if removed := earlier.difference(after.listed or ()):
-        log.info("Backend %s no longer lists %s.", after.spec.name, first_few(sorted(removed)))
 
 
 def first_few(names: Sequence[str]) -> str:

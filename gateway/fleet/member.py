@@ -26,7 +26,7 @@ class Member:
         is_started: bool,
     ) -> None:
         """A backend that a reload has left unchanged is started already."""
-        self.routed = routed  # The fleet replaces it when discovered models come or go.
+        self.routed = routed
         self.backend = backend
         self.is_started = is_started
         self._router = router
@@ -57,9 +57,15 @@ class Member:
             # The probes of many backends end together, and this way their lists are taken in together.
             asyncio.get_running_loop().call_soon(self._on_new_listing)
 
+    def relisted(self, routed: RoutedBackend) -> None:
+        """Takes its place in a catalog that differs only in the models that were discovered."""
+        self.routed = routed
+        if self._watcher:
+            self._log.note(routed)
+
     def watch(self) -> None:
         """Keeps probing the backend. The router has heard of the first probe by now."""
-        self._log.note(self.routed, announce_recovery=False)
+        self._log.note(self.routed)
         if self.is_started:
             self._watcher = asyncio.create_task(self._keep_probing())
 
@@ -80,7 +86,7 @@ class Member:
         while True:
             await asyncio.sleep(self._health.interval_s)
             self.report(await self.probe())
-            self._log.note(self.routed, announce_recovery=True)
+            self._log.note(self.routed)
 
     async def _ask(self, ask: Callable[[], Awaitable[Probe]], timeout_s: float | None) -> ProbeResult:
         self._router.probe_began(self.routed)

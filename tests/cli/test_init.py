@@ -92,4 +92,4 @@ def test_an_engines_names_stay_text_even_when_the_example_is_taken_up(written, c
     head, _, rest = text.partition("# models:")
     example = rest.partition("\n\n")[0].replace("\n# ", "\n")
     written.write_text(f"{head}models:{example}")
-    assert load_config(written).models["my-model"].variants["openai"].checkpoint == name
+    assert load_config(written).models["my-model"].variants["engine"].checkpoint == name
