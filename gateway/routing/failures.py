@@ -66,13 +66,13 @@ def hold_against(target: Target, request: Request, error: GatewayError, now: flo
             pass
         case Overloaded(retry_after_s=seconds) if seconds:
             target.state.paused(now, seconds)
-        case _ if is_in_doubt(error) and not committed:
+        case _ if _is_suspicious(target, request, error) and not committed:
             target.state.standing.doubted()  # See `FailureHistory.served_by`.
         case BackendError() if is_target_failure(error):
             target.backend.blamed(now, _cause(error, request))
 
 
-class _Suspect(NamedTuple):
+class _FailedAttempt(NamedTuple):
     target: Target
     error: GatewayError
     failed_at: float
@@ -84,7 +84,7 @@ class FailureHistory:
     def __init__(self) -> None:
         self._failures: dict[TargetId, GatewayError] = {}
         self._forgiven: set[tuple[TargetId, type[GatewayError]]] = set()
-        self._suspects: list[_Suspect] = []
+        self._attempts: list[_FailedAttempt] = []
 
     @property
     def failures(self) -> Failures:
@@ -96,20 +96,21 @@ class FailureHistory:
 
     def refusal(self, request: Request) -> GatewayError | None:
         """The last refusal by a target that is not known to be failing. It is the answer if no target does better."""
-        for target, error, _ in reversed(self._suspects):
+        for target, error, _ in reversed(self._attempts):
             if is_refusal(error) and not is_failing(target, request):
                 return error
         return None
 
     def add(self, target: Target, error: GatewayError, now: float) -> None:
         self._failures[target.id] = error
-        if is_in_doubt(error):
-            self._suspects.append(_Suspect(target, error, now))
+        self._attempts.append(_FailedAttempt(target, error, now))
 
     def served_by(self, target: Target, request: Request, now: float) -> None:
         """The request was sound after all, so the targets whose errors were in doubt are to blame."""
         target.state.standing.served(now, request)
-        for suspect, error, failed_at in self._suspects:
+        for suspect, error, failed_at in self._attempts:
+            if not _is_suspicious(suspect, request, error):
+                continue
             if isinstance(error, EngineError):
                 suspect.backend.blamed(now, _cause(error, request))
             health = suspect.spec.backend.settings.health
@@ -138,6 +139,16 @@ class RepeatBudget:
             return False
         self._repeats -= 1
         return True
+
+
+def _is_suspicious(target: Target, request: Request, error: GatewayError) -> bool:
+    """An engine may have limits, but one that pleads a limit which the request is far from is in doubt too."""
+    if isinstance(error, MediaUnsupported):
+        return not request.media
+    if isinstance(error, ContextExceeded):
+        most_tokens = max(request.size_bytes, len(request.text)) + (request.max_tokens or 0)
+        return not request.media and most_tokens < (target.context or 0) / 2
+    return is_in_doubt(error)
 
 
 def _cause(error: GatewayError, request: Request) -> str:

@@ -12,7 +12,7 @@ from gateway.routing.health import is_failing
 from gateway.wire.request import Request
 
 _ANSWERS_THAT_AGREE = 2  # So many refusals, or so many empty replies, are the right answer to the request.
-_MAX_ENGINE_ERRORS = 3  # A request that crashes engines reaches no more than this many.
+_MAX_ENGINE_ERRORS = 3  # A request that makes engines answer 500 reaches no more than this many.
 _MAX_UNFIT_TWINS = 3  # If so many targets that are alike cannot take a request, the rest of them cannot either.
 
 

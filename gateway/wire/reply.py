@@ -3,6 +3,7 @@
 Each document is skimmed into a few typed fields. Only one that must change is decoded whole and written again.
 """
 
+import json
 import uuid
 from collections.abc import Sequence
 from functools import cached_property
@@ -174,10 +175,10 @@ class ReplyReader:
 
 
 def _without_usage(raw: bytes) -> bytes:
-    """Counts that are no counts must not cost the client its reply."""
+    """Counts that are no counts must not cost the client its reply. Only `json` can read a NaN among them."""
     try:
-        return msgspec.json.encode(msgspec.json.decode(raw, type=dict[str, Any]) | {"usage": None})
-    except MALFORMED:
+        return json.dumps(json.loads(raw) | {"usage": None}, allow_nan=False).encode()
+    except (ValueError, TypeError, RecursionError):
         return raw
 
 

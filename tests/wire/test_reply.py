@@ -1,4 +1,5 @@
 import json
+from math import nan
 
 import pytest
 
@@ -111,7 +112,7 @@ def test_a_broken_stream_is_a_failure(chunks, problem):
         read(chunks)
 
 
-@pytest.mark.parametrize("usage", [{"prompt_tokens": -1}, {"completion_tokens": 1e99}, {"prompt_tokens": "many"}, [7]])
+@pytest.mark.parametrize("usage", [{"prompt_tokens": -1}, {"completion_tokens": nan}, {"prompt_tokens": "many"}, [7]])
 def test_counts_that_are_no_counts_are_dropped_and_the_reply_is_kept(usage):
     reader = reader_for()
     chunks = read([OPENING, chunk({"content": "a"}, "stop", usage=usage)], reader)
