@@ -106,7 +106,7 @@ def test_a_backend_that_fails_to_start_is_down_and_holds_nothing_up(rig, fake):
     ],
 )
 def test_a_reply_that_cannot_be_translated_fails_over(rig, fake, path, prompt, stream):
-    fake.routes[CHAT] = lambda request: chat_reply(request, content=[{"type": "text", "text": "garbled"}])
+    fake.routes[CHAT] = lambda request: chat_reply(request, content=[{"type": "odd"}])
     with Fake() as good:
         gateway = rig.gateway(config_for(fake, good, kind="openai") | IN_TURN)
         reply = gateway.post(path, {"model": "m", "stream": stream, **prompt})

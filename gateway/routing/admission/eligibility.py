@@ -8,6 +8,7 @@ from gateway.errors import ContextExceeded, MediaUnsupported, Unfit, Unreachable
 from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.target import Target
 from gateway.routing.failures import Failures
+from gateway.routing.second_opinions import worth_asking
 from gateway.wire.request import Input, Request
 
 
@@ -31,6 +32,9 @@ def screen(request: Request, selection: Selection, failures: Failures, now: floa
             excluded[target] = reason
         else:
             eligible.append(target)
+    if failures and (likeliest := worth_asking(request, considered, eligible, failures)):
+        excluded |= {target: "may well fail the same way" for target in eligible if target not in likeliest}
+        eligible = likeliest
     return Screening(considered, eligible, excluded)
 
 

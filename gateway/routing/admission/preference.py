@@ -6,6 +6,7 @@ from math import inf
 from gateway.routing.admission.eligibility import lacks
 from gateway.routing.admission.queue import Lines
 from gateway.routing.catalog.target import Target
+from gateway.routing.health import is_taken_out
 from gateway.routing.prediction.workload import Demand
 from gateway.wire.request import Request
 
@@ -20,7 +21,7 @@ class Shortlist:
             self._apply_rules(request, demand, ahead, now)
 
     def _apply_rules(self, request: Request, demand: Demand, ahead: Lines, now: float) -> None:
-        self._pass_over(lambda target: target.backend.breaker.state(now) == "open", "has an open breaker")
+        self._pass_over(lambda target: is_taken_out(target, request, now), "has an open breaker")
 
         for kind in dict.fromkeys(request.media):
             lacking = {target for target in self.targets if lacks(target, kind, now)}
