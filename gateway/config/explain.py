@@ -11,7 +11,8 @@ from gateway.config.problem import ConfigProblem, Keys, suggestion
 from gateway.config.remote import HttpKind
 from gateway.config.schema import Config
 
-KINDS = (*get_args(HttpKind), "auto", "litellm", "openvino")
+_NAMED_KINDS = ("litellm", "openvino")  # No probe recognises these.
+KINDS = (*get_args(HttpKind), "auto", *_NAMED_KINDS)
 
 
 def explain(invalid: ValidationError) -> list[ConfigProblem]:
@@ -28,6 +29,8 @@ def _problem(error: ErrorDetails) -> ConfigProblem:
             *section_keys, unknown = keys
             known = _section_at(tuple(section_keys), kind).model_fields
             message = f"unknown key; {suggestion(unknown, known)}"
+            if kind == "auto" and len(keys) == 3 and (owner := _kind_with_key(unknown)):
+                message = f"only a backend of another kind has this key; add `kind: {owner}`"
         case "missing":
             message = "is required, but is missing or empty"
         case "union_tag_invalid":
@@ -60,6 +63,10 @@ def _keys_and_kind(location: Keys) -> tuple[Keys, str | None]:
             kind = tag
             location = ("backends", backend, *rest)
     return tuple(key for key in location if "[" not in str(key)), kind
+
+
+def _kind_with_key(key: str | int) -> str | None:
+    return next((kind for kind in _NAMED_KINDS if key in _section_at(("backends",), kind).model_fields), None)
 
 
 def _section_at(keys: Keys, kind: str | None) -> type[BaseModel]:

@@ -76,6 +76,7 @@ def test_a_version_1_file_with_every_first_release_key_loads(load, monkeypatch):
         ("url:", "ulr:", ":2: backends.gpu.ulr: unknown key; did you mean `url`?"),
         ("kind: vllm", "kind: vlm", ":2: backends.gpu.kind: unknown kind `vlm`; did you mean `vllm`?"),
         (', url: "http://gpu:8000"', "", ":2: backends.gpu: add `url`"),
+        ("kind: vllm", "device: GPU", "gpu.device: only a backend of another kind has this key; add `kind: openvino`"),
         ("http://gpu", "ftp://gpu", "backends.gpu.url: expected an address such as"),
         ("http://gpu", "http://me:pw@gpu", "leave credentials"),
         ("vllm,", "vllm, max_concurrency: 0,", "backends.gpu.max_concurrency: should be greater than 0"),
