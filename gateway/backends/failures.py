@@ -58,7 +58,9 @@ _BAD_INPUT = re.compile(
     r"option \S+ must be of type|invalid JSON schema",
     re.IGNORECASE,
 )
-_UNSUPPORTED = re.compile(r"request too large|does not support|is not supported|requires --enable", re.IGNORECASE)
+_UNSUPPORTED = re.compile(
+    r"request too large|does not support|is not supported|requires --enable|unsupported content", re.IGNORECASE
+)
 
 # These statuses under 500 are not the client's fault. Docker Model Runner's 412 says that its engine is not installed.
 _BACKEND_4XX = (402, 407, 408, 412, 421)
