@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from yarl import URL
 
-from gateway.backends.http.transport import Transport, redirected
+from gateway.backends.http.transport import Transport
 
 Card = dict[str, Any]  # A card is an entry of /v1/models, to which each engine adds fields of its own.
 
@@ -34,7 +34,7 @@ async def find_listing(transport: Transport, apis: Sequence[URL]) -> Listing | N
             return Listing(api, listed.data or [])
     # A server that only adds a closing slash to this one route can still serve.
     if first.location and not first.location.endswith(f"{url.raw_path}/"):
-        raise redirected(url, first.status, first.location)
+        raise transport.redirected(url, first.status, first.location)
     return None
 
 

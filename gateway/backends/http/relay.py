@@ -10,7 +10,7 @@ from gateway.backends.http.events import EventStream
 from gateway.backends.http.hints import RefusedHints
 from gateway.backends.http.prober import Prober
 from gateway.backends.http.response import Response
-from gateway.backends.http.transport import Transport, redirected
+from gateway.backends.http.transport import Transport
 from gateway.backends.http.wrong_url import url_mistake
 from gateway.config.remote import HttpBackendConfig
 from gateway.errors import BackendError, GatewayError, HintsRefused, ModelUnavailable, OwnTrouble, Unfit
@@ -87,7 +87,7 @@ class Relay(Backend):
             return response
         document = await response.receive_all()
         if location := response.redirects_to():
-            raise redirected(url, response.status, location)
+            raise self._transport.redirected(url, response.status, location)
         error = self._failure(dialect, call, response, document)
         if self._refused_hints.learn_from(error, call.body):
             raise HintsRefused(error.message, param=error.param)

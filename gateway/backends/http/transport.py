@@ -22,6 +22,7 @@ from gateway.config.remote import HttpBackendConfig, Tls
 from gateway.errors import MAX_QUOTED_CHARS, BackendError, ConfigError, HostSilent, OutOfResources, Unreachable
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.outbox import Outbox
+from gateway.wire.secrets import mask
 
 _STALE_S = 1  # If a kept connection ends this soon after a request, it is taken to have been closed before the request.
 _NEXT_ADDRESS_S = 0.25  # RFC 8305 advises this wait before a host's next address is tried too.
@@ -54,6 +55,7 @@ class Transport:
         self._origin = URL(config.url or "")
         self._tls = _tls_context(config.tls) if self._origin.scheme == "https" else None
         self._is_one_address = _is_ip_address(self._origin.raw_host or "")
+        self._secrets = config.secrets
         self._connect_s = config.timeouts.connect_s
         self._idle = IdleConnections()
         self._outbox = Outbox()
@@ -118,6 +120,10 @@ class Transport:
         answer = await self.ask_optional(url)
         return answer.decode(shape)
 
+    def redirected(self, url: URL, status: int, location: str) -> BackendError:
+        shown = mask(location.partition("?")[0], self._secrets)[:MAX_QUOTED_CHARS]  # A login page's query is private.
+        return BackendError(f"{url} redirects ({status}) to {shown!r}, and no redirect is followed: correct `url`.")
+
     def close(self) -> None:
         self._idle.abort_all()
 
@@ -145,11 +151,6 @@ class Transport:
                 new_connection, sock=winner, ssl=self._tls, server_hostname=host if self._tls else None
             )
         return connection
-
-
-def redirected(url: URL, status: int, location: str) -> BackendError:
-    shown = location.partition("?")[0][:MAX_QUOTED_CHARS]  # The query of a login page may hold a secret.
-    return BackendError(f"{url} redirects ({status}) to {shown!r}, and no redirect is followed: correct `url`.")
 
 
 def _is_ip_address(host: str) -> bool:

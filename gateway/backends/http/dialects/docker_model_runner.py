@@ -118,7 +118,8 @@ class DockerModelRunner(Dialect):
             async with asyncio.timeout(_MAX_LOAD_S):
                 answer = await self.transport.ask(url, body, {"x-preload-only": "true"})
             if answer.status == 500:
-                self._failed_loads.failed(name, scrub(answer.body.decode(errors="replace")))
+                reason = scrub(answer.body.decode(errors="replace"), self.engine.config.secrets)
+                self._failed_loads.failed(name, reason)
             elif answer.status == 200 and self._runners is not None:
                 self._runners.append(Runner(name, mode=mode))
 

@@ -228,10 +228,11 @@ class Dialect:
         earlier = self.engine.known_as.get(name)
         if earlier is None or not cards or self.listed_as(earlier) in cards:
             return None
-        return ServedModel(problem=f"`{scrub(earlier)}` is no longer listed. {self.advice_for_unlisted(name, cards)}")
+        earlier = scrub(earlier, self.engine.config.secrets)
+        return ServedModel(problem=f"`{earlier}` is no longer listed. {self.advice_for_unlisted(name, cards)}")
 
     def advice_for_unlisted(self, name: str, cards: Mapping[str, Card]) -> str:
-        shown = ", ".join(f"`{scrub(listed)}`" for listed in list(cards)[:_MAX_NAMES_SHOWN])
+        shown = ", ".join(f"`{scrub(listed, self.engine.config.secrets)}`" for listed in list(cards)[:_MAX_NAMES_SHOWN])
         if len(cards) > _MAX_NAMES_SHOWN:
             shown += " and more"
         return f"The engine lists {shown or 'no model'}. {self.remedy_for_missing(name)}"
