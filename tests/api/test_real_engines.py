@@ -6,7 +6,7 @@ import anthropic
 import pytest
 
 from tests.conformance.conftest import REAL, VISION, real_engine
-from tests.conformance.test_conformance import TOOL_BIAS
+from tests.conformance.test_conformance import CANNOT, TOOL_BIAS
 
 pytestmark = pytest.mark.slow
 
@@ -20,9 +20,11 @@ TOOL = {"name": "get_weather", "description": "The weather in a city", "strict":
 QUESTION = {"role": "user", "content": "What is the weather in Paris?"}
 RESULT = "Sunny, 21 degrees"
 GREEDY = {"temperature": 0}
+# The model is too small to call a tool unless it is made to.
+ENGINES = [name for name in REAL if name != VISION and "tool_choice" not in CANNOT.get(name, ())]
 
 
-@pytest.fixture(scope="module", params=[name for name in REAL if name != VISION])
+@pytest.fixture(scope="module", params=ENGINES)
 def engine(request):
     with real_engine(request.param) as engine:
         yield engine

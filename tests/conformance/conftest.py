@@ -2,6 +2,7 @@
 
 By default they are recordings, fakes and embedded OpenVINO. With REAL_ENGINES set, as `make test-engines` does, they
 are the ones it lists: each a name that tests/engines/engines.sh starts, or NAME=URL of a server that is running.
+Their kinds are left out of the config, for the gateway to recognise.
 """
 
 import contextlib
@@ -14,17 +15,18 @@ import pytest
 
 from testbed.servers import GatewayProcess, Rig, free_port, http
 from tests.support.fakes import fastflowlm
-from tests.support.fakes.docker_model_runner import DockerModelRunner
 from tests.support.fakes.recorded import Recorded, Recorder
 
 SCRIPT = Path(__file__).parents[1] / "engines" / "engines.sh"
 VISION = "vllm-vision"
+RECORDED = ("vllm", "sglang", "llamacpp", "ollama", "docker-model-runner")
 REAL = {name: url for name, _, url in (word.partition("=") for word in os.environ.get("REAL_ENGINES", "").split())}
 # The fixture with the gateway for each name. Those that load a model or a large library are slow.
 GATEWAYS = {
     "vllm": "fakes_gateway",
     "sglang": "fakes_gateway",
     "llamacpp": "fakes_gateway",
+    "ollama": "fakes_gateway",
     "docker-model-runner": "fakes_gateway",
     "fastflowlm": "fakes_gateway",
     "openai": "fakes_gateway",
@@ -67,14 +69,13 @@ def start_gateway(rig, backends):
 
 @pytest.fixture(scope="module")
 def fakes_gateway(module_rig):
-    def backend(kind, fake, checkpoint="smollm2"):
-        return {"kind": kind, "url": module_rig.enter_context(fake).url}, checkpoint
+    def backend(fake, checkpoint="smollm2", **settings):
+        return {"url": module_rig.enter_context(fake).url, **settings}, checkpoint
 
-    backends = {kind: backend(kind, Recorded(kind)) for kind in ("vllm", "sglang", "llamacpp")} | {
-        VISION: backend("vllm", Recorded(VISION), "smolvlm"),
-        "docker-model-runner": backend("docker-model-runner", DockerModelRunner(["ai/smollm2:latest"])),
-        "fastflowlm": backend("fastflowlm", fastflowlm.FastFlowLm(), fastflowlm.TAG),
-        "openai": backend("openai", Recorded("vllm")),
+    backends = {kind: backend(Recorded(kind)) for kind in RECORDED} | {
+        VISION: backend(Recorded(VISION), "smolvlm"),
+        "fastflowlm": backend(fastflowlm.FastFlowLm(), fastflowlm.TAG),
+        "openai": backend(Recorded("vllm"), kind="openai"),
     }
     return start_gateway(module_rig, backends)
 
@@ -103,13 +104,16 @@ def real_engine(name):
         if not (url := REAL[name].rstrip("/").removesuffix("/v1")):
             subprocess.run([SCRIPT, "install", name], check=True)
             port = free_port()
-            url = rig.start([SCRIPT, "serve", name, port], port).wait("/health", seconds=900).url
+            ready_path = "/" if name == "ollama" else "/health"
+            url = rig.start([SCRIPT, "serve", name, port], port).wait(ready_path, seconds=900).url
         checkpoint = os.environ.get("SERVED_NAME") or http.get(f"{url}/v1/models").json()["data"][0]["id"]
         recording = bool(os.environ.get("RECORD"))
         if recording:
+            # The first answer on each route is kept, so an engine that loads on demand must have done so.
+            warm_up = {"model": checkpoint, "prompt": "Hi", "max_tokens": 1}
+            http.post(f"{url}/v1/completions", json=warm_up, timeout=300).raise_for_status()
             url = rig.enter_context(Recorder(name, url)).url
-        settings = {"kind": name.removesuffix("-vision"), "url": url}
-        yield Engine(name, start_gateway(rig, {name: (settings, checkpoint)}), live=not recording)
+        yield Engine(name, start_gateway(rig, {name: ({"url": url}, checkpoint)}), live=not recording)
 
 
 @pytest.fixture(scope="module")

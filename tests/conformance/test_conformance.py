@@ -20,8 +20,11 @@ CITY = {
 WEATHER = {"name": "get_weather", "description": "Weather in a city", "strict": True, "parameters": CITY}
 # The model is too small to call a tool unaided. These push it to open a call with `<`, and to end its turn after one.
 TOOL_BIAS = {"llamacpp": {"44": 8}, "docker-model-runner": {"44": 8}, "sglang": {"2": 100}}
-CANNOT = {"fastflowlm": {"stop", "n", "response_format", "logprobs", "tool_choice", "completions"}}
-TELLS_CONTEXT = {"vllm", "sglang", "llamacpp", "docker-model-runner", "openvino", "paceline"}
+CANNOT = {
+    "fastflowlm": {"stop", "n", "response_format", "logprobs", "tool_choice", "completions"},
+    "ollama": {"n", "tool_choice"},
+}
+TELLS_CONTEXT = {"vllm", "sglang", "llamacpp", "ollama", "docker-model-runner", "openvino", "paceline"}
 TELLS_LOAD = {"vllm", "sglang", "llamacpp", "docker-model-runner", "fastflowlm", "openvino"}
 TELLS_SLOTS = {"sglang", "llamacpp", "fastflowlm", "openvino"}
 
@@ -59,6 +62,13 @@ def assert_openai_error(error, code):
     assert set(error.body) == {"message", "type", "param", "code"}
     assert (error.status_code, error.type, error.code) == (400, "invalid_request_error", code)
     assert "/opt/engines" not in error.message and "site-packages" not in error.message
+
+
+def test_kind_is_recognised(engine):
+    if engine.name == "openai":
+        pytest.skip("it is vLLM's recording under another kind")
+    expected = "openai" if engine.name == "paceline" else engine.name
+    assert engine.gateway.backend(engine.name)["kind"] == expected
 
 
 def test_chat(engine):
@@ -175,6 +185,18 @@ def test_prompt_too_long_is_a_400(engine, stream):
     assert_openai_error(raised.value, "context_length_exceeded")
 
 
+def test_history_too_long_is_a_400_and_never_cut(engine):
+    """Each message fits by itself, so an engine could make room by dropping the oldest, as Ollama's /v1 does."""
+    if not engine.live and engine.name != "ollama":
+        pytest.skip("it is recorded only for Ollama")
+    context = engine.client.models.retrieve(engine.name).max_model_len or 2048
+    turn = [{"role": "user", "content": "8," * (context // 4)}, {"role": "assistant", "content": "Noted."}]
+    messages = [*turn * 3, {"role": "user", "content": "What is the capital of France?"}]
+    with pytest.raises(openai.BadRequestError) as raised:
+        engine.client.chat.completions.create(model=engine.name, messages=messages, max_tokens=16, temperature=0)
+    assert_openai_error(raised.value, "context_length_exceeded")
+
+
 @plain_and_streamed
 def test_video_for_a_text_model_is_a_400(engine, stream):
     with pytest.raises(openai.BadRequestError) as raised:
@@ -208,7 +230,7 @@ def test_gateway_knows_what_the_engine_tells(engine):
     backend = engine.gateway.backend(engine.name)
     assert (backend["limit_source"] == "engine") == (engine.name in TELLS_SLOTS)
     if engine.name in TELLS_CONTEXT:
-        assert backend["targets"][0]["context"] >= 2048
+        eventually(lambda: (engine.gateway.backend(engine.name)["targets"][0]["context"] or 0) >= 2048)
 
 
 def test_replies_of_concurrent_requests_do_not_mix(engine):

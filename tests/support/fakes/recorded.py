@@ -1,7 +1,8 @@
 """Plays back what real engines answered, and records it: `make test-engines RECORD=1`.
 
 A recording has one exchange a line. It is as the engine sent it, except that install folders read /opt/engines, and a
-metrics page keeps only its gauges. Those named `-under-load` were taken apart from the suite, with six streams open.
+metrics page keeps only its gauges. Those with a suffix were taken apart from the suite, with the engine in the state
+that the suffix names. `-under-load` is with six streams open.
 """
 
 import json
@@ -13,14 +14,16 @@ from testbed.servers import http
 from tests.support.fakes.server import Fake, Reply, as_json
 
 FOLDER = Path(__file__).parents[2] / "fixtures" / "recordings"
-_DECIDING_FIELDS = ("messages", "prompt", "stream", "max_tokens", "temperature", "n", "stop", "logprobs")
+_DECIDING_FIELDS = ("messages", "prompt", "stream", "max_tokens", "temperature", "n", "stop", "logprobs", "options")
+_PASSED_HEADERS = ("x-preload-only",)
 
 
 def summary(request):
     """What tells one request of the suite from another."""
     body = request.body
     fields = {name: str(body[name])[:200] for name in _DECIDING_FIELDS if body.get(name)}
-    fields |= {name: True for name in ("tool_choice", "response_format") if body.get(name)}
+    fields |= {name: True for name in ("tool_choice", "response_format", "format") if body.get(name)}
+    fields |= {name: True for name in _PASSED_HEADERS if name in request.headers}
     return f"{request.method} {request.path} {fields or ''}".strip()
 
 
@@ -30,6 +33,10 @@ class Recorded(Fake):
         super().__init__()
         lines = [line for name in names for line in (FOLDER / f"{name}.jsonl").read_text().splitlines()]
         self._exchanges = {exchange["request"]: exchange for exchange in map(json.loads, lines)}
+
+    def recorded(self, path):
+        """The JSON that a GET gave."""
+        return json.loads(self._exchanges[f"GET {path}"]["body"])
 
     def answer(self, request):
         if exchange := self._exchanges.get(summary(request)):
@@ -49,7 +56,10 @@ class Recorder(Fake):
         self._path.write_text("".join(json.dumps(self._exchanges[key]) + "\n" for key in sorted(self._exchanges)))
 
     def answer(self, request):
-        headers, url = {"content-type": "application/json"}, self._engine_url + request.path
+        url = self._engine_url + request.path
+        headers = {
+            name: request.headers[name] for name in ("content-type", *_PASSED_HEADERS) if name in request.headers
+        }
         reply = http.request(request.method, url, content=request.raw, headers=headers, timeout=300)
         body = reply.text.replace(os.environ.get("ENGINES_HOME") or str(Path.home() / ".cache/engines"), "/opt/engines")
         if request.path == "/metrics":
@@ -71,6 +81,6 @@ def only_gauges(page):
 
 def _reply(exchange):
     body = exchange["body"].encode()
-    if "event-stream" in exchange["content_type"]:
+    if re.search("event-stream|ndjson", exchange["content_type"]):
         body = [body[at : at + 97] for at in range(0, len(body), 97)]  # so that reads end in the middle of events
     return Reply(body, exchange["status"], exchange["content_type"])
