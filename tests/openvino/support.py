@@ -15,6 +15,7 @@ from gateway.config.openvino import OpenVinoBackendConfig
 
 TINY = Path(__file__).parents[1] / "fixtures" / "tiny-qwen35"
 DENSE = str(TINY / "dense")
+BERT = TINY.parent / "tiny-bert"
 REFERENCE = json.loads((TINY / "reference.json").read_text())
 EXACT = {"KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0, "INFERENCE_PRECISION_HINT": "f32"}
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,9 +11,11 @@ import psutil
 import pytest
 import yaml
 
+from gateway.backends.openvino.checkpoints.ir_folder import read_ir_folder
+from gateway.backends.openvino.export.exporter import export as export_folder
 from gateway.backends.openvino.export.options import exporter_options
 from testbed.servers import PACELINE, eventually
-from tests.openvino.support import TINY, has_ended
+from tests.openvino.support import BERT, TINY, has_ended
 
 
 @pytest.mark.parametrize(
@@ -54,6 +57,20 @@ def test_the_printed_config_names_the_result_which_is_never_overwritten(tmp_path
     assert "already exists" in export(tmp_path, "").stderr
 
 
+@pytest.mark.parametrize(("name", "task"), [("embedder", "feature-extraction"), ("reranker", "text-classification")])
+def test_a_pooling_model_keeps_the_files_that_say_how_it_pools(tmp_path, name, task):
+    source = shutil.copytree(BERT / name, tmp_path / "source", ignore=shutil.ignore_patterns("openvino_*"))
+    python = tmp_path / "python"
+    python.write_text(
+        f'#!/bin/sh\nfor out; do :; done\nmkdir "$out"\ncd "{BERT / name}"\ncp openvino_* [ct]*.json "$out"'
+    )
+    python.chmod(0o755)
+    progress = []
+    export_folder(str(source), "int8", tmp_path / "out", python, progress.append)
+    assert f"--library transformers --task {task}" in progress[0]
+    assert read_ir_folder(tmp_path / "out").pooling_task == read_ir_folder(BERT / name).pooling_task
+
+
 @pytest.mark.slow
 def test_the_printed_config_serves_the_result(tmp_path):
     (tmp_path / "paceline.yaml").write_text(export(tmp_path, "").stdout)
@@ -62,7 +79,7 @@ def test_the_printed_config_serves_the_result(tmp_path):
 
 @pytest.mark.parametrize(
     ("code", "config", "message"),
-    [("sys.exit(3)", None, "exit code 3"), ("", {"architectures": ["BertModel"]}, "neither a causal language model")],
+    [("sys.exit(3)", None, "exit code 3"), ("", {"architectures": ["BertModel"]}, "not a causal language model")],
 )
 def test_a_failure_is_one_line_and_leaves_nothing_behind(tmp_path, code, config, message):
     done = export(tmp_path, code, config)

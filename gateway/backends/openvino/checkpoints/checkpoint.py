@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gateway.wire.request import Input
+
+PoolingMode = Literal["CLS", "MEAN", "LAST_TOKEN"]  # These are OpenVINO's names.
 
 DEFAULT_CONTEXT = 2048  # A checkpoint that states no context length gets this one.
 _VIDEO_MODEL_TYPES = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_5", "llava_next_video")
@@ -16,10 +18,21 @@ class Unloadable(Exception):
 
 
 @dataclass(frozen=True)
+class PoolingTask:
+    """What a model that does not generate is for."""
+
+    endpoint: Literal["embeddings", "rerank"]
+    max_tokens: int  # This is for one text, or for a query with one document.
+    mode: PoolingMode = "CLS"  # This is how an embedding model makes one vector from those of its tokens.
+    normalizes: bool = False
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     config: dict[str, Any]  # The config comes from config.json, or from a GGUF file's metadata put in the same terms.
     weights_bytes: int
     vision: bool = False
+    pooling_task: PoolingTask | None = None  # A model that generates has None.
     path: Path | None = None  # The path is None until the checkpoint is downloaded.
     warnings: list[str] = field(default_factory=list)
 
@@ -36,7 +49,8 @@ class Checkpoint:
 
     @property
     def context(self) -> int:
-        return self.number("max_position_embeddings", "n_positions", default=DEFAULT_CONTEXT)
+        positions = self.number("max_position_embeddings", "n_positions", default=DEFAULT_CONTEXT)
+        return min(positions, self.pooling_task.max_tokens) if self.pooling_task else positions
 
     @property
     def is_moe(self) -> bool:

@@ -14,6 +14,7 @@ from gateway.backends.openvino.checkpoints.files import (
     read_json,
     refuse_lfs_pointer,
 )
+from gateway.backends.openvino.checkpoints.pooling import files_in, read_pooling_task
 
 # The name of the language model's graph tells whether the checkpoint has vision.
 TEXT_MODEL = "openvino_model.xml"
@@ -41,16 +42,21 @@ def read_ir_folder(folder: Path) -> Checkpoint:
         if is_used and (folder / name).is_file():
             refuse_lfs_pointer(folder / name)
 
+    config = read_json(folder / "config.json")
+    pooling_task = read_pooling_task(config, files_in(folder))
     weights_bytes = 0
     exported_by = _UNKNOWN_RELEASE
     for graph in sorted(folder.glob("openvino_*.xml")):
         xml = graph.read_bytes()
         weights_bytes += _checked_weights_size(graph, xml)
+        if graph.name == TEXT_MODEL and pooling_task is None:
+            _refuse_bare_encoder(xml)
         exported_by = max(exported_by, _exported_by(xml))
     return Checkpoint(
-        config=read_json(folder / "config.json"),
+        config=config,
         weights_bytes=weights_bytes,
         vision=VISION_MODEL in names,
+        pooling_task=pooling_task,
         path=folder,
         warnings=_version_warnings(exported_by),
     )
@@ -72,6 +78,15 @@ def _why_not_ir(names: Collection[str]) -> str:
     if gguf_names:
         return f"it holds GGUF files: give the local path of one, such as {min(gguf_names)}"
     return f"it has no {TEXT_MODEL} or {VISION_MODEL}: give the folder that holds one"
+
+
+def _refuse_bare_encoder(xml: bytes) -> None:
+    """A guess at its pooling would give vectors that look right and are not."""
+    if b'names="last_hidden_state"' in xml and b'names="logits"' not in xml:
+        raise Unloadable(
+            "it is an embedding model that does not say how it pools: copy modules.json and 1_Pooling from the "
+            "original model, or convert that with `paceline export`"
+        )
 
 
 def _checked_weights_size(graph: Path, xml: bytes) -> int:

@@ -12,6 +12,7 @@ from gateway.backends.openvino.checkpoints.checkpoint import Checkpoint, Unloada
 from gateway.backends.openvino.checkpoints.files import read_json
 from gateway.backends.openvino.checkpoints.gguf_file import read_gguf_file
 from gateway.backends.openvino.checkpoints.ir_folder import VISION_MODEL, read_ir_folder, require_ir
+from gateway.backends.openvino.checkpoints.pooling import files_on_hub, read_pooling_task
 
 _IR_FILES = ["openvino_*", "*.json", "*.jinja"]
 _WEIGHTS_FILE = re.compile(r"openvino_\w+\.bin")
@@ -49,8 +50,10 @@ def _describe_repository(repository: str) -> Checkpoint:
             return read_ir_folder(snapshot)
     sizes = hub.file_sizes(repository)
     require_ir(sizes)
+    config = read_json(hub.download_file(repository, "config.json"))
     return Checkpoint(
-        config=read_json(hub.download_file(repository, "config.json")),
+        config=config,
         weights_bytes=sum(size for name, size in sizes.items() if _WEIGHTS_FILE.fullmatch(name)),
         vision=VISION_MODEL in sizes,
+        pooling_task=read_pooling_task(config, files_on_hub(repository, sizes)),
     )

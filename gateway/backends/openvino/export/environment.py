@@ -17,6 +17,7 @@ REQUIREMENTS = (
     "nncf==3.4.0",
     "torch==2.13.0",
     "transformers==5.2.0",  # The Qwen3.5 exporter accepts only 5.2.
+    "datasets==5.0.1",  # Some models' int4 presets calibrate on a data set, as those of Qwen3 do.
     "pillow",
     f"openvino=={version('openvino')}",  # This pin keeps the result from being newer than the runtime.
     f"openvino-telemetry=={version('openvino-telemetry')}",

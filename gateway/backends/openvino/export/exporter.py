@@ -9,23 +9,32 @@ from gateway.backends.openvino.checkpoints import hub
 from gateway.backends.openvino.checkpoints.checkpoint import Unloadable
 from gateway.backends.openvino.checkpoints.files import read_json
 from gateway.backends.openvino.checkpoints.ir_folder import read_ir_folder
+from gateway.backends.openvino.checkpoints.pooling import (
+    POOLING_FILES,
+    FindFile,
+    files_in,
+    files_on_hub,
+    read_pooling_task,
+)
 from gateway.backends.openvino.export.environment import exporter_python
 from gateway.backends.openvino.export.options import exporter_options
 from gateway.backends.openvino.export.steps import run_step
 
-# The exporter cannot write these without torchvision, so they are copied from the source.
-_PROCESSOR_FILES = ("preprocessor_config.json", "video_preprocessor_config.json")
+# The exporter leaves these out: a processor's settings need torchvision, and pooling is not part of the graph.
+_COPIED_FILES = ("preprocessor_config.json", "video_preprocessor_config.json", *POOLING_FILES)
 
 
 def export(checkpoint: str, weight_format: str, out: Path, python: Path | None, on_progress: hub.OnProgress) -> None:
     """`out` appears only when it is whole. `python` is one that has optimum-intel already. Raises Unloadable."""
     if _is_taken(out):
         raise Unloadable(f"{out} already exists: remove it, or choose another folder with --out")
-    names = _file_names(checkpoint)
-    _require_transformers_checkpoint(names)
-    config = read_json(_local_file(checkpoint, "config.json"))
-    processor_files = [_local_file(checkpoint, name) for name in _PROCESSOR_FILES if name in names]
-    options = exporter_options(config, weight_format)
+    find = _open_source(checkpoint)
+    config_file = find("config.json")
+    if config_file is None:
+        raise Unloadable("it has no config.json, so it is not a transformers checkpoint")
+    config = read_json(config_file)
+    options = exporter_options(config, weight_format, read_pooling_task(config, find))
+    copied_files = {name: file for name in _COPIED_FILES if (file := find(name))}
     if python is None:
         python = exporter_python(on_progress)
 
@@ -35,8 +44,9 @@ def export(checkpoint: str, weight_format: str, out: Path, python: Path | None, 
         partial = Path(scratch, "ir")
         arguments = ["export", "openvino", "--model", checkpoint, *options]
         run_step("the exporter", [python, "-m", "optimum.commands.optimum_cli", *arguments, partial])
-        for file in processor_files:
-            shutil.copyfile(file, partial / file.name)
+        for name, file in copied_files.items():
+            (partial / name).parent.mkdir(exist_ok=True)
+            shutil.copyfile(file, partial / name)
         read_ir_folder(partial)  # This raises if the result is not whole.
         partial.replace(out)
 
@@ -47,24 +57,19 @@ def _is_taken(out: Path) -> bool:
     return out.exists()
 
 
-def _file_names(checkpoint: str) -> Collection[str]:
+def _open_source(checkpoint: str) -> FindFile:
     path = Path(checkpoint)
     if path.is_dir():
-        return [file.name for file in path.iterdir()]
+        _refuse_ir([file.name for file in path.iterdir()])
+        return files_in(path)
     if path.exists():
         raise Unloadable("it is a file: give the folder that holds config.json and the weights")
     hub.require_repository_id(checkpoint)
-    return hub.file_sizes(checkpoint).keys()
+    names = hub.file_sizes(checkpoint)
+    _refuse_ir(names)
+    return files_on_hub(checkpoint, names)
 
 
-def _require_transformers_checkpoint(names: Collection[str]) -> None:
+def _refuse_ir(names: Collection[str]) -> None:
     if any(name.startswith("openvino_") for name in names):
         raise Unloadable("it is OpenVINO IR already: serve it with `paceline serve --model`")
-    if "config.json" not in names:
-        raise Unloadable("it has no config.json, so it is not a transformers checkpoint")
-
-
-def _local_file(checkpoint: str, name: str) -> Path:
-    if Path(checkpoint).is_dir():
-        return Path(checkpoint, name)
-    return hub.download_file(checkpoint, name)
