@@ -135,7 +135,7 @@ def parse_request(endpoint: Endpoint, body: dict[str, Any], size_bytes: int) -> 
     stream_options = _optional(body, "stream_options", dict, "an object") or {}
     max_tokens = length_limit(body)
     prompt = _read_prompt(endpoint, body)
-    if spec.is_chat:
+    if spec.is_chat or (endpoint == "tokenize" and "messages" in body):
         _optional(body, "chat_template_kwargs", dict, "an object")
         _optional(body, "enable_thinking", bool, "true or false")
         normalize_thinking_switch(body)

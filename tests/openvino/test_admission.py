@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.backends.openvino.messages import WorkerJob
+from gateway.backends.openvino.messages import GenerationJob
 from gateway.backends.openvino.request.fields import RequestFields
 from gateway.backends.openvino.worker.engines.admission import BatchAdmission
 
@@ -13,7 +13,7 @@ ADMISSION = BatchAdmission(slots=4, capacity_tokens=800)
 
 
 def choice(prompt_tokens, max_tokens=None, generated=0):
-    job = WorkerJob(0, RequestFields(max_tokens=max_tokens))
+    job = GenerationJob(0, RequestFields(max_tokens=max_tokens))
     return SimpleNamespace(job=job, prompt=SimpleNamespace(max_tokens=prompt_tokens), tokens=generated, wanted=True)
 
 

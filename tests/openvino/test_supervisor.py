@@ -8,7 +8,7 @@ import pytest
 
 from gateway.backends.base import Call
 from gateway.backends.openvino import messages
-from gateway.backends.openvino.messages import CancelJob, JobFailure, LoadFailed, StepReport, WorkerJob
+from gateway.backends.openvino.messages import CancelJob, GenerationJob, JobFailure, LoadFailed, StepReport
 from gateway.backends.openvino.preflight import free_memory
 from gateway.backends.openvino.preflight.free_memory import FreeMemory
 from gateway.backends.openvino.preflight.memory import GIB
@@ -29,7 +29,7 @@ async def open_stream(backend, child):
     """A stream whose first chunk has been read, and its job's id."""
     stream = backend.generate(Call("completions", {"model": "m", "prompt": "a"}, stream=True))
     first = asyncio.ensure_future(anext(stream))
-    await until(lambda: isinstance(child.sent[-1], WorkerJob))
+    await until(lambda: isinstance(child.sent[-1], GenerationJob))
     job_id = child.sent[-1].id
     child.say(StepReport(chunks={job_id: [b"first"]}, running=1))
     assert await first == [b"first"]

@@ -227,7 +227,8 @@ def test_the_context_limit_is_exact(gateway, name, media):
     assert (reply["usage"]["total_tokens"], reply["choices"][0]["finish_reason"]) == (4096, "length")
     room = reply["usage"]["completion_tokens"]
     assert ask(gateway, content, name, max_tokens=room, ignore_eos=True)["usage"]["total_tokens"] == 4096
-    assert gateway.chat(content, name, max_tokens=room + 1).json()["error"]["code"] == "context_length_exceeded"
+    too_much = gateway.chat(content, name, max_tokens=room + 1, ignore_eos=True)
+    assert (too_much.headers["x-paceline-adjusted"], too_much.json()["usage"]["total_tokens"]) == ("max_tokens", 4096)
 
 
 BAD = [
@@ -239,14 +240,14 @@ BAD = [
     (schema({"const": 10**30}), "64 bits"),
     ({"response_format": {"type": "json_schema"}}, "json_schema"),
     ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "other"}}}, "not in `tools`"),
-    ({"tools": [{"type": "web_search"}]}, "tools[0]"),
+    ({"tools": [{"type": "function", "function": {}}]}, "tools[0]"),
     ({"logit_bias": {"5": 10}}, "logit_bias"),
     ({"logprobs": True, "top_logprobs": 2}, "top_logprobs"),
     ({"temperature": -1}, "temperature"),
     ({"n": 1000}, "at most 128"),
     ({"stop_token_ids": [10**6]}, "vocabulary"),
     ({"messages": [{"role": "system", "content": "alone"}]}, "No user"),
-    ({"messages": [{"role": "user", "tool_calls": [{"function": {"name": "f", "arguments": "["}}]}]}, "JSON object"),
+    ({"messages": [{"role": "user", "tool_calls": [{"function": {"name": "f", "arguments": 5}}]}]}, "JSON object"),
     ({"ignore_eos": True, **schema(PARAMETERS)}, "`ignore_eos` with a constrained"),
     ({"min_tokens": 1, **schema(PARAMETERS)}, "`min_tokens` with a constrained"),
     ({"add_special_tokens": True}, "add_special_tokens"),
@@ -303,3 +304,25 @@ def test_a_text_completion_cannot_go_without_special_tokens(gateway):
 def test_neutral_and_unknown_fields_are_accepted(gateway):
     neutral = {"logit_bias": {}, "response_format": {"type": "text"}, "top_logprobs": 0, "user": "a", "novel": 1}
     assert generate(gateway, add_special_tokens=False, **neutral) == generate(gateway)
+
+
+@pytest.mark.parametrize("name", ["dense", "serial"])
+@pytest.mark.parametrize("fields", [{}, {"tools": TOOLS}, {"enable_thinking": False}])
+def test_tokenize_counts_a_chat_as_its_usage_does(gateway, name, fields):
+    request = {"model": name, "messages": [{"role": "user", "content": "héllo"}], **fields}
+    counted = gateway.post("/tokenize", request).json()
+    usage = ask(gateway, "héllo", name, max_tokens=1, **fields)["usage"]
+    assert counted["count"] == len(counted["tokens"]) == usage["prompt_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "words"),
+    [
+        ("/tokenize", {"messages": [{"role": "user", "content": [part("small.png")]}]}, "text only"),
+        ("/tokenize", {"prompt": "a" * (2**22 + 1)}, "at most 4194304 characters"),
+        ("/v1/embeddings", {"input": "a"}, "it is a model for /v1/chat/completions"),
+    ],
+    ids=["image", "long", "embeddings"],
+)
+def test_what_it_cannot_tokenize_or_embed_is_refused(gateway, path, body, words):
+    assert words in gateway.post(path, {"model": "dense", **body}).json()["error"]["message"]

@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any
 
 from gateway.backends.base import Call, GeneratorBackend
 from gateway.backends.openvino.media.loader import MediaLoader
-from gateway.backends.openvino.messages import WorkerJob
+from gateway.backends.openvino.messages import EmbeddingJob, GenerationJob, RerankJob, TokenizeJob, WorkerJob
 from gateway.backends.openvino.process.grammar_screen import GrammarScreen
 from gateway.backends.openvino.process.supervisor import Supervisor
 from gateway.backends.openvino.request.conversation import read_conversation
 from gateway.backends.openvino.request.fields import parse_fields
 from gateway.backends.openvino.request.grammar import build_grammar
+from gateway.backends.openvino.request.pooling import parse_embedding_fields, parse_rerank_fields
 from gateway.backends.openvino.request.support import objection
 from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unfit
@@ -81,6 +83,19 @@ class OpenVinoBackend(GeneratorBackend):
         self._media.close()
 
     async def _prepare_job(self, call: Call, supervisor: Supervisor) -> WorkerJob:
+        if call.endpoint == "tokenize":
+            return _tokenize_job(next(self._job_ids), call.body)
+        offered = supervisor.worker().loaded.pooling_endpoint
+        if offered is None and ENDPOINTS[call.endpoint].generates:
+            return await self._prepare_generation(call, supervisor)
+        if offered != call.endpoint:
+            offered_path = ENDPOINTS[offered or "chat/completions"].path
+            raise Unfit(f"{supervisor.label} does not support {call.endpoint}: it is a model for {offered_path}.")
+        if offered == "embeddings":
+            return EmbeddingJob(next(self._job_ids), parse_embedding_fields(call.body))
+        return RerankJob(next(self._job_ids), parse_rerank_fields(call.body))
+
+    async def _prepare_generation(self, call: Call, supervisor: Supervisor) -> GenerationJob:
         loaded = supervisor.worker().loaded
         is_chat = ENDPOINTS[call.endpoint].is_chat
         fields = parse_fields(call.body, is_chat=is_chat)
@@ -88,7 +103,7 @@ class OpenVinoBackend(GeneratorBackend):
         if grammar:
             await self._grammar_screens[supervisor].require_valid(grammar, loaded.path)
         if not is_chat:
-            return WorkerJob(next(self._job_ids), fields, grammar=grammar)
+            return GenerationJob(next(self._job_ids), fields, grammar=grammar)
 
         conversation = read_conversation(call.body["messages"])
         unsupported = {part.kind for part in conversation.media} - loaded.plan.inputs
@@ -96,7 +111,7 @@ class OpenVinoBackend(GeneratorBackend):
             kinds = " or ".join(sorted(unsupported))
             raise Unfit(f"{supervisor.label} does not take {kinds} input.", param="messages")
         images, videos = await self._media.load(conversation.media, loaded)
-        return WorkerJob(
+        return GenerationJob(
             id=next(self._job_ids),
             fields=fields,
             messages=conversation.messages,
@@ -104,6 +119,15 @@ class OpenVinoBackend(GeneratorBackend):
             images=images,
             videos=videos,
         )
+
+
+def _tokenize_job(job_id: int, body: dict[str, Any]) -> TokenizeJob:
+    if "messages" not in body:
+        return TokenizeJob(job_id, body["prompt"], body["add_special_tokens"])
+    conversation = read_conversation(body["messages"])
+    if conversation.media:
+        raise Unfit("The engine tokenizes text only, without images or videos.", param="messages")
+    return TokenizeJob(job_id, conversation.messages, body["add_special_tokens"], parse_fields(body, is_chat=True))
 
 
 def _combined(loads: list[Load]) -> Load:

@@ -3,7 +3,7 @@
 The gateway sends        The child answers
 OpenCheckpoint           LoadPlan, or LoadFailed
 StartLoad                any number of LoadProgress, then Loaded or LoadFailed
-WorkerJob, CancelJob     a StepReport after each step of the engine
+A WorkerJob, CancelJob   a StepReport after each step of the engine
 GrammarTrial             GrammarVerdict; this child is the grammar compiler, not a worker
 """
 
@@ -15,7 +15,9 @@ import msgspec
 from gateway.backends.openvino.request.conversation import TemplateMessage
 from gateway.backends.openvino.request.fields import RequestFields
 from gateway.backends.openvino.request.grammar import Grammar, ToolForm
+from gateway.backends.openvino.request.pooling import EmbeddingFields, RerankFields
 from gateway.errors import ClientError, ContextExceeded, EngineError, GatewayError, MediaUnsupported, Unfit
+from gateway.wire.endpoints import Endpoint
 from gateway.wire.request import Input
 
 HEADER = struct.Struct("!Q")  # The header holds the length of the message that follows.
@@ -72,9 +74,10 @@ class PixelBudget(msgspec.Struct):
 class Loaded(ChildMessage):
     plan: LoadPlan  # The plan is made again from the downloaded files.
     path: str
-    tool_form: ToolForm
-    image_budget: PixelBudget | None
-    video_budget: PixelBudget | None
+    pooling_endpoint: Endpoint | None = None  # A model that does not generate serves this endpoint.
+    tool_form: ToolForm = "json"
+    image_budget: PixelBudget | None = None
+    video_budget: PixelBudget | None = None
 
 
 class Pixels(msgspec.Struct):
@@ -92,14 +95,42 @@ class Pixels(msgspec.Struct):
 
 
 class WorkerJob(ChildMessage):
-    """One request, checked and with its media decoded."""
+    """One checked request. Unless it generates, its whole reply comes as a single chunk."""
 
     id: int
+
+    @property
+    def choices(self) -> int:
+        """How many of the engine's slots it takes."""
+        return 1
+
+
+class EmbeddingJob(WorkerJob):
+    fields: EmbeddingFields
+
+
+class RerankJob(WorkerJob):
+    fields: RerankFields
+
+
+class TokenizeJob(WorkerJob):
+    prompt: str | list[TemplateMessage]
+    add_special_tokens: bool
+    fields: RequestFields = msgspec.field(default_factory=RequestFields)  # The chat template reads some of them.
+
+
+class GenerationJob(WorkerJob):
+    """A chat or a text completion, with its media decoded."""
+
     fields: RequestFields
     messages: list[TemplateMessage] | None = None  # A text completion has None.
     grammar: Grammar | None = None
     images: list[Pixels] = []
     videos: list[Pixels] = []
+
+    @property
+    def choices(self) -> int:
+        return self.fields.choices
 
     @property
     def is_chat(self) -> bool:
@@ -155,7 +186,10 @@ _decoder = msgspec.msgpack.Decoder(
     | LoadProgress
     | LoadFailed
     | Loaded
-    | WorkerJob
+    | GenerationJob
+    | EmbeddingJob
+    | RerankJob
+    | TokenizeJob
     | CancelJob
     | StepReport
     | GrammarTrial

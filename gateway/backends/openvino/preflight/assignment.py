@@ -33,6 +33,8 @@ class DeviceAssignment:
 def assign_device(checkpoint: Checkpoint, devices: list[Device], config: OpenVinoBackendConfig) -> DeviceAssignment:
     """Raises Unloadable if the configured device is missing, or is not safe for the checkpoint."""
     device = choose_device(config.device, devices, is_moe=checkpoint.is_moe)
+    if device.is_npu and checkpoint.pooling_task:
+        raise Unloadable("an NPU needs fixed shapes, which embeddings and rerank do not have here: use CPU or GPU")
     warnings = list(checkpoint.warnings)
     if danger := hazard(device, is_moe=checkpoint.is_moe):
         if not config.force_load:

@@ -27,6 +27,8 @@ class CacheSize:
 
 def size_cache(checkpoint: Checkpoint, device: Device, config: OpenVinoBackendConfig) -> CacheSize:
     context = min(checkpoint.context, config.cache_tokens)
+    if checkpoint.pooling_task:  # It reads each text once, and keeps nothing.
+        return CacheSize(context, tokens=0, kv_blocks=0, state_blocks=0, blocks_per_state=0, total_bytes=0)
     if device.is_npu:
         context = min(context, int(config.properties.get("MAX_PROMPT_LEN", NPU_CONTEXT)))
     tokens = min(config.cache_tokens, context * config.slots)

@@ -47,7 +47,7 @@ class ServingWorker:
             self._child.send(job)
         except (OverflowError, RecursionError, UnicodeError):
             raise ClientError("The request holds an integer beyond 64 bits, invalid text or too many levels.") from None
-        stream = _JobStream(job.fields.choices)
+        stream = _JobStream(job.choices)
         self._streams[job.id] = stream
         if self._silence.when() is None:  # A new job does not give a silent worker more time.
             self._reset_silence_deadline()

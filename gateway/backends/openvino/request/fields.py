@@ -105,8 +105,8 @@ def parse_fields(body: dict[str, Any], *, is_chat: bool) -> RequestFields:
         given["logprobs"] = asks_for_logprobs(body)
         given["tools"] = []
 
-    fields: RequestFields = _convert(given, RequestFields)
-    _convert(fields.tools, list[ToolDefinition], root="tools")
+    fields: RequestFields = convert(given, RequestFields)
+    convert(fields.tools, list[ToolDefinition], root="tools")
     fields.stop = [stop for stop in fields.stop if stop]
     if fields.choices > MAX_CHOICES:
         raise ClientError(f"`n` times the number of prompts may be at most {MAX_CHOICES}.", param="n")
@@ -132,7 +132,7 @@ def _in_one_spelling(body: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _convert(value: Any, shape: Any, root: str = "") -> Any:
+def convert(value: Any, shape: Any, root: str = "") -> Any:
     """`root` is the name of the field that holds `value`, for the error."""
     try:
         return msgspec.convert(value, shape, strict=False)

@@ -30,16 +30,29 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "audio": (),
     "web_search_options": (),
 }
+_UNSUPPORTED_BY_ENDPOINT: dict[Endpoint, dict[str, tuple[Any, ...]]] = {
+    "chat/completions": _UNSUPPORTED,
+    "completions": _UNSUPPORTED,
+    "embeddings": {
+        "messages": (),
+        "truncate_prompt_tokens": (),
+        "add_special_tokens": (True,),
+        "embed_dtype": ("float32",),
+        "normalize": (),
+    },
+    "rerank": {"truncate_prompt_tokens": (), "max_tokens_per_doc": (), "instruction": (), "instruct": ()},
+    "tokenize": {"chat_template": (), "return_token_strs": (False,)},
+}
 
 
 def objection(endpoint: Endpoint, body: Mapping[str, Any], *, batches: bool) -> str | None:
     """Why the engine cannot honour a request, as in "does not support `suffix`"."""
-    if not ENDPOINTS[endpoint].generates:
-        return f"does not support {endpoint}"
-    for name, neutral_values in _UNSUPPORTED.items():
+    for name, neutral_values in _UNSUPPORTED_BY_ENDPOINT[endpoint].items():
         value = body.get(name)
         if value is not None and value not in neutral_values:
             return f"does not support `{name}`"
+    if not ENDPOINTS[endpoint].generates:
+        return None
 
     is_chat = ENDPOINTS[endpoint].is_chat
     adds_special_tokens = not is_chat  # In chat, the template writes the special tokens.

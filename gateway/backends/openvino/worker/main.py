@@ -36,11 +36,13 @@ def main() -> None:
         # These import OpenVINO. They come late, so that a preflight is quick and takes little memory.
         from gateway.backends.openvino.worker.engines.batching import BatchingEngine
         from gateway.backends.openvino.worker.engines.serial import SerialEngine
+        from gateway.backends.openvino.worker.pooling.engine import PoolingEngine
 
         report_progress(f"loading on {assignment.device.name}")
-        engine = BatchingEngine(assignment, config) if config.batches else SerialEngine(assignment, config)
+        generator_type = BatchingEngine if config.batches else SerialEngine
+        engine = PoolingEngine(assignment, config) if checkpoint.pooling_task else generator_type(assignment, config)
         engine.warm_up()
-        channel.send(engine.model.describe(assignment.plan()))
+        channel.send(engine.describe(assignment.plan()))
     except Exception as error:
         channel.send(_load_failure(error, checkpoint.path if checkpoint else None))
         return

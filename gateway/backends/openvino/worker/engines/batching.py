@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import openvino_genai as genai
 
+from gateway.backends.openvino.messages import Loaded, LoadPlan
 from gateway.backends.openvino.preflight.assignment import DeviceAssignment
 from gateway.backends.openvino.preflight.cache_size import CacheSize
 from gateway.backends.openvino.worker.channel import Channel
@@ -38,6 +39,9 @@ class BatchingEngine:
         while self._pipeline.has_non_finished_requests():
             self._pipeline.step()
         handle.read_all()
+
+    def describe(self, plan: LoadPlan) -> Loaded:
+        return self.model.describe(plan)
 
     def serve(self, channel: Channel, label: str) -> NoReturn:
         """An error in a step leaves the pipeline unusable, so it ends the process, and the gateway starts another."""

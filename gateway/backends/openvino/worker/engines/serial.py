@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import openvino_genai as genai
 
+from gateway.backends.openvino.messages import Loaded, LoadPlan
 from gateway.backends.openvino.preflight.assignment import DeviceAssignment
 from gateway.backends.openvino.worker.channel import Channel
 from gateway.backends.openvino.worker.engines.startup import device_properties, warm_up_choice
@@ -25,6 +26,9 @@ class SerialEngine:
 
     def warm_up(self) -> None:
         self._generate(warm_up_choice(self.model), between_tokens=lambda: None)
+
+    def describe(self, plan: LoadPlan) -> Loaded:
+        return self.model.describe(plan)
 
     def serve(self, channel: Channel, label: str) -> NoReturn:
         jobs = OpenJobs(channel, self.model, label)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.backends.openvino.messages import WorkerJob
+from gateway.backends.openvino.messages import GenerationJob
 from gateway.backends.openvino.preflight.devices import Device
 from gateway.backends.openvino.request.fields import RequestFields
 from gateway.backends.openvino.worker.model.loaded_model import LoadedModel
@@ -21,6 +21,6 @@ def device_properties(device: Device, config: OpenVinoBackendConfig) -> dict[str
 
 def warm_up_choice(model: LoadedModel) -> GeneratedChoice:
     """The first request touches the weights and compiles kernels, so this one runs before any client's."""
-    job = WorkerJob(id=0, fields=RequestFields(prompts=["Hello"], max_tokens=2, ignore_eos=True))
+    job = GenerationJob(id=0, fields=RequestFields(prompts=["Hello"], max_tokens=2, ignore_eos=True))
     (choice,) = JobReply(job, model, label="").choices
     return choice

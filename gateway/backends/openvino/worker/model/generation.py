@@ -6,7 +6,7 @@ from typing import Any
 
 import openvino_genai as genai
 
-from gateway.backends.openvino.messages import WorkerJob
+from gateway.backends.openvino.messages import GenerationJob
 from gateway.backends.openvino.request.fields import RequestFields
 from gateway.backends.openvino.request.grammar import Grammar, literal
 from gateway.backends.openvino.worker.model.loaded_model import LoadedModel
@@ -22,7 +22,7 @@ _NEARLY_ZERO = 1e-4
 _SAME_IN_OPENVINO = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
 
 
-def generation_config(job: WorkerJob, prompt: EncodedPrompt, choice_index: int, model: LoadedModel) -> Any:
+def generation_config(job: GenerationJob, prompt: EncodedPrompt, choice_index: int, model: LoadedModel) -> Any:
     fields = job.fields
     config = model.default_config()
     config.apply_chat_template = False

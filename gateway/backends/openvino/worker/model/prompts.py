@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from gateway.backends.openvino.messages import WorkerJob
+from gateway.backends.openvino.messages import GenerationJob
 from gateway.backends.openvino.request.conversation import media_tag
 from gateway.backends.openvino.request.fields import PromptSource
 from gateway.backends.openvino.worker.model.loaded_model import LoadedModel
@@ -29,13 +29,13 @@ class EncodedPrompt:
         self.tokens = tokens
 
 
-def encode_prompts(job: WorkerJob, model: LoadedModel) -> list[EncodedPrompt]:
+def encode_prompts(job: GenerationJob, model: LoadedModel) -> list[EncodedPrompt]:
     if job.messages is None:
         return [_encode(source, job, model) for source in job.fields.prompts]
     return [_encode(model.template.render(job.messages, job.fields), job, model)]
 
 
-def context_exceeded(job: WorkerJob, context: int, prompt_length: str) -> ContextExceeded:
+def context_exceeded(job: GenerationJob, context: int, prompt_length: str) -> ContextExceeded:
     """`prompt_length` completes "The prompt has ..."."""
     message = f"This model's maximum context length is {context} tokens. The prompt has {prompt_length}"
     if job.fields.reserved_tokens > 1:
@@ -43,7 +43,7 @@ def context_exceeded(job: WorkerJob, context: int, prompt_length: str) -> Contex
     return ContextExceeded(f"{message}.", param=job.prompt_param)
 
 
-def _encode(source: PromptSource, job: WorkerJob, model: LoadedModel) -> EncodedPrompt:
+def _encode(source: PromptSource, job: GenerationJob, model: LoadedModel) -> EncodedPrompt:
     if isinstance(source, str):
         text = source
         ids = _tokenize(source, job, model)
@@ -75,7 +75,7 @@ def _encode(source: PromptSource, job: WorkerJob, model: LoadedModel) -> Encoded
     )
 
 
-def _tokenize(text: str, job: WorkerJob, model: LoadedModel) -> list[int]:
+def _tokenize(text: str, job: GenerationJob, model: LoadedModel) -> list[int]:
     """The ids of the text alone, without those of its media."""
     if len(text) > model.context * model.vocabulary.longest_token_bytes:  # This spares tokenising megabytes.
         raise context_exceeded(job, model.context, f"more than {model.context}")
@@ -93,7 +93,7 @@ def _require_usable_ids(ids: list[int], model: LoadedModel) -> None:
         raise ClientError("`prompt` holds a token id that is not in the vocabulary.", param="prompt")
 
 
-def _refuse_stray_tags(text: str, job: WorkerJob, model: LoadedModel) -> None:
+def _refuse_stray_tags(text: str, job: GenerationJob, model: LoadedModel) -> None:
     """The pipeline puts media wherever the rendered prompt has a tag, and has no way to escape one."""
     expected = [media_tag("image", index) for index in range(len(job.images))]
     expected += [media_tag("video", index) for index in range(len(job.videos))]

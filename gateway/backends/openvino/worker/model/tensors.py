@@ -6,14 +6,14 @@ import numpy as np
 import openvino as ov
 import openvino_genai as genai
 
-from gateway.backends.openvino.messages import Pixels, WorkerJob
+from gateway.backends.openvino.messages import GenerationJob, Pixels
 
 
 def token_tensor(ids: list[int]) -> Any:
     return ov.Tensor(np.array([ids], np.int64))
 
 
-def media_arguments(job: WorkerJob) -> dict[str, Any]:
+def media_arguments(job: GenerationJob) -> dict[str, Any]:
     """The keyword arguments with which a vision pipeline takes a job's images and videos."""
     return {
         "images": [_pixel_tensor(image) for image in job.images],

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.backends.openvino.messages import WorkerJob
+from gateway.backends.openvino.messages import GenerationJob
 from gateway.backends.openvino.worker.model.generation import generation_config
 from gateway.backends.openvino.worker.model.loaded_model import LoadedModel
 from gateway.backends.openvino.worker.model.prompts import EncodedPrompt
@@ -17,7 +17,7 @@ class GeneratedChoice:
     """It decides by itself when it is finished. The engine lets it go once it is no longer `wanted`."""
 
     def __init__(
-        self, job: WorkerJob, index: int, prompt: EncodedPrompt, model: LoadedModel, writer: ChunkWriter
+        self, job: GenerationJob, index: int, prompt: EncodedPrompt, model: LoadedModel, writer: ChunkWriter
     ) -> None:
         fields = job.fields
         self.job = job

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gateway.backends.openvino.messages import WorkerJob
+from gateway.backends.openvino.messages import GenerationJob
 from gateway.backends.openvino.worker.model.loaded_model import LoadedModel
 from gateway.backends.openvino.worker.model.prompts import encode_prompts
 from gateway.backends.openvino.worker.output.choice import GeneratedChoice
@@ -10,7 +10,7 @@ from gateway.backends.openvino.worker.output.chunk_writer import ChunkWriter
 
 
 class JobReply:
-    def __init__(self, job: WorkerJob, model: LoadedModel, label: str) -> None:
+    def __init__(self, job: GenerationJob, model: LoadedModel, label: str) -> None:
         self._is_chat = job.is_chat
         self._writer = ChunkWriter(label, is_chat=job.is_chat)
         self._prompts = encode_prompts(job, model)

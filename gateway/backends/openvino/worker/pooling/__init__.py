@@ -1,0 +1,1 @@
+"""Embedding models and rerankers. They read each text once, and generate nothing."""
