@@ -48,6 +48,7 @@ _PROMPT_TOO_LONG = re.compile(
 _TOO_LONG_NAMES = (ContextExceeded.code, "exceed_context_size_error", "model_context_window_exceeded")
 _CONTEXT_FULL = "Context size has been exceeded"  # llama-server ends all its running requests with these words.
 _NOT_IN_ROUTER = re.compile(r"model '.*' not found|model is not loaded")  # llama-server's router sends these as a 400.
+_FAILED_LOAD = "Failed to load model"  # LM Studio begins a 400 with these words.
 _NO_MEDIA = re.compile(
     r"not a multimodal model|at most 0 (image|video|audio)|"
     r"only supports text|supports only text|input is not supported",
@@ -101,6 +102,8 @@ def classify(status: int, message: str, retry_after: str | None = None) -> Gatew
         return ContextExceeded(message)
     if status == 500 and _CONTEXT_FULL in message:
         return ContextCrowded("The engine's context is full, because the requests that it runs at once share it.")
+    if status == 400 and message.startswith(_FAILED_LOAD):
+        return EngineError(message)
     if _is_model_missing(status, message):
         return ModelUnavailable(f"The backend does not have the model: {message}")
     if _is_unsupported(status, message):
