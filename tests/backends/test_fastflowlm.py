@@ -1,8 +1,12 @@
+import asyncio
+import threading
+
 import pytest
 
 from gateway.errors import EngineError, Unfit
+from testbed.servers import eventually
 from tests.support.fakes.fastflowlm import OTHER_TAG, TAG, FastFlowLm
-from tests.support.fakes.server import as_json
+from tests.support.fakes.server import as_events, as_json, chunk
 
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
 
@@ -109,3 +113,24 @@ async def test_an_error_under_200_is_an_error(flm, engine, error):
     flm.routes["/v1/chat/completions"] = lambda _: as_json({"error": error})
     with pytest.raises(EngineError, match="Failed to load"):
         await engine.send(stream=True)
+
+
+async def test_a_stream_that_nobody_waits_for_is_cancelled_and_read_to_its_end(flm, engine):
+    """Closing it would cost the engine one of its ten connections for good."""
+    cancelled = threading.Event()
+    was_closed = []
+
+    def chunks(request):
+        yield chunk({"content": "The"})
+        cancelled.wait(60)
+        was_closed.append(request.abandoned)
+        yield chunk({}, "stop")
+
+    flm.routes["/v1/chat/completions"] = lambda request: as_events(chunks(request))
+    flm.routes["/api/cancel"] = lambda _: cancelled.set() or as_json({"cancelled": True})
+    leaving = asyncio.create_task(engine.send(stream=True))
+    await asyncio.to_thread(eventually, lambda: flm.posts)
+    leaving.cancel()
+    assert await asyncio.to_thread(eventually, lambda: was_closed) == [False]
+    chat, cancel = flm.posts[:2]
+    assert cancel.body == {"request_id": chat.body["request_id"]}

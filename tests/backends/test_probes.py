@@ -129,3 +129,24 @@ async def test_inputs(connect, fake, kind, path, answer, inputs):
 async def test_a_model_that_another_paceline_cannot_serve_is_down(connect, fake):
     fake.routes["/v1/models"] = lambda _: as_json({"data": [{"id": "m", "owned_by": "paceline", "up": False}]})
     assert "cannot serve" in (await (await connect("openai", fake.url)).model()).problem
+
+
+async def test_a_sleeping_vllm_is_down_until_it_is_woken(connect):
+    state = {"is_sleeping": True}
+    with Recorded("vllm") as fake:
+        fake.routes["/is_sleeping"] = lambda _: as_json(state)
+        engine = await connect("vllm", fake.url, "smollm2")
+        assert "POST /wake_up" in (await engine.model()).problem
+        state["is_sleeping"] = False
+        assert (await engine.model()).problem is None
+
+
+@pytest.mark.parametrize("name", ["sql", "base:sql"])
+async def test_an_sglang_adapter_is_sent_under_the_name_that_applies_it(connect, fake, name):
+    cards = [{"id": "base", "max_model_len": 2048}, {"id": "sql", "parent": "base", "max_model_len": None}]
+    fake.routes["/v1/models"] = lambda _: as_json({"data": cards})
+    engine = await connect("sglang", fake.url, name)
+    probe = await engine.probe()
+    await engine.send()
+    assert (probe.models[name], list(probe.warnings)) == (ServedModel(2048), [])
+    assert fake.posts[0].body["model"] == "base:sql"

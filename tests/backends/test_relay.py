@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import socket
 import ssl
 import threading
 
@@ -233,3 +234,16 @@ async def test_an_endless_line_or_body_is_cut_off(connect, fake, status, content
     with pytest.raises(BackendError, match=limit):
         await (await connect("vllm", fake.url)).send(stream=True)
     await asyncio.to_thread(eventually, lambda: fake.posts[0].abandoned)
+
+
+async def test_an_address_that_stays_silent_does_not_hold_up_a_hosts_next_one(connect, fake, monkeypatch):
+    """A listener whose backlog is full answers no further connection."""
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as silent, socket.create_connection(silent.getsockname()):
+        ports = (silent.getsockname()[1], int(fake.url.rpartition(":")[2]))
+
+        async def addresses(*_, **__):
+            return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", port)) for port in ports]
+
+        monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", addresses)
+        engine = await connect("openai", f"http://localhost:{ports[1]}", timeouts={"connect_s": 60})
+        assert await engine.send()
