@@ -79,9 +79,14 @@ class Prober:
         if not any(description.models[name].problem for name in self._engine.checkpoints):
             self._described_until = now + _DESCRIPTION_TTL_S
 
+    async def _any_list(self, cards: Sequence[Card] | None) -> Sequence[Card] | None:
+        """If the dialect found no list, the engine may be of another kind, which keeps its list elsewhere."""
+        if cards is None and self.dialect is not self._generic:
+            return await self._generic.list_models()
+        return cards
+
     async def _describe_as_recognised(self, cards: Sequence[Card] | None) -> Probe:
-        if cards is None and self.dialect is not self._generic:  # Another kind may keep its list elsewhere.
-            cards = await self._generic.list_models()
+        cards = await self._any_list(cards)
         if cards is not None:  # A list that fails to load does not make it another engine.
             dialect = await self._recogniser.recognise(cards) or self._generic
             if dialect is not self.dialect:
@@ -96,10 +101,10 @@ class Prober:
         description = await self.dialect.describe(cards)
         found = None
         with contextlib.suppress(BackendError):  # A server may drop the connection on a route that it lacks.
-            found = await self._recogniser.recognise(cards)
+            found = await self._recogniser.recognise(await self._any_list(cards))
         if found is None or found is self.dialect:
             return replace(description, kind=self.dialect.kind)
         advice = f"`kind` is `{self.dialect.kind}`, but the engine is `{found.kind}`: correct `kind`, or leave it out."
         if self.dialect is self._generic:  # Every engine speaks OpenAI's API, though it is served better as itself.
             return replace(description, kind=found.kind, warnings=[*description.warnings, advice])
-        return replace(description, kind=found.kind, mistakes=[advice])
+        return replace(description, kind=found.kind, mistakes=[advice], warnings=())

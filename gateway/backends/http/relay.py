@@ -54,10 +54,10 @@ class Relay(Backend):
 
     async def check(self) -> Probe:
         probe = await self.probe()
-        if probe.listed is not None:
+        if probe.listed is not None or probe.mistakes:
             return probe
         mistake = await url_mistake(self._transport, self._dialect.endpoint_urls["chat/completions"])
-        return replace(probe, mistakes=[*probe.mistakes, mistake]) if mistake else probe
+        return replace(probe, mistakes=[mistake], warnings=()) if mistake else probe
 
     async def send(self, call: Call, sink: Sink) -> None:
         dialect = self._dialect  # A call keeps its dialect, whatever a probe finds meanwhile.
