@@ -170,6 +170,14 @@ async def test_models_are_discovered_while_a_reload_waits_for_a_slow_start(start
     assert await MemoryClient(fleet, model="x").task == b"END"
 
 
+async def test_a_like_name_is_not_the_only_hint_while_a_list_is_missing(start, backends):
+    give_list(backends["a"], ["smollm2:latest"])
+    backends["b"].probe_error = Unreachable("No answer.")
+    fleet = await start(config("a", "b"))
+    with pytest.raises(NotFound, match=r"has not listed its models yet\. Did you mean `smollm2:latest`"):
+        fleet.catalog.names.resolve("smollm2")
+
+
 async def test_an_engine_that_comes_up_later_is_served_then(start, backends, caplog):
     give_list(backends["a"], ["x"])
     backends["a"].probe_error = Unreachable("No answer.")

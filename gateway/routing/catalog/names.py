@@ -70,11 +70,11 @@ class Names:
         roughly_alike = heapq.nsmallest(
             _NAMES_COMPARED, self._selections, key=lambda other: abs(len(other) - len(name)) + len(letters ^ set(other))
         )
-        if similar := difflib.get_close_matches(name, roughly_alike, n=1):
-            return f"Did you mean `{similar[0]}`?"
+        similar = difflib.get_close_matches(name, roughly_alike, n=1)
+        hint = f"Did you mean `{similar[0]}`?" if similar else "GET /v1/models lists the names."
         if any(backend.spec.discovers and backend.listed is None for backend in self._backends.values()):
-            return "GET /v1/models lists the names, but some backend has not listed its models yet."
-        return "GET /v1/models lists the names."
+            return f"Some backend has not listed its models yet. {hint}"
+        return hint
 
     def _by_pattern(self, name: str) -> Selection | None:
         """An ending is a pin only if it names a backend or a variant. Providers' names end in `@DATE` or `:0`."""
