@@ -55,6 +55,8 @@ def _cells(backend: BackendStatus, target: TargetStatus, floor: float | None) ->
 
 
 def _state(backend: BackendStatus, target: TargetStatus) -> str:
+    if backend.state is Health.DRAINED:
+        return backend.state.value
     if backend.up and not target.up:
         return Health.DOWN.value
     if target.cold:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 import yaml
 
-from gateway.cli import check, drain, reload
+from gateway.cli import check, drain, reload, status
 from gateway.config.load import engines_config
 from gateway.errors import ConfigError
 from testbed.servers import PACELINE, eventually
@@ -88,11 +88,15 @@ def test_check_finds_the_file_and_shows_what_is_recognised_and_discovered(checke
     )
 
 
-def test_check_fails_on_a_kind_that_does_not_match(checked):
-    with Recorded("llamacpp") as engine:
-        code, said = checked({"url": engine.url, "kind": "vllm"})
+@pytest.mark.parametrize(
+    ("kind", "real_kind"), [("vllm", "llamacpp"), ("llamacpp", "ollama"), ("docker-model-runner", "ollama")]
+)
+def test_check_fails_on_a_kind_that_does_not_match_and_gives_no_other_advice(checked, kind, real_kind):
+    with Recorded(real_kind) as engine:
+        code, said = checked({"url": engine.url, "kind": kind})
     assert code == 1
-    assert "the engine is `llamacpp`: correct `kind`" in said
+    assert f"the engine is `{real_kind}`: correct `kind`" in said
+    assert "`url`" not in said and "warning" not in said
 
 
 def test_check_fails_on_a_path_that_serves_nothing(checked):
@@ -101,6 +105,7 @@ def test_check_fails_on_a_path_that_serves_nothing(checked):
         code, said = checked({"url": f"{engine.url}/api/v1"})
     assert code == 1
     assert f"set `url` to {engine.url}/v1" in said
+    assert "warning" not in said
 
 
 def test_check_fails_when_nothing_can_be_discovered(checked):
@@ -151,11 +156,15 @@ def test_drain_waits_for_open_requests_and_can_be_undone(gateway, engine, capsys
         assert capsys.readouterr().out == "gpu/0 takes no new requests, and has 1 open request.\n"
 
         waiting = threads.submit(run, drain, "gpu/0", "--wait", "--json", "--url", gateway.url)
-        assert gateway.chat().status_code == 503
+        refusal = gateway.chat()
+        assert refusal.status_code == 503
+        assert "@gpu/0 is drained" in refusal.json()["error"]["message"]
         assert not waiting.done()
         release.set()
         assert (waiting.result(), reply.result().status_code) == (0, 200)
     assert json.loads(capsys.readouterr().out) == {"name": "gpu/0", "drained": True, "inflight": 0}
+    run(status, "--url", gateway.url)
+    assert capsys.readouterr().out.splitlines()[1].split()[2] == "drained"
 
     assert run(drain, "gpu/0", "--undo", "--url", gateway.url) == 0
     assert gateway.chat().status_code == 200

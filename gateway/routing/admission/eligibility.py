@@ -81,6 +81,8 @@ def _why_not(request: Request, target: Target, failures: Failures, now: float) -
         return unfit.message
     if failure := failures.get(target.id):
         return f"failed ({failure.code})"
+    if target.backend.is_drained:
+        return "is drained"
     if not target.is_up:
         return f"is down: {target.condition.problem}"
     if target.state.is_paused(now):
