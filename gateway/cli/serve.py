@@ -2,19 +2,17 @@
 
 import argparse
 import ipaddress
-import json
 import logging
 import os
-import shlex
 from pathlib import Path
 
 from gateway.api.app import App
 from gateway.api.server import GatewayServer, listen
 from gateway.cli.config_flags import USUAL_FILE, add_config_flags, chosen_config, config_path
+from gateway.cli.greeting import greet
 from gateway.config.schema import Config
 from gateway.errors import ConfigError
 from gateway.fleet.fleet import Fleet
-from gateway.fleet.health_log import first_few
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     def on_started() -> bool:
         if is_embedded and _is_hopeless(app.fleet):
             return False
-        _greet(app.fleet, _url(address, port), builtin=is_builtin)
+        greet(app.fleet, _url(address, port), builtin=is_builtin)
         return True
 
     GatewayServer(app, listener, on_started).run()
@@ -103,22 +101,3 @@ def _is_hopeless(fleet: Fleet) -> bool:
         if probe is None or not all(model.fatal for model in probe.models.values()):
             return False
     return True
-
-
-def _greet(fleet: Fleet, url: str, builtin: bool) -> None:
-    listed = fleet.catalog.names.listed
-    serving = [selection.name for selection in listed if any(target.is_up for target in selection.targets)]
-    if not serving:
-        log.warning("Paceline is listening on %s, but no target is up yet. Each is served as soon as it is.", url)
-        return
-    model = "smollm2:int8" if builtin and "smollm2:int8" in serving else serving[0]
-    body = {
-        "model": model,
-        "messages": [{"role": "user", "content": "What is the capital of France?"}],
-        "max_tokens": 32,
-    }
-    key = ' -H "Authorization: Bearer $PACELINE_API_KEY"' if fleet.config.server.api_keys else ""
-    curl = f"curl {url}/v1/chat/completions{key} -H 'Content-Type: application/json' -d {shlex.quote(json.dumps(body))}"
-    log.info("\nPaceline is ready at %s/v1, serving %s. Try:\n\n  %s\n", url, first_few(serving), curl)
-    if builtin:
-        log.info("INT4 visibly hurts so small a model, and the bare name `smollm2` uses both variants.\n")

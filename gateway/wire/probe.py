@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gateway.errors import BackendError
+from gateway.wire.endpoints import Endpoint
 from gateway.wire.gauges import Load
 from gateway.wire.request import Input
 
@@ -17,6 +18,7 @@ class ServedModel:
     cold: bool = False  # It can serve, but the next request must wait for a load.
     problem: str | None = None  # This says in one line why it cannot serve now, and gives the remedy.
     fatal: bool = False  # The problem lies in the checkpoint, so waiting will not help.
+    pooling_endpoint: Endpoint | None = None  # A model that does not generate serves this endpoint.
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,12 @@ async def test_a_cold_model_has_a_context_only_if_it_sets_one(ollama, engine, pa
     assert (model.context, model.cold) == (context, True)
 
 
+@pytest.mark.parametrize(("capability", "endpoint"), [("completion", None), ("embedding", "embeddings")])
+async def test_an_embedding_model_is_told_from_one_that_chats(ollama, engine, capability, endpoint):
+    show(ollama, capabilities=[capability])
+    assert (await engine.model()).pooling_endpoint == endpoint
+
+
 async def test_a_server_without_models_says_what_to_pull(ollama, engine):
     ollama.routes["/v1/models"] = lambda _: as_json({"object": "list", "data": None})
     assert "Run `ollama pull smollm2`" in (await engine.model()).problem

@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import re
+import shlex
 import shutil
 
+import httpx
 import numpy as np
 import psutil
 import pytest
@@ -65,6 +68,12 @@ def test_embeddings_and_their_token_counts_are_those_of_sentence_transformers(ga
     np.testing.assert_allclose([item.embedding for item in reply.data], MEAN["vectors"], **CLOSE)
     assert [item.index for item in reply.data] == [0, 1, 2, 3]
     assert reply.usage.prompt_tokens == reply.usage.total_tokens == sum(map(len, MEAN["tokens"]))
+
+
+def test_the_printed_curl_line_suits_a_model_that_does_not_chat(gateway):
+    [line] = eventually(lambda: re.findall(r"(?m)^ *curl .*", gateway.log.read_text()))
+    _, url, *_, body = shlex.split(line)
+    assert np.shape(vectors(httpx.post(url, content=body, timeout=60).json())) == (1, 16)
 
 
 def test_texts_keep_their_places_across_batches(gateway):

@@ -183,7 +183,7 @@ class Supervisor:
 
     async def _serve(self, child: Child, loaded: Loaded) -> NoReturn:
         self._worker = ServingWorker(child, loaded, max(MAX_SILENCE_S, self._config.timeouts.first_token_s))
-        self.status = ServedModel(context=loaded.plan.context, inputs=loaded.plan.inputs)
+        self.status = ServedModel(loaded.plan.context, loaded.plan.inputs, pooling_endpoint=loaded.pooling_endpoint)
         self._first_load_over.set()
         started = time.monotonic()
         try:

@@ -165,7 +165,8 @@ class Ollama(Dialect):
 
     def describe_model(self, card: Card) -> ServedModel:
         details = self._details.get(self.listed_as(str(card.get("id"))), _Details())
-        return ServedModel(details.context, details.inputs)
+        embeds = "embedding" in (details.capabilities or ())
+        return ServedModel(details.context, details.inputs, pooling_endpoint="embeddings" if embeds else None)
 
     def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
         if cards is None:
