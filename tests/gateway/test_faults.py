@@ -12,7 +12,7 @@ import pytest
 from testbed.chaos import IMPATIENT, chaos
 from testbed.servers import config_for, eventually, free_port, http
 
-FAULTS_BEFORE_OUTPUT = ["http500", "http429", "reset", "error-event"]
+FAULTS_BEFORE_OUTPUT = ["http400", "http500", "http429", "reset", "error-event", "empty"]
 OFTEN_PROBED = {"interval_s": 0.1}
 NO_TRIALS = {"cooldown_s": 600}
 SOON_GIVEN_UP = {"interval_s": 0.1, "timeout_s": 0.5, "failures": 2}
