@@ -64,6 +64,27 @@ def test_a_conversation_is_followed_and_its_pace_is_learned():
     assert other.tokens_per_turn == pytest.approx(100, rel=0.02)
 
 
+def test_one_turn_after_a_night_s_pause_or_with_a_huge_file_barely_moves_the_usual_pace():
+    desk = Desk(config(a={}))
+    for replies in range(1, 101):
+        take_turn(desk, "one", replies)
+    desk.now += 12 * 3600
+    huge = turn("one", 101)
+    huge["messages"][-1]["content"] = "word " * 200_000
+    desk.submit(huge).finish()
+    usual = take_turn(desk, "two", 1)[1]
+    assert usual.pause_s < 4
+    assert usual.tokens_per_turn < 120
+
+
+def test_a_first_pause_of_nothing_does_not_keep_later_ones_from_being_learned():
+    desk = Desk(config(a={}))
+    for replies in (1, 2):
+        desk.submit(turn("one", replies)).finish()
+    usual = [take_turn(desk, "one", replies)[1] for replies in range(3, 40)][-1]
+    assert usual.pause_s == pytest.approx(3, rel=0.15)
+
+
 def test_requests_that_look_like_conversations_but_never_go_on_stop_counting_as_such():
     desk = Desk(config(a={}))
     expectations = [take_turn(desk, number, replies=2)[1] for number in range(80)]

@@ -14,6 +14,8 @@ from gateway.wire.request import Request
 MAX_FOLLOWED = 8192  # The conversations that were active longest ago are forgotten beyond this many.
 _MAX_TURNS_TO_COME = 30  # By then the fleet's load will have changed, so later turns say nothing about a target.
 _PRIOR_PAUSE_S = 30.0
+_MIN_PAUSE_S = 0.01  # A capped mean could never rise again from 0.
+_PRIOR_TOKENS_PER_TURN = 500.0
 _OPENING_CHARS = 4096  # The end of the first prompt tells conversations apart. Its start is often boilerplate.
 _SKIPS_WITH_REPLICAS = 0.1  # With two replicas, about half of the turns that one sees follow a turn that it missed.
 _RETURNS_TO_TELL = 30
@@ -65,7 +67,7 @@ class Conversations:
         self._last_turns: OrderedDict[int, _LastTurn] = OrderedDict()  # The key is the digest of that block.
         self._after_first_turn = _ReturnRate(prior=0.0, weight=0.1)
         self._after_later_turn = _ReturnRate(prior=1.0, weight=0.01)
-        self._tokens_per_turn = MovingMean(prior=0.0, window=100)
+        self._tokens_per_turn = MovingMean(prior=_PRIOR_TOKENS_PER_TURN, window=100)
         self._pause_s = MovingMean(prior=_PRIOR_PAUSE_S, window=50)
         self._skips = MovingMean(prior=0.0, window=50)
 
@@ -94,7 +96,8 @@ class Conversations:
         if not prefixes.blocks or not request.is_chat:
             return
         if request.turn_ends:
-            self._tokens_per_turn.add(prompt_tokens * (1 - request.turn_ends[-1] / len(request.text)))
+            added_tokens = prompt_tokens * (1 - request.turn_ends[-1] / len(request.text))
+            self._tokens_per_turn.add_capped(max(1.0, added_tokens))
 
         digest = self._last_turn_in(request, prefixes)
         if digest is not None:
@@ -122,7 +125,7 @@ class Conversations:
         if last_turn.ended_at is None:  # This is a repeat or a branch of that turn, and not its sequel.
             return
         self._return_rate(last_turn).turn_followed()
-        self._pause_s.add(now - last_turn.ended_at)
+        self._pause_s.add_capped(max(_MIN_PAUSE_S, now - last_turn.ended_at))
         self._skips.add(earlier_replies > last_turn.earlier_replies + 1)
 
     def _has_replicas(self) -> bool | None:
