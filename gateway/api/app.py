@@ -50,7 +50,8 @@ class App:
 
         self._metrics = Metrics(self.incidents)
         self._recent = RecentRequests()
-        self._log = self._open_log(config.server)
+        self._log: RequestLog | None = None
+        self._log = self._log_for(config.server)
 
         self.inference = Inference(self.fleet, self._access, self._buffer, self._finished)
         self._other_routes = self._build_other_routes()
@@ -61,7 +62,7 @@ class App:
         await handler(scope, receive, send)
 
     async def reload(self) -> None:
-        """On ConfigError nothing has changed. The request log is opened afresh, so that it can be rotated."""
+        """On ConfigError nothing has changed. A request log that has been rotated is opened afresh."""
         async with self._reloading:
             try:
                 await self._reload()
@@ -82,13 +83,13 @@ class App:
     async def _reload(self) -> None:
         config = await asyncio.to_thread(self._read_again)
         self.secrets.update(_secrets_in(config))
-        spare_log = await asyncio.to_thread(self._open_log, config.server)  # Opening a pipe waits for its reader.
+        spare_log = await asyncio.to_thread(self._log_for, config.server)  # Opening a pipe waits for its reader.
         try:
             await self.fleet.reload(config)
             self._apply(config)
             self._log, spare_log = spare_log, self._log
         finally:
-            if spare_log:
+            if spare_log and spare_log is not self._log:
                 await asyncio.to_thread(spare_log.close)
 
     def _route(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
@@ -138,11 +139,15 @@ class App:
         if self._log:
             self._log.add(record)
 
-    def _open_log(self, settings: Server) -> RequestLog | None:
+    def _log_for(self, settings: Server) -> RequestLog | None:
+        """The log in use is kept if it can be. Closing a stalled one loses its lines, and leaves its thread behind."""
         destination = settings.request_log
         if destination is False:
             return None
-        return RequestLog(None if destination == "stdout" else Path(destination), self.incidents)
+        path = None if destination == "stdout" else Path(destination)
+        if self._log and self._log.writes_to(path):
+            return self._log
+        return RequestLog(path, self.incidents)
 
 
 def _secrets_in(config: Config) -> list[str]:

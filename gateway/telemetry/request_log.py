@@ -60,7 +60,15 @@ class RequestLog:
             descriptor = os.open(path, flags, 0o644) if path else os.dup(_STANDARD_OUTPUT)
         except OSError as error:
             raise ConfigError(f"server.request_log: cannot write to {path}: {error.strerror}") from None
+        self._file = os.fstat(descriptor)
         self._writer = LineWriter(descriptor, incidents.request_lines_dropped, _GATHER_S)
+
+    def writes_to(self, path: Path | None) -> bool:
+        """It is false for a path whose file has been renamed or removed since."""
+        try:
+            return os.path.samestat(self._file, path.stat() if path else os.fstat(_STANDARD_OUTPUT))
+        except OSError:
+            return False
 
     def add(self, record: Record) -> None:
         self._writer.add(msgspec.json.encode(log_line(record)) + b"\n")

@@ -17,6 +17,15 @@ from tests.api.raw import Client, chat_body, head
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can change a running process's limits")
 
 
+def fill(pipe_path):
+    """Opening the pipe anew makes only this end non-blocking."""
+    filler = os.open(pipe_path, os.O_WRONLY | os.O_NONBLOCK)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(filler, b"\n")
+    os.close(filler)
+
+
 @pytest.mark.slow
 def test_a_stalled_reader_of_both_outputs_stops_neither_requests_nor_shutdown(rig, script):
     port = free_port()
@@ -29,19 +38,28 @@ def test_a_stalled_reader_of_both_outputs_stops_neither_requests_nor_shutdown(ri
     process = rig.enter_context(subprocess.Popen(command, stdout=writer, stderr=writer))
     rig.callback(process.kill)
     eventually(lambda: b"is ready" in os.read(reader, 65536))
-
-    # Opening the pipe anew makes only this end non-blocking.
-    filler = os.open(f"/proc/self/fd/{writer}", os.O_WRONLY | os.O_NONBLOCK)
-    rig.callback(os.close, filler)
-    with contextlib.suppress(BlockingIOError):
-        while True:
-            os.write(filler, b"\n")
+    fill(f"/proc/self/fd/{writer}")
 
     assert http.get(url + "/v1/models", headers={"origin": "null"}).status_code == 403  # This is logged.
     body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
     assert http.post(url + "/v1/chat/completions", json=body).status_code == 200
     process.terminate()
     assert process.wait(60) == 0
+
+
+def test_reloads_lose_none_of_the_lines_that_wait_for_a_stalled_reader(rig, script):
+    log = rig.folder / "requests.log"
+    os.mkfifo(log)
+    reader = rig.enter_context(log.open("r+b", buffering=0))
+    fill(log)
+    gateway = rig.gateway(config_for(script, kind="openai") | {"server": {"request_log": str(log)}})
+    ids = []
+    for _ in range(3):
+        ids += [gateway.chat().headers["x-request-id"] for _ in range(2)]
+        assert gateway.post("/admin/reload").status_code == 200
+    assert gateway.metric("paceline_dropped_log_lines_total") == 0
+    lines = filter(bytes.strip, reader)
+    assert [json.loads(next(lines))["id"] for _ in ids] == ids
 
 
 def test_a_full_disk_costs_whole_lines_which_are_counted(rig, script):
