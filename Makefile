@@ -23,7 +23,7 @@ test-all: .venv/.dev
 	$(PYTEST) $(ARGS)
 
 # Each of ENGINES is installed and started in turn, unless it is given as NAME=URL. RECORD=1 renews the recordings.
-ENGINES ?= llamacpp vllm sglang vllm-vision
+ENGINES ?= llamacpp ollama vllm sglang vllm-vision
 test-engines: .venv/.dev
 	REAL_ENGINES="$(ENGINES)" $(BIN)/pytest tests/conformance tests/api/test_real_engines.py tests/stack/test_engine_flags.py --timeout 1800 $(ARGS)
 
