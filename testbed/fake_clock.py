@@ -3,6 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Callable
+from math import inf
 
 
 class FakeClock:
@@ -23,7 +24,10 @@ class FakeClock:
     def at(self, time: float, action: Callable[[], object]) -> None:
         heapq.heappush(self._agenda, (time, next(self._order), action))
 
-    def run(self) -> None:
-        while self._agenda:
+    def after(self, delay_s: float, action: Callable[[], object]) -> None:
+        self.at(self.now + delay_s, action)
+
+    def run(self, until: float = inf) -> None:
+        while self._agenda and self._agenda[0][0] <= until:
             self.now, _order, action = heapq.heappop(self._agenda)
             action()

@@ -66,7 +66,7 @@ class FleetModel:
         backends = {name: {"kind": "vllm", "url": name, **(backend or {})} for name in self.engines}
         models = {"m": {"variants": {"base": {"checkpoint": "m", "backends": list(self.engines)}}}}
         config = Config.model_validate({"backends": backends, "models": models, "routing": routing})
-        self.routers = [Router(Catalog(config, self.engines), self.clock) for _ in range(replicas)]
+        self.routers = [Router(Catalog(config, self.engines), self.clock, self.clock.after) for _ in range(replicas)]
         self.router = self.routers[0]
         self._balancer = itertools.cycle(self.routers)
         self._probe_all()

@@ -14,7 +14,7 @@ from gateway.api.pages import Pages
 from gateway.config.schema import Config
 from gateway.config.server import ApiKey
 from gateway.errors import ClientError
-from gateway.routing.job import KEYLESS, Priority, Tenant
+from gateway.routing.job import KEYLESS, Priority, Tenant, tenants_of
 from gateway.routing.permission import Permitted
 from gateway.telemetry.incidents import Incidents
 
@@ -51,15 +51,15 @@ class Access:
         """A key keeps what it has spent. It is known by its name, or by its secret if it has none."""
         earlier_by_id = {caller.id: caller for caller in self._callers.values()}
         callers: dict[bytes, Caller] = {}
-        for number, key in enumerate(config.server.api_keys, 1):
+        keys = config.server.api_keys
+        for key, tenant in zip(keys, tenants_of(keys), strict=True):
             digest = _digest(key.key.get_secret_value().encode())
             key_id = key.name or digest.hex()
-            name = key.name or f"key-{number}"
             caller = Caller(
-                name=name,
+                name=tenant.name,
                 id=key_id,
                 admin=key.admin,
-                tenant=Tenant(name, key.share, key.max_concurrency),
+                tenant=tenant,
                 max_priority=key.max_priority,
                 models=_permitted_models(key, config),
                 allowance=_allowance(key, earlier_by_id.get(key_id)),

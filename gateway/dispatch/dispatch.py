@@ -30,6 +30,7 @@ class Dispatch:
         self._attempts = 0
         self._failed_attempts: list[FailedAttempt] = []
         self._queue_s = 0.0
+        self._key_wait_s = 0.0
         self._grounds = Grounds()
 
     async def run(self) -> bytes:
@@ -54,6 +55,7 @@ class Dispatch:
         return Journey(
             grounds=self._grounds,
             queue_s=self._queue_s,
+            key_wait_s=self._key_wait_s,
             attempts=self._attempts,
             failed_attempts=self._failed_attempts,
             last_attempt=_summarize(self._last_attempt) if self._last_attempt else None,
@@ -81,6 +83,7 @@ class Dispatch:
             timer.cancel()
             self._dequeued = None
             self._queue_s += self._router.clock() - began
+            self._key_wait_s = min(self._queue_s, self._router.key_wait_s(self._job))
 
     async def _attempt(self, placement: Placed) -> Decision | bytes:
         """Returns the reply's last bytes, or the router's decision on a failure."""

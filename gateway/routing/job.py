@@ -1,10 +1,12 @@
 """One request as routing sees it."""
 
+from collections.abc import Sequence
 from math import inf
 from typing import Literal
 
 from msgspec import Struct
 
+from gateway.config.server import ApiKey
 from gateway.stored.request_log import Source
 from gateway.wire.request import Request
 
@@ -16,10 +18,15 @@ class Tenant(Struct, frozen=True):
 
     name: str
     share: float = 1.0  # This is its weight beside other tenants, in engine time.
-    max_concurrency: int | None = None  # Its further requests wait while this many hold a place.
+    max_concurrency: int | None = None  # Its further requests wait while this many run, or wait for a backend.
 
 
 KEYLESS = Tenant("")
+
+
+def tenants_of(keys: Sequence[ApiKey]) -> list[Tenant]:
+    """A key without a name is called after its place in the list."""
+    return [Tenant(key.name or f"key-{number}", key.share, key.max_concurrency) for number, key in enumerate(keys, 1)]
 
 
 class Job(Struct, frozen=True, eq=False):

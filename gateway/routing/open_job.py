@@ -8,8 +8,6 @@ from gateway.routing.prediction.workload import Demand, Workload
 
 
 class OpenJob:
-    __slots__ = ("_demand", "history", "is_committed", "job", "listener", "placement", "selection")
-
     def __init__(self, job: Job, selection: Selection, listener: Listener) -> None:
         self.job = job
         self.selection = selection
@@ -17,6 +15,9 @@ class OpenJob:
         self.history = FailureHistory()
         self.placement: Placed | None = None  # It has one while an attempt is open.
         self.is_committed = False  # Output has reached the client, so there can be no other attempt.
+        self.is_admitted = False  # Its tenant's `max_concurrency` has let it through.
+        self.has_waited = False  # It has had a place in the queue.
+        self.key_wait_s = 0.0  # It waited this long to be admitted.
         self._demand: Demand | None = None
 
     def demand(self, workload: Workload) -> Demand:
@@ -32,6 +33,15 @@ class OpenJob:
 
     def reselected(self, selection: Selection) -> None:
         self.selection = selection
+
+    def admitted(self) -> None:
+        self.is_admitted = True
+
+    def queued(self) -> None:
+        self.has_waited = True
+
+    def waited_for_its_key(self, seconds: float) -> None:
+        self.key_wait_s = seconds
 
     def placed(self, placement: Placed) -> None:
         self.placement = placement

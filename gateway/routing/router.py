@@ -4,7 +4,7 @@ The gateway is one such caller, on the real clock. A simulation is another, and 
 """
 
 import contextlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from math import inf
 
@@ -21,6 +21,8 @@ from gateway.errors import (
 )
 from gateway.routing import permission
 from gateway.routing.admission.eligibility import media_to_leave_out, screen
+from gateway.routing.admission.outages import may_be_outage
+from gateway.routing.admission.tenants import TenantLoad
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.catalog.selection import Selection
@@ -29,7 +31,7 @@ from gateway.routing.catalog.target import Target
 from gateway.routing.catalog.vectors import for_embeddings
 from gateway.routing.decisions import CallLater, Decision, Declined, Listener, Placed
 from gateway.routing.failures import Failures, RepeatBudget, hold_against, is_target_failure
-from gateway.routing.job import Job
+from gateway.routing.job import Job, tenants_of
 from gateway.routing.learning import learn_from_abandoned, learn_from_reply
 from gateway.routing.open_job import OpenJob
 from gateway.routing.overdue import move_overdue_jobs
@@ -42,11 +44,10 @@ _NO_USAGE = Usage()
 
 
 class Router:
-    def __init__(self, catalog: Catalog, clock: Callable[[], float], call_later: CallLater | None = None) -> None:
+    def __init__(self, catalog: Catalog, clock: Callable[[], float], call_later: CallLater) -> None:
         self.catalog = catalog
         self.clock = clock
-        self._call_later = call_later
-        self._scheduler = Scheduler(catalog.config.routing)
+        self._scheduler = Scheduler(catalog.config.routing, clock, call_later)
         self._repeats = RepeatBudget()
         self._open: dict[Job, OpenJob] = {}
 
@@ -56,6 +57,14 @@ class Router:
 
     def queued_by_model(self) -> Counter[str]:
         return self._scheduler.queued_by_model()
+
+    def tenant_loads(self) -> dict[str, TenantLoad]:
+        """There is one for each key's name."""
+        return self._scheduler.shares.loads()
+
+    def key_wait_s(self, job: Job) -> float:
+        """How long an open job has waited behind its own key's `max_concurrency`."""
+        return self._scheduler.key_wait_s(self._open[job], self.clock())
 
     def attempts_by_target(self) -> Counter[TargetId]:
         """The attempts that are open now."""
@@ -73,7 +82,7 @@ class Router:
         return self._scheduler.submit(open_job, self.clock())
 
     def queue_time_ran_out(self, job: Job) -> None:
-        self._scheduler.expire(self._open[job])
+        self._scheduler.expire(self._open[job], self.clock())
 
     def output_seen(self, job: Job, chunks: int) -> None:
         """So many of the stream's chunks have held output by now."""
@@ -88,6 +97,7 @@ class Router:
             if chunks:
                 self._open[job].history.served_by(target, job.request, now)
             target.state.output_began()
+            self._scheduler.shares.output_began(job, placement, now)
             self._scheduler.fill(target.backend, now)
 
     def committed(self, job: Job) -> None:
@@ -117,7 +127,8 @@ class Router:
             open_job.history.served_by(placement.target, job.request, now)
         learn_from_reply(open_job, placement, usage or _NO_USAGE, reply_bytes, now)
         placement.target.backend.attempt_succeeded(now, placement.ticket)
-        self._scheduler.fill(placement.target.backend, now)
+        self._scheduler.outages.attempt_succeeded(placement.target.backend)
+        self._scheduler.attempt_ended(job, placement, usage, now)
 
     def failed(self, job: Job, error: GatewayError) -> Decision:
         """The attempt has ended in an error. The decision is about the next one."""
@@ -128,6 +139,8 @@ class Router:
         if isinstance(error, DeadlineMissed):  # The gateway gave up on a slow target, as a client might.
             self.abandoned(job)
         hold_against(target, job.request, error, now, committed=open_job.is_committed)
+        if may_be_outage(error):
+            self._scheduler.outages.attempt_failed(target.backend)
         self._release(open_job, now)
         if open_job.is_committed or not is_target_failure(error):
             return Declined(error)
@@ -147,9 +160,10 @@ class Router:
         open_job = self._open.pop(job, None)
         if open_job is None:
             return
-        self._scheduler.withdraw(open_job)
+        now = self.clock()
         if open_job.placement:
-            self._release(open_job, self.clock())
+            self._release(open_job, now)
+        self._scheduler.closed(open_job, now)
 
     # These are the events of the fleet.
 
@@ -164,7 +178,11 @@ class Router:
             self._move_jobs_off(backend, result, now)
         else:
             move_overdue_jobs(backend.state, self._open.values(), now)
-        if were_up == [target.is_up for target in backend.targets]:
+        are_up = [target.is_up for target in backend.targets]
+        went_down = any(was_up and not is_up for was_up, is_up in zip(were_up, are_up, strict=True))
+        has_passed = not isinstance(result, BackendError) and backend.condition.is_up
+        self._scheduler.outages.probed(backend.state, has_passed=has_passed, went_down=went_down)
+        if were_up == are_up:
             self._scheduler.fill(backend.state, now)
         else:
             self._scheduler.targets_changed(now, on=backend.state)
@@ -177,7 +195,7 @@ class Router:
         """Open attempts finish where they are. Whatever is decided from now on follows the new config."""
         now = self.clock()
         self.catalog = catalog
-        self._scheduler.reconfigured(catalog.config.routing)
+        self._scheduler.reconfigured(catalog.config.routing, tenants_of(catalog.config.server.api_keys))
         for name, backend in catalog.backends.items():
             backend.state.reconfigured(backend.spec.settings)
             backend.probed(now, first_probes[name])
@@ -191,10 +209,15 @@ class Router:
         self._reselect(self.clock())
 
     def _reselect(self, now: float) -> None:
+        alike = defaultdict(list)  # Looking up a name that is gone is slow, so it is done once for all its jobs.
         for job, open_job in self._open.items():
+            alike[job.request.model, job.request.endpoint, job.min_quality, job.permitted_models].append(open_job)
+        for open_jobs in alike.values():
             with contextlib.suppress(ClientError):  # A job whose name is gone keeps its old targets.
-                open_job.reselected(self._select(job))
-        self._scheduler.targets_changed(now)
+                selection = self._select(open_jobs[0].job)
+                for open_job in open_jobs:
+                    open_job.reselected(selection)
+        self._scheduler.reselected({backend.state for backend in self.catalog.backends.values()}, now)
 
     def _select(self, job: Job) -> Selection:
         selection = permission.resolve(self.catalog.names, job.request.model, job.permitted_models)
@@ -210,7 +233,7 @@ class Router:
     def _release(self, open_job: OpenJob, now: float) -> None:
         placement = open_job.attempt_ended()
         placement.target.backend.attempt_ended_early(now, placement.ticket)
-        self._scheduler.fill(placement.target.backend, now)
+        self._scheduler.attempt_ended(open_job.job, placement, None, now)
 
     def _allow_repeat(self, open_job: OpenJob, target: Target, now: float) -> None:
         """Each target gets one try, with these exceptions."""
@@ -222,6 +245,11 @@ class Router:
         elif history.may_forgive(target, MediaUnsupported):
             if media_to_leave_out(open_job.job.request, target, now):  # The next call to it will go without.
                 history.forgive(target, MediaUnsupported)
+        elif open_job.has_waited and may_be_outage(error := history.failures[target.id]):
+            # It gets one repeat at once, and one after the outage, so that it does not lose its place to a restart.
+            kind = BackendError if target.backend in self._scheduler.outages.away else type(error)
+            if history.may_forgive(target, kind) and not _has_alternative(open_job, now):
+                history.forgive(target, kind)
         elif history.may_forgive(target, Unreachable):
             is_the_only_target = target.is_up and not _has_alternative(open_job, now)
             if is_the_only_target and self._repeats.try_to_spend():

@@ -3,233 +3,205 @@
 A waiting job is bound to no target. Whenever a place may have come free, it is weighed again against all of them.
 """
 
-from collections import Counter
-from collections.abc import Sequence
-from math import inf
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable
+from itertools import count
 
 from gateway.config.schema import Routing
-from gateway.errors import Paused
 from gateway.routing.admission import refusals
-from gateway.routing.admission.deadline import in_time
-from gateway.routing.admission.eligibility import screen
-from gateway.routing.admission.preference import Shortlist
-from gateway.routing.admission.queue import Lines, Queue, Waiter
-from gateway.routing.admission.scan import Scan
-from gateway.routing.catalog.target import Target
-from gateway.routing.decisions import Candidate, Decision, Declined, Grounds, Placed, Queued
-from gateway.routing.job import Job
-from gateway.routing.learning import learn_from_placement
+from gateway.routing.admission.agenda import Agenda
+from gateway.routing.admission.outages import Outages
+from gateway.routing.admission.queue import Due, Queue, Waiter, lane_of
+from gateway.routing.admission.room import Room
+from gateway.routing.admission.scan import Scans, weighings_per_step
+from gateway.routing.admission.shares import Shares
+from gateway.routing.admission.tenants import Account
+from gateway.routing.decisions import CallLater, Decision, Declined, Placed, Queued
+from gateway.routing.job import Job, Tenant
 from gateway.routing.open_job import OpenJob
-from gateway.routing.policies import POLICIES, Pick
+from gateway.routing.placer import MustWait, Placer
 from gateway.routing.pricing import Pricing
 from gateway.routing.state.backend import BackendState
+from gateway.wire.chunks import Usage
 
 _YIELD_FACTOR = 20  # A request lets later ones pass for this many times the engine time that it needs beyond theirs.
 _MAX_YIELD_SHARE = 0.25  # But it lets them pass for no more than this share of the time that it may wait.
 
 
-class _MustWait(NamedTuple):
-    """The job's best candidate has no room."""
-
-    best: Candidate
-    grounds: Grounds
-    prefill_s: float
-
-
 class Scheduler:
-    """It owns the queue and the policy."""
+    """It owns the queue, the tenants' shares and the outages."""
 
-    def __init__(self, settings: Routing) -> None:
+    def __init__(self, settings: Routing, clock: Callable[[], float], call_later: CallLater) -> None:
         self._queue = Queue()
-        self.reconfigured(settings)
-
-    def reconfigured(self, settings: Routing) -> None:
-        self._settings = settings
-        self._policy = POLICIES[settings.policy]()
-        self._scans: Counter[BackendState] = Counter()
+        self.shares = Shares(self._queue)
+        self.outages = Outages(call_later, on_change=lambda backend: self.targets_changed(clock(), on=backend))
+        self._agenda = Agenda(self, clock, call_later)
+        self._arrivals = count()
+        self._scans: defaultdict[BackendState, Scans] = defaultdict(Scans)
+        self.reconfigured(settings, tenants=())
 
     def queued_by_model(self) -> Counter[str]:
-        return Counter(waiter.open_job.selection.model for waiter in self._queue)
+        return Counter(waiter.lane.model for waiter in self._queue)
+
+    def key_wait_s(self, open_job: OpenJob, now: float) -> float:
+        waiter = self._queue.find(open_job)
+        return now - waiter.since if waiter and not open_job.is_admitted else open_job.key_wait_s
+
+    # These are the router's events.
+
+    def reconfigured(self, settings: Routing, tenants: Iterable[Tenant]) -> None:
+        """The waiting jobs are weighed under these settings once `reselected` is called."""
+        self._settings = settings
+        self._room = Room(self._queue, settings.max_queue, self.outages, self._agenda.offers)
+        self._placer = Placer(settings.policy, self._room, self.shares)
+        for tenant in tenants:
+            self.shares.accounts.of(tenant).reconfigured(tenant)
+
+    def reselected(self, backends: Container[BackendState], now: float) -> None:
+        """The jobs have new selections, from a catalog with these backends."""
+        self.outages.reconfigured(backends)
+        self._scans.clear()
+        for waiter in self._queue:
+            self._queue.move(waiter, lane_of(waiter.open_job, waiter.lane.account, waiter.lane.awaits))
+            if not waiter.lane.is_admitted:
+                self._agenda.admit(waiter.lane.account)
+        self.targets_changed(now)
 
     def submit(self, open_job: OpenJob, now: float) -> Decision:
-        ahead = self._ahead_of(open_job, now) if self._queue else Lines()
-        outcome = self._try_to_place(open_job, ahead, now, is_queued=False)
-        if isinstance(outcome, _MustWait):
-            return self._enqueue(open_job, outcome, now)
+        account = self.shares.accounts.of(open_job.job.tenant)
+        if not open_job.is_admitted and account.has_room and account not in self._agenda.admissions:
+            _admit(open_job, account)
+
+        waiter = self._waiter_for(open_job, account, now) if self._queue else None
+        if waiter:
+            # Saturation can end with no event. If it has, those who waited for that are served before the newcomer.
+            self._fill(self._queue.awaited_among(waiter.lane.backends), now)
+        outcome = self._placer.try_to_place(open_job, self._queue.ahead_of(waiter) if waiter else {}, now)
+        if isinstance(outcome, MustWait):
+            return self._enqueue(waiter or self._waiter_for(open_job, account, now), outcome, now)
         return outcome
 
-    def withdraw(self, open_job: OpenJob) -> None:
-        if waiter := self._queue.find(open_job):
-            self._queue.remove(waiter)
+    def attempt_ended(self, job: Job, placement: Placed, usage: Usage | None, now: float) -> None:
+        self.shares.attempt_ended(job, placement, usage, now)
+        self.fill(placement.target.backend, now)
 
-    def expire(self, open_job: OpenJob) -> None:
+    def closed(self, open_job: OpenJob, now: float) -> None:
+        if waiter := self._queue.find(open_job):
+            self._remove(waiter, now)
+        if open_job.is_admitted:
+            account = self.shares.accounts.of(open_job.job.tenant)
+            was_full = not account.has_room
+            account.request_ended()
+            if was_full:
+                self._agenda.admit(account)
+                self._agenda.step(now)
+
+    def expire(self, open_job: OpenJob, now: float) -> None:
         """Declines a job whose time in the queue is up. One that has left the queue meanwhile is not affected."""
-        waiter = self._queue.find(open_job)
-        if waiter is None:
-            return
-        waited_s = waiter.until - waiter.since
-        if waiter.until == open_job.job.deadline:
-            self._dequeue(waiter, Declined(refusals.deadline_missed("no backend had room by then", waited_s)))
-        else:
-            self._dequeue(waiter, Declined(refusals.queue_timeout(waited_s)))
+        if waiter := self._queue.find(open_job):
+            self._dequeue(waiter, Declined(refusals.waited_too_long(waiter)), now)
 
     def fill(self, backend: BackendState, now: float) -> None:
         """Offers a backend's free places to the jobs that are waiting, in their order."""
-        is_in_service = backend.condition.is_up and not backend.is_drained
-        if not (self._queue and is_in_service and self._takes_more(backend, now)):
-            return
-        scan = Scan(len(self._queue), scans_before=self._scans[backend])
-        self._scans[backend] += 1
-        ahead = Lines()
-        for position, waiter in enumerate(self._queue):
-            awaits_it = waiter.awaits is backend
-            if backend in waiter.open_job.selection.backends and scan.wants(position, awaits_this_backend=awaits_it):
-                if self._reweigh(waiter, ahead, now):
-                    if not self._takes_more(backend, now):
-                        return
-                    continue
-                scan.weighed_in_vain(awaits_this_backend=awaits_it)
-            ahead.add(waiter)
+        if self._queue:
+            self._fill([backend], now)
 
     def targets_changed(self, now: float, on: BackendState | None = None) -> None:
         """Weighs again all waiting jobs, or those that could use one backend. One with no target left is declined."""
-        ahead = Lines()
-        for waiter in self._queue:
-            is_affected = on is None or on in waiter.open_job.selection.backends
-            if is_affected and self._reweigh(waiter, ahead, now):
-                continue
-            ahead.add(waiter)
+        lanes = [lane for lane in self._queue.lanes if on is None or on in lane.backends]
+        for lane in lanes:
+            self._agenda.review(self._queue.lanes[lane])
+        self._fill([on] if on else self._queue.usable_backends(), now)
 
-    def _ahead_of(self, open_job: OpenJob, now: float) -> Lines:
-        """Saturation can end with no event. If it has, those who waited for that are served before the newcomer."""
-        due = self._due(open_job, now)
-        ahead = self._queue.ahead_of(open_job, due)
-        freed = [backend for backend in ahead if self._takes_more(backend, now)]
-        if not freed:
-            return ahead
-        for backend in freed:
-            self.fill(backend, now)
-        return self._queue.ahead_of(open_job, due)
+    # These four make it the agenda's worker.
 
-    def _due(self, open_job: OpenJob, now: float) -> float:
+    def weighings_per_step(self) -> int:
+        return weighings_per_step(self._queue)
+
+    def offer_place(self, backend: BackendState, budget: int, now: float) -> int:
+        if not self._room.takes_from_queue(backend, now):
+            return 0
+        scans = self._scans[backend]
+        lanes = self._queue.lanes_awaiting(backend) if scans.is_resting(now) else self._queue.lanes_open_to(backend)
+        scans.began(self._queue.count_in(lanes), budget)
+        for position, waiter in enumerate(self._queue.in_order(lanes, at=backend)):
+            if scans.takes(position, awaits_this_backend=waiter.lane.awaits is backend) and self.reweigh(waiter, now):
+                if self._room.takes_from_queue(backend, now):
+                    self._agenda.offer(backend)
+                break
+        else:
+            scans.found_no_taker(now)
+        return scans.weighings
+
+    def admit_next(self, account: Account, now: float) -> None:
+        lanes = self._queue.lanes_awaiting(account)
+        if not (lanes and account.has_room):
+            return
+        waiter = next(self._queue.in_order(lanes, at=account))
+        self._queue.turns_at(account).served(waiter.lane.rank, still_waiting=[lane.rank for lane in lanes])
+        waiter.open_job.waited_for_its_key(now - waiter.since)
+        _admit(waiter.open_job, account)
+        self.reweigh(waiter, now)
+        if account.has_room:
+            self._agenda.admit(account)
+
+    def reweigh(self, waiter: Waiter, now: float) -> bool:
+        """Returns whether the job has left the queue."""
+        outcome = self._placer.try_to_place(waiter.open_job, self._queue.ahead_of(waiter), now)
+        if isinstance(outcome, MustWait):
+            self._redirect(waiter, outcome)
+            return False
+        if isinstance(outcome, Placed):
+            backend = outcome.target.backend
+            ranks = [lane.rank for lane in self._queue.lanes_open_to(backend)]
+            self._queue.turns_at(backend).served(waiter.lane.rank, still_waiting=ranks)
+        self._dequeue(waiter, outcome, now)
+        return True
+
+    def _fill(self, backends: Iterable[BackendState], now: float) -> None:
+        for backend in backends:
+            if self._room.takes_from_queue(backend, now):
+                self._agenda.offer(backend)
+        self._agenda.step(now)
+
+    def _waiter_for(self, open_job: OpenJob, account: Account, now: float) -> Waiter:
         """Short requests are due first. A long one ages, because those that arrive later are due later."""
         targets = open_job.selection.all_targets
-        if open_job.history.has_failed or not targets:
-            return -inf
-        engine_s = Pricing(open_job.demand(targets[0].workload), targets, now).least_engine_s()
-        patience_s = min(self._settings.queue_timeout_s, open_job.job.deadline - now)
-        return now + min(_YIELD_FACTOR * engine_s, _MAX_YIELD_SHARE * patience_s)
-
-    def _enqueue(self, open_job: OpenJob, wait: _MustWait, now: float) -> Queued | Declined:
+        engine_s = Pricing(open_job.demand(targets[0].workload), targets, now).least_engine_s() if targets else 0.0
         until = min(now + self._settings.queue_timeout_s, open_job.job.deadline)
-        waiter = Waiter(
-            open_job=open_job,
-            since=now,
-            until=until,
-            due=self._due(open_job, now),
-            awaits=wait.best.target.backend,
-            prefill_s=wait.prefill_s,
-        )
+        yield_s = min(_YIELD_FACTOR * engine_s, _MAX_YIELD_SHARE * (until - now))
+        due = Due(now + yield_s, next(self._arrivals))
+        lane = lane_of(open_job, account, awaits=account)
+        return Waiter(open_job=open_job, lane=lane, since=now, until=until, due=due, engine_s=engine_s)
+
+    def _enqueue(self, waiter: Waiter, wait: MustWait, now: float) -> Queued | Declined:
         self._queue.add(waiter)
+        self._redirect(waiter, wait)
         if len(self._queue) > self._settings.max_queue:
-            error = refusals.queue_full(self._settings.max_queue, retry_after_s=wait.best.estimate.wait_s)
-            last_in_line = self._queue.last()
-            # Being short lets a request pass its peers, but not push them out.
-            is_its_peer = last_in_line.open_job.job.priority == open_job.job.priority
-            if last_in_line is waiter or (is_its_peer and not open_job.history.has_failed):
-                self._queue.remove(waiter)
+            loser = self._queue.first_to_turn_away(newcomer=waiter)
+            error = refusals.queue_full(self._settings.max_queue, retry_after_s=loser.wait_s)
+            if loser is waiter:
+                self._remove(waiter, now)
                 return Declined(error, wait.grounds)
-            self._dequeue(last_in_line, Declined(error))
-        return Queued(until, wait.grounds)
+            self._dequeue(loser, Declined(error), now)
+        waiter.open_job.queued()
+        return Queued(waiter.until, wait.grounds)
 
-    def _reweigh(self, waiter: Waiter, ahead: Lines, now: float) -> bool:
-        """Returns whether the job has left the queue."""
-        outcome = self._try_to_place(waiter.open_job, ahead, now, is_queued=True)
-        match outcome:
-            case _MustWait():
-                self._queue.redirected(waiter, outcome.best.target.backend, outcome.prefill_s)
-                return False
-            case Declined(error=Paused()):
-                return False  # A pause ends, so the job keeps its place.
-            case _:
-                self._dequeue(waiter, outcome)
-                return True
+    def _redirect(self, waiter: Waiter, wait: MustWait) -> None:
+        awaits = wait.backend if waiter.open_job.is_admitted else waiter.lane.account
+        self._queue.redirected(waiter, awaits, wait.wait_s, wait.prefill_s)
 
-    def _dequeue(self, waiter: Waiter, decision: Placed | Declined) -> None:
-        if isinstance(decision, Placed):
-            self._queue.served(waiter)
-        else:
-            self._queue.remove(waiter)
+    def _dequeue(self, waiter: Waiter, decision: Placed | Declined, now: float) -> None:
+        self._remove(waiter, now)
         waiter.open_job.listener.on_dequeued(decision)
 
-    def _try_to_place(
-        self, open_job: OpenJob, ahead: Lines, now: float, *, is_queued: bool
-    ) -> Placed | Declined | _MustWait:
-        """`ahead` holds the waiting jobs that come before this one."""
-        job = open_job.job
-        failures = open_job.history.failures
-        screening = screen(job.request, open_job.selection, failures, now)
-        if not screening.eligible:
-            error = refusals.no_target(job.request, open_job.selection, screening, failures, now)
-            return Declined(error, Grounds(excluded=screening.excluded))
-
-        demand = open_job.demand(screening.eligible[0].workload)
-        shortlist = Shortlist(screening.eligible, job.request, demand, ahead, now)
-        pricing = Pricing(demand, shortlist.targets, now)
-        candidates = [
-            Candidate(target, estimate, self._has_room_for(open_job, target.backend, now))
-            for target, estimate in pricing.estimates(ahead).items()
-        ]
-        grounds = Grounds(candidates, screening.excluded | shortlist.passed_over)
-
-        if job.deadline < inf:
-            candidates = in_time(candidates, job.deadline, now, is_queued=is_queued)
-            if not candidates:
-                return _too_late(job, grounds, now)
-
-        pick = self._policy.pick(job, candidates, is_settled=pricing.is_settled)
-        best = pick.candidate
-        if not best.has_room:
-            prefill_s = best.target.state.speed.rates.prefill_s(demand.prompt_tokens, best.estimate.uncached_tokens)
-            return _MustWait(best, grounds, prefill_s)
-        return self._place(open_job, pick, candidates, grounds, now)
-
-    def _has_room_for(self, open_job: OpenJob, backend: BackendState, now: float) -> bool:
-        if open_job.passes_learned_limits:
-            return backend.has_room or backend.capacity.source == "learned"
-        return self._takes_more(backend, now)
-
-    def _takes_more(self, backend: BackendState, now: float) -> bool:
-        """When the queue is full, a wait in a saturated engine is better than a refusal."""
-        is_queue_full = len(self._queue) >= self._settings.max_queue
-        return backend.has_room and (is_queue_full or not backend.is_saturated(now))
-
-    def _place(
-        self, open_job: OpenJob, pick: Pick, candidates: Sequence[Candidate], grounds: Grounds, now: float
-    ) -> Placed:
-        self._policy.placed(pick, candidates)
-        job = open_job.job
-        target = pick.candidate.target
-        estimate = pick.candidate.estimate
-        demand = open_job.demand(target.workload)
-        streamed = _is_streamed(job, target)
-        ticket = target.backend.attempt_began(now, job.source, demand, estimate, target.state.speed, streamed=streamed)
-        placement = Placed(target, ticket, pick.is_trial, grounds)
-        open_job.placed(placement)
-        learn_from_placement(open_job, placement, now)
-        return placement
+    def _remove(self, waiter: Waiter, now: float) -> None:
+        self._queue.remove(waiter)
+        self._agenda.left_queue(waiter)
+        if not waiter.open_job.is_admitted:
+            waiter.open_job.waited_for_its_key(now - waiter.since)
 
 
-def _is_streamed(job: Job, target: Target) -> bool:
-    """Only a stream shows when generation starts, so a plain request with a deadline is streamed too."""
-    if not job.request.generates:
-        return False
-    return job.request.stream or job.deadline < inf or target.spec.backend.traits.streams_only
-
-
-def _too_late(job: Job, grounds: Grounds, now: float) -> Declined:
-    soonest_s = min(candidate.estimate.ttft_s for candidate in grounds.candidates)
-    missed_by_s = now + soonest_s - job.deadline
-    error = refusals.deadline_missed(f"generation would start in about {soonest_s * 1000:.0f} ms", missed_by_s)
-    return Declined(error, grounds)
+def _admit(open_job: OpenJob, account: Account) -> None:
+    open_job.admitted()
+    account.request_admitted()

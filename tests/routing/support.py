@@ -9,6 +9,7 @@ from gateway.routing.job import Job
 from gateway.routing.router import Router
 from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import parse_request
+from testbed.fake_clock import FakeClock
 
 GPU = {"step": 0.012, "per_seq": 0.0006, "prefill_rate": 15000, "slots": 24}
 CPU = {"step": 0.1, "per_seq": 0.02, "prefill_rate": 300, "slots": 4}
@@ -91,7 +92,8 @@ class Desk:
 
     def __init__(self, config, traits=None):
         self.now = 0.0
-        self.router = Router(catalog_of(config, traits=traits), lambda: self.now)
+        self._timers = FakeClock()
+        self.router = Router(catalog_of(config, traits=traits), lambda: self.now, self._call_later)
         for backend in self.router.catalog.backends.values():
             self.pass_probe(backend)
 
@@ -101,6 +103,14 @@ class Desk:
     def reload(self, config):
         catalog = catalog_of(config, self.router.catalog)
         self.router.reconfigured(catalog, dict.fromkeys(catalog.backends, PASSED))
+
+    def wait(self, seconds=0):
+        """Lets time pass, and then the router does all the work that it has put off until then."""
+        self.now += seconds
+        self._timers.run(until=self.now)
+
+    def _call_later(self, delay_s, action):
+        self._timers.at(self.now + delay_s, action)
 
     def backend(self, name):
         return self.router.catalog.backends[name]

@@ -150,8 +150,8 @@ def test_every_request_in_a_long_queue_is_weighed_again_before_long():
     [free] = desk.backend("free").targets
     free.state.paused(desk.now, retry_after_s=1)
     waiting = desk.submit(chat("welcome"))
-    desk.now = 1
     for _ in range(32):
+        desk.wait(1)
         desk.pass_probe(desk.backend("free"))
     assert waiting.backend == "free"
 

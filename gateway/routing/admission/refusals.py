@@ -2,6 +2,7 @@
 
 from gateway.errors import ClientError, DeadlineMissed, GatewayError, Paused, Refused
 from gateway.routing.admission.eligibility import Screening, unfitness
+from gateway.routing.admission.queue import Waiter
 from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.target import Target
 from gateway.routing.failures import Failures
@@ -52,8 +53,13 @@ def queue_full(max_queue: int, retry_after_s: float) -> Refused:
     return Refused(message, status=429, code="queue_full", retry_after_s=retry_after_s)
 
 
-def queue_timeout(limit_s: float) -> Refused:
-    message = f"No backend had room within {limit_s:g} s (`routing.queue_timeout_s`)."
+def waited_too_long(waiter: Waiter) -> Refused:
+    waited_s = waiter.until - waiter.since
+    limit = waiter.lane.account.tenant.max_concurrency
+    why = "no backend had room" if waiter.lane.is_admitted else f"its key stayed at its `max_concurrency` of {limit}"
+    if waiter.until == waiter.open_job.job.deadline:
+        return deadline_missed(why, waited_s)
+    message = f"The request waited for {waited_s:g} s (`routing.queue_timeout_s`), and {why}."
     return Refused(message, status=504, code="queue_timeout")
 
 
