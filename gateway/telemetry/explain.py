@@ -8,6 +8,7 @@ import msgspec
 from gateway.routing.decisions import Candidate
 from gateway.telemetry.record import LastAttempt, Record
 from gateway.telemetry.request_log import log_line
+from gateway.wire.adjustments import DESCRIPTIONS
 
 KEPT = 1000
 _DECIMALS = 4
@@ -37,6 +38,7 @@ def _explanation(record: Record) -> dict[str, Any]:
     return {
         **msgspec.structs.asdict(log_line(record)),
         **_choice(record, attempt),
+        "adjustments": {name: DESCRIPTIONS[name] for name in journey.adjusted},
         "actual": _rounded(ttft_s=record.ttft_s, e2e_s=record.e2e_s),
         "candidates": [_candidate(candidate, attempt) for candidate in candidates],
         "excluded": [

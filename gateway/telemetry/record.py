@@ -9,6 +9,7 @@ from gateway.routing.catalog.specs import TargetId, TargetSpec
 from gateway.routing.decisions import Grounds
 from gateway.routing.prediction.cost import Estimate
 from gateway.stored.request_log import Outcome, Source
+from gateway.wire.adjustments import Adjustment
 
 
 class TokenCounts(Struct, frozen=True, kw_only=True):
@@ -45,7 +46,7 @@ class Journey(Struct, frozen=True, kw_only=True):
     attempts: int = 0
     failed_attempts: Sequence[FailedAttempt] = ()
     last_attempt: LastAttempt | None = None
-    adjusted: Sequence[str] = ()  # These are the names in `x-paceline-adjusted`.
+    adjusted: Sequence[Adjustment] = ()  # These are the names in `x-paceline-adjusted`.
 
 
 class RequestShape(Struct, frozen=True, kw_only=True):

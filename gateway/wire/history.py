@@ -61,6 +61,10 @@ def parts_of(messages: Sequence[Message]) -> list[Part]:
     return [part for message in messages if isinstance(message.get("content"), list) for part in message["content"]]
 
 
+def note_for(kind: str) -> str:
+    return f"[The {kind} that was here is left out: this model cannot take it.]"
+
+
 def with_notes(messages: Sequence[Message], parts: Sequence[Part], name_of: Callable[[Part], str]) -> list[Message]:
     """A copy in which each of these parts is a note, so that the model knows what it was not shown."""
     left_out = set(map(id, parts))
@@ -68,7 +72,7 @@ def with_notes(messages: Sequence[Message], parts: Sequence[Part], name_of: Call
     def shown(part: Part) -> Part:
         if id(part) not in left_out:
             return part
-        return {"type": "text", "text": f"[The {name_of(part)} that was here is left out: this model cannot take it.]"}
+        return {"type": "text", "text": note_for(name_of(part))}
 
     return [
         message | {"content": [shown(part) for part in message["content"]]}

@@ -95,6 +95,13 @@ def test_a_limit_is_kept_unless_it_surely_overruns_and_then_costs_no_refusal(gat
     assert not engines["small"].refused
 
 
+def test_a_target_with_room_for_the_expected_reply_is_preferred_to_one_that_only_fits_the_prompt(gateway, engines):
+    reply = chat(gateway, "both", [{"role": "user", "content": "abcdefghijk " * 320}], max_tokens=32_000)
+    assert outcome(reply) == (200, None)
+    [passed_over] = gateway.get(f"/admin/requests/{reply.headers['x-request-id']}").json()["excluded"]
+    assert passed_over["reason"] == "probably has too short a context"
+
+
 def test_a_context_that_only_the_config_limits_still_bounds_the_reply(gateway, engines):
     assert outcome(chat(gateway, "capped", max_tokens=32_000)) == (200, "max_tokens")
     assert 900 < engines["big"].served[-1]["max_tokens"] < CONTEXT
@@ -112,6 +119,7 @@ def test_a_repeat_within_an_attempt_is_explained_and_is_no_failure(gateway, engi
     record = gateway.get(f"/admin/requests/{reply.headers['x-request-id']}").json()
     assert (record["adjusted"], record["attempts"], record["failed_attempts"]) == (["max_tokens"], 1, [])
     assert record["max_tokens"] == 32_000
+    assert record["adjustments"] == {"max_tokens": "The output limit became the room that the model had left."}
 
 
 @pytest.mark.parametrize("message", ["min_tokens must be less than or equal to max_tokens=5", "Bad `temperature`."])
@@ -148,6 +156,12 @@ def test_an_overflow_inside_a_stream_is_still_an_overflow(gateway, engines, erro
     engines["small"].routes[CHAT] = lambda _: as_events([chunk({"role": "assistant"}), {"error": error}])
     reply = gateway.post(MESSAGES, {"model": "small", "messages": HELLO, "max_tokens": 5, "stream": True})
     assert reply.status_code == 400 and reply.json()["error"]["message"].startswith("prompt is too long")
+
+
+def test_an_engines_count_of_a_long_prompt_is_given_in_anthropics_words(gateway, engines):
+    engines["small"].routes[CHAT] = lambda _: refusal("request (1200 tokens) exceeds the context size (1000 tokens)")
+    reply = gateway.post(MESSAGES, {"model": "small", "messages": HELLO, "max_tokens": 5})
+    assert reply.json()["error"]["message"] == "prompt is too long: 1200 tokens > 1000 maximum"
 
 
 def test_an_overflow_after_output_keeps_its_code_in_a_responses_stream(gateway, engines):
@@ -228,6 +242,19 @@ def test_a_file_that_the_engine_cannot_read_is_refused_once_and_then_left_out(ga
     assert outcome(chat(gateway, "small", [turn, *HELLO])) == (200, "media")
 
 
+@pytest.mark.parametrize(
+    ("path", "stored"),
+    [
+        (MESSAGES, {"type": "document", "source": {"type": "file", "file_id": "f"}}),
+        (RESPONSES, {"type": "input_image", "file_id": "f"}),
+    ],
+)
+def test_a_file_in_a_providers_store_is_refused_once_and_then_left_out(gateway, engines, path, stored):
+    assert outcome(converse(gateway, "small", path, [say(stored)])) == (400, None)
+    assert outcome(converse(gateway, "small", path, [say(stored), SEEN, *HELLO])) == (200, "media")
+    assert "The file that was here is left out" in engines["small"].served[-1]["messages"][0]["content"]
+
+
 @pytest.mark.parametrize("arguments", ['{"cmd": "ls /sr', '{"a": {"b": 1}', "[1]"])
 def test_the_arguments_of_a_cut_call_are_kept_inside_an_object(gateway, engines, arguments):
     assert (
@@ -282,6 +309,7 @@ def test_the_work_of_hosted_tools_stays_in_the_history_as_text(gateway, engines)
     ]
     items = [
         {"type": "web_search_call", "id": "s", "action": {"query": "high tide"}},
+        {"type": "current_time_reminder", "id": "r", "current_time": "2026-01-01T00:00:00Z"},
         {"type": "image_generation_call", "id": "i", "result": "SECRET"},
         {"type": "shell_call_output", "call_id": "c", "output": [{"stdout": "Tide tables"}]},
     ]
@@ -289,6 +317,12 @@ def test_the_work_of_hosted_tools_stays_in_the_history_as_text(gateway, engines)
         assert outcome(converse(gateway, "small", path, [*HELLO, *turns, *HELLO])) == (200, "hosted_history")
         sent = json.dumps(engines["small"].served[-1])
         assert "high tide" in sent and "Tide tables" in sent and "SECRET" not in sent
+
+
+def test_a_built_in_tools_own_block_in_a_result_becomes_text(gateway, engines):
+    result = RESULT | {"content": [{"type": "browser_state", "tabs": [{"title": "Tide tables"}]}]}
+    assert outcome(converse(gateway, "small", MESSAGES, [*HELLO, USE, say(result)])) == (200, "hosted_history")
+    assert "Tide tables" in engines["small"].served[-1]["messages"][-1]["content"]
 
 
 def test_tools_that_are_announced_later_are_offered_and_those_withdrawn_are_not(gateway, engines):
@@ -303,6 +337,22 @@ def test_tools_that_are_announced_later_are_offered_and_those_withdrawn_are_not(
 
     converse(gateway, "small", RESPONSES, [*HELLO, {"type": "tool_search_output", "tools": [SHELL]}])
     assert offered_names(engines["small"]) == ["shell"]
+
+
+def test_a_responses_input_may_update_the_tools_and_the_settings(gateway, engines):
+    def offered_after(*updates):
+        items = [{"type": "configuration_update", "reasoning": {"effort": "none"}, "tools": one} for one in updates]
+        reply = converse(gateway, "small", RESPONSES, [*HELLO, *items], tools=[SHELL], reasoning={"effort": "high"})
+        assert engines["small"].served[-1]["chat_template_kwargs"] == {"enable_thinking": False}
+        return offered_names(engines["small"]), outcome(reply)[1]
+
+    maps = {"definition": {"type": "namespace", "name": "maps", "tools": [{"type": "function", "name": "tides"}]}}
+    search = {"definition": {"type": "web_search"}}
+    assert offered_after({"add": [maps, search]}) == (["shell", "maps__tides"], "hosted_tools")
+    assert offered_after({"add": [maps]}, {"remove": [{"type": "namespace", "name": "maps"}]}) == (["shell"], None)
+    assert offered_after({"replace": [maps]}) == (["maps__tides"], None)
+    assert offered_after({"remove": [SHELL]}) == ([], None)
+    assert offered_after({"remove": [SHELL]}, {"add": [{"reference": SHELL}]}) == (["shell"], None)
 
 
 def send_encoded(gateway, encoding, content):

@@ -10,6 +10,12 @@ SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 WEATHER = {"type": "function", "name": "weather", "parameters": SCHEMA, "strict": False}
 PATCH = {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "lark", "definition": "start: X"}}
 IMAGE_URL = "data:image/png;base64,AAAA"
+REQUIRED_FIELDS = set(
+    """id object created_at completed_at status incomplete_details model previous_response_id instructions output error
+    tools tool_choice truncation parallel_tool_calls text top_p presence_penalty frequency_penalty top_logprobs
+    temperature reasoning user usage max_output_tokens max_tool_calls store background service_tier metadata
+    safety_identifier prompt_cache_key""".split()  # noqa: SIM905
+)
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +80,18 @@ def test_events_come_in_openais_order(client, script):
         *("output_item.added", "function_call_arguments.delta", "function_call_arguments.done", "output_item.done"),
         "completed",
     ]
+
+
+def test_every_response_has_the_fields_that_open_responses_requires(client, script):
+    script.say({"content": "Hi"})
+    asked = {"model": "m", "input": "Hello", "tools": [{"type": "function", "name": "weather"}], "top_p": None}
+    events = client.responses.create(**asked, stream=True)
+    streamed = [event.response for event in events if hasattr(event, "response")]
+    for response in (*streamed, client.responses.create(**asked)):
+        assert response.to_dict().keys() == REQUIRED_FIELDS
+        assert (response.temperature, response.top_p) == (1, 1)
+        assert (response.completed_at is None) == (response.status == "in_progress")
+        assert response.tools[0].to_dict().keys() == {"type", "name", "description", "parameters", "strict"}
 
 
 def test_an_agents_custom_and_namespaced_tools_make_the_round_trip(ask, script):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gateway.wire.history import note_for
 from gateway.wire.json_text import json_text
 
 # Only the provider can read these fields.
@@ -16,11 +17,28 @@ def as_note(record: dict[str, Any]) -> str:
     return f"[{fields.pop('type')}: {json_text(fields)}]"
 
 
+def restate_stored_files(parts: list[dict[str, Any]], text_type: str) -> bool:
+    """Turns each part that only names a file in the provider's store into a note. Returns whether there were any."""
+    stored = [part for part in parts if _is_stored_file(part)]
+    for part in stored:
+        part.update(type=text_type, text=note_for("file"))
+    return bool(stored)
+
+
 def objects_in(value: Any) -> list[dict[str, Any]]:
     """The objects in a list that has not been validated yet."""
     if not isinstance(value, list):
         return []
     return [item for item in value if isinstance(item, dict)]
+
+
+def _is_stored_file(part: dict[str, Any]) -> bool:
+    match part:
+        case {"type": "image" | "document", "source": {"type": "file"}}:
+            return True
+        case {"type": "input_image" | "input_file", "file_id": str()}:
+            return not (part.get("image_url") or part.get("file_data"))
+    return False
 
 
 def _readable(value: Any) -> Any:

@@ -10,6 +10,7 @@ from gateway.api.formats.chat_request import Translated
 from gateway.api.formats.messages_request import UNSIGNED, to_chat
 from gateway.api.formats.translation import Event, Translation
 from gateway.errors import ContextExceeded, GatewayError
+from gateway.wire.overflow import read_overflow
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -130,8 +131,13 @@ def _delta_event(block: Block, delta: dict[str, str]) -> Event:
 
 def _error_document(error: GatewayError) -> Event:
     general_type = "invalid_request_error" if error.status < 500 else "api_error"
-    message = error.message
-    if isinstance(error, ContextExceeded):
-        # Agents know by these words that they must shorten the conversation.
-        message = f"prompt is too long: {message}"
+    message = _overflow_message(error) if isinstance(error, ContextExceeded) else error.message
     return {"type": "error", "error": {"type": _ERROR_TYPES.get(error.status, general_type), "message": message}}
+
+
+def _overflow_message(error: ContextExceeded) -> str:
+    """Agents know by Anthropic's words that they must shorten the conversation, and by its figures how much."""
+    overflow = read_overflow(error.message)
+    if overflow.is_exact and overflow.prompt_fills_context:
+        return f"prompt is too long: {overflow.prompt_tokens} tokens > {overflow.context} maximum"
+    return f"prompt is too long: {error.message}"

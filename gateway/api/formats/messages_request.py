@@ -12,7 +12,7 @@ from gateway.api.formats.chat_request import (
     text_part,
     validate,
 )
-from gateway.api.formats.hosted import as_note, objects_in
+from gateway.api.formats.hosted import as_note, objects_in, restate_stored_files
 from gateway.api.formats.messages_tools import changed_name, is_hosted, tool_fields, tools_in_force
 from gateway.wire.adjustments import Adjustment
 from gateway.wire.history import Part
@@ -38,13 +38,23 @@ _IGNORED = (
 # Claude Code opens its system prompt with this line, which changes with each request and would void the prefix cache.
 _BILLING_LINE = "x-anthropic-billing-header:"
 # The types of the blocks that Anthropic's service makes for itself end in these.
-_HOSTED_ENDINGS = ("_tool_use", "_tool_result", "_tool_listing", "container_upload", "compaction", "fallback")
+_HOSTED_ENDINGS = (
+    "_tool_use",
+    "_tool_result",
+    "_tool_listing",
+    "browser_state",
+    "compaction",
+    "container_upload",
+    "fallback",
+)
 
 
 def to_chat(body: dict[str, Any]) -> Translated:
     adjusted: set[Adjustment] = set()
     if _restate_hosted_blocks(body):
         adjusted.add("hosted_history")
+    if restate_stored_files(_blocks_of_history(body), "text"):
+        adjusted.add("media")
     request = validate(body, schema.MessagesRequest)
     tools = tools_in_force(request)
     if request.mcp_servers or any(map(is_hosted, tools)):
@@ -84,11 +94,24 @@ def _restate_hosted_blocks(body: dict[str, Any]) -> bool:
     """Turns each into a text block, in place. Returns whether there were any."""
     has_any = False
     for turn in objects_in(body.get("messages")):
-        for block in objects_in(turn.get("content")):
+        for block in (*objects_in(turn.get("content")), *_blocks_in_results(turn)):
             if str(block.get("type")).endswith(_HOSTED_ENDINGS):
                 block.update(text_part(as_note(block)))
                 has_any = True
     return has_any
+
+
+def _blocks_of_history(body: dict[str, Any]) -> list[dict[str, Any]]:
+    """Every block but those that the user has just sent."""
+    turns = objects_in(body.get("messages"))
+    newest = next((turn for turn in reversed(turns) if turn.get("role") == "user"), None)
+    blocks = [block for turn in turns if turn is not newest for block in objects_in(turn.get("content"))]
+    return blocks + [block for turn in turns for block in _blocks_in_results(turn)]
+
+
+def _blocks_in_results(turn: dict[str, Any]) -> list[dict[str, Any]]:
+    results = [block for block in objects_in(turn.get("content")) if block.get("type") == "tool_result"]
+    return [block for result in results for block in objects_in(result.get("content"))]
 
 
 def _ends_with_unfinished_answer(messages: list[dict[str, Any]]) -> bool:

@@ -3,14 +3,14 @@
 from typing import Any
 
 from gateway.api.formats.chat_request import forced_tool_is_missing
-from gateway.api.formats.hosted import as_note, objects_in
+from gateway.api.formats.hosted import as_note, objects_in, restate_stored_files
 from gateway.wire.adjustments import Adjustment
 
 _OWN_TOOLS = ("function", "custom", "namespace")
 _OWN_ITEMS = ("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
 # The types of hosted items end in these. The first are the model's doing, and the second are answers to it.
 _MODELS_ENDINGS = ("_call", "mcp_list_tools", "mcp_approval_request", "program")
-_ANSWERS_ENDINGS = ("_output", "mcp_approval_response", "compaction")
+_ANSWERS_ENDINGS = ("_output", "mcp_approval_response", "compaction", "reasoning_deadline", "time_reminder")
 
 
 def remove_hosted(body: dict[str, Any]) -> set[Adjustment]:
@@ -20,12 +20,17 @@ def remove_hosted(body: dict[str, Any]) -> set[Adjustment]:
     for item in items:
         if _restate(item):
             adjusted.add("hosted_history")
+    if restate_stored_files(_parts_of_history(items), "input_text"):
+        adjusted.add("media")
 
     offers = [body, *(item for item in items if item.get("type") == "additional_tools")]
     removed = [kind for offer in offers for kind in _remove_tools(offer)]
+    entries = [entry for item in items for entry in _tool_entries(item)]
+    removed += [entry.pop("definition")["type"] for entry in entries if _is_hosted(entry.get("definition"))]
     if removed:
         adjusted.add("hosted_tools")
-    _check_choice(body.get("tool_choice"), removed, has_own_tools=any(offer.get("tools") for offer in offers))
+    has_own_tools = any(offer.get("tools") for offer in offers) or any(entry.get("definition") for entry in entries)
+    _check_choice(body.get("tool_choice"), removed, has_own_tools)
     return adjusted
 
 
@@ -42,12 +47,26 @@ def _restate(item: dict[str, Any]) -> bool:
     return True
 
 
+def _parts_of_history(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The content of every item but the user's newest message."""
+    newest = next((item for item in reversed(items) if item.get("role") == "user" or "call_id" in item), None)
+    parts = [part for item in items if item is not newest for part in objects_in(item.get("content"))]
+    return parts + [part for item in items for part in objects_in(item.get("output"))]
+
+
 def _remove_tools(holder: dict[str, Any]) -> list[str]:
     """Returns the types of those that it took out of `holder["tools"]`."""
     removed = [tool["type"] for tool in objects_in(holder.get("tools")) if _is_hosted(tool)]
     if removed:
         holder["tools"] = [tool for tool in holder["tools"] if not _is_hosted(tool)]
     return removed
+
+
+def _tool_entries(item: dict[str, Any]) -> list[dict[str, Any]]:
+    match item:
+        case {"type": "configuration_update", "tools": dict(update)}:
+            return objects_in(update.get("add")) + objects_in(update.get("replace"))
+    return []
 
 
 def _is_hosted(tool: Any) -> bool:

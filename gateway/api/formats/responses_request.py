@@ -68,10 +68,13 @@ def to_chat(
         "temperature": request.temperature,
         "top_p": request.top_p,
     }
-    if request.reasoning:
-        fields["reasoning_effort"] = request.reasoning.effort
-    if request.text and request.text.format:
-        fields["response_format"] = _response_format(request.text.format)
+    initial = schema.ConfigurationUpdate(reasoning=request.reasoning, text=request.text)
+    updates = [item for item in request.input if isinstance(item, schema.ConfigurationUpdate)]
+    for settings in (initial, *updates):
+        if settings.reasoning and settings.reasoning.effort:
+            fields["reasoning_effort"] = settings.reasoning.effort
+        if settings.text and settings.text.format:
+            fields["response_format"] = _response_format(settings.text.format)
     return Translated(
         body=chat_body(body, request, _IGNORED, fields),
         adjusted=adjusted,
@@ -123,8 +126,8 @@ def _add_item(conversation: Conversation, item: schema.InputItem) -> None:
             conversation.add_tool_call(item.call_id, function_name(item.name, item.namespace), arguments)
         case schema.FunctionCallOutput():
             conversation.add_tool_result(item.call_id, _parts(item.output))
-        case schema.AdditionalTools():
-            pass  # `offered_tools` reads these.
+        case schema.AdditionalTools() | schema.ConfigurationUpdate():
+            pass  # These change the request's tools and settings, and say nothing.
 
 
 def _parts(content: str | list[schema.Content]) -> list[Part]:

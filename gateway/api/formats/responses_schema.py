@@ -109,6 +109,52 @@ class AdditionalTools(Struct, tag="additional_tools"):
     tools: list[AnyTool]
 
 
+class Reasoning(Struct):
+    effort: Annotated[str | None, Meta(description="`none` turns thinking off; any other value turns it on.")] = None
+    summary: Annotated[str | None, Meta(description="If set, the reasoning comes whole, as the summary.")] = None
+
+
+class TextFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    name: str = "output"
+    schema: dict[str, Any] = {}
+    description: str | None = None
+    strict: bool | None = None
+
+
+class TextOptions(Struct):
+    format: TextFormat | None = None
+
+
+class ToolName(Struct):
+    """A tool, or a whole namespace. A hosted tool has no name."""
+
+    type: str
+    name: str = ""
+    namespace: str | None = None
+
+
+class ToolEntry(Struct):
+    """A new tool by its `definition`, or an earlier one by `reference`."""
+
+    definition: AnyTool | None = None
+    reference: ToolName | None = None
+
+
+class ToolUpdate(Struct):
+    add: list[ToolEntry] = []
+    remove: list[ToolName] = []
+    replace: list[ToolEntry] | None = None
+
+
+class ConfigurationUpdate(Struct, tag="configuration_update"):
+    """The reply follows the settings that hold after the last update."""
+
+    reasoning: Reasoning | None = None
+    text: TextOptions | None = None
+    tools: ToolUpdate | None = None
+
+
 InputItem = (
     MessageItem
     | ReasoningItem
@@ -117,6 +163,7 @@ InputItem = (
     | FunctionCallOutput
     | CustomToolCallOutput
     | AdditionalTools
+    | ConfigurationUpdate
 )
 
 
@@ -134,23 +181,6 @@ class ToolChoiceObject(Struct):
     namespace: str | None = None
     mode: Literal["auto", "required"] = "auto"
     tools: list[NamedChoice] = []
-
-
-class Reasoning(Struct):
-    effort: Annotated[str | None, Meta(description="`none` turns thinking off; any other value turns it on.")] = None
-    summary: Annotated[str | None, Meta(description="If set, the reasoning comes whole, as the summary.")] = None
-
-
-class TextFormat(Struct):
-    type: Literal["text", "json_object", "json_schema"]
-    name: str = "output"
-    schema: dict[str, Any] = {}
-    description: str | None = None
-    strict: bool | None = None
-
-
-class TextOptions(Struct):
-    format: TextFormat | None = None
 
 
 class ResponsesRequest(Struct):

@@ -1,5 +1,6 @@
 """Offers the tools of a Responses request to a chat model, which knows only functions and has no namespaces."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,18 +49,47 @@ def function_name(name: str, namespace: str | None) -> str:
 
 
 def offered_tools(request: schema.ResponsesRequest) -> dict[str, OfferedTool]:
-    """The tools in `tools` and those that the input adds, by their function names."""
-    declared = list(request.tools or ())
+    """The tools in `tools`, after the changes that the input announces, by their function names."""
+    declared: dict[str, OfferedTool] = {}
+    in_force: set[str] = set()
+    for update in _tool_updates(request):
+        if update.replace is not None:
+            in_force.clear()
+        for name in update.remove:
+            in_force -= _named_by(name, declared)
+        for entry in (*(update.replace or ()), *update.add):
+            if entry.reference:
+                in_force |= _named_by(entry.reference, declared)
+            elif entry.definition:
+                added = {tool.function_name: tool for tool in _members(entry.definition)}
+                declared |= added
+                in_force |= added.keys()
+    return {name: tool for name, tool in declared.items() if name in in_force}
+
+
+def _tool_updates(request: schema.ResponsesRequest) -> Iterator[schema.ToolUpdate]:
+    yield _adding(request.tools or [])
     for item in request.input:
         if isinstance(item, schema.AdditionalTools):
-            declared += item.tools
-    offered: list[OfferedTool] = []
-    for tool in declared:
-        if isinstance(tool, schema.NamespaceTool):
-            offered += [OfferedTool(member, namespace=tool.name) for member in tool.tools]
-        else:
-            offered.append(OfferedTool(tool))
-    return {tool.function_name: tool for tool in offered}
+            yield _adding(item.tools)
+        elif isinstance(item, schema.ConfigurationUpdate) and item.tools:
+            yield item.tools
+
+
+def _adding(tools: list[schema.AnyTool]) -> schema.ToolUpdate:
+    return schema.ToolUpdate(add=[schema.ToolEntry(definition=tool) for tool in tools])
+
+
+def _members(tool: schema.AnyTool) -> list[OfferedTool]:
+    if isinstance(tool, schema.NamespaceTool):
+        return [OfferedTool(member, namespace=tool.name) for member in tool.tools]
+    return [OfferedTool(tool)]
+
+
+def _named_by(name: schema.ToolName, declared: dict[str, OfferedTool]) -> set[str]:
+    if name.type == "namespace":
+        return {key for key, tool in declared.items() if tool.namespace == name.name}
+    return {function_name(name.name, name.namespace)} if name.type in ("function", "custom") else set()
 
 
 def tool_fields(request: schema.ResponsesRequest, offered: dict[str, OfferedTool]) -> dict[str, Any]:
