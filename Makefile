@@ -9,7 +9,7 @@ export UV_PYTHON_DOWNLOADS := never
 # The packages are installed without bytecode, and compiling them at every start would double its time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all test-engines benchmark lint dashboards constraints
+.PHONY: run test test-all test-engines test-agents benchmark lint dashboards constraints
 
 run: .venv/.runtime
 	$(BIN)/paceline serve $(ARGS)
@@ -26,6 +26,11 @@ test-all: .venv/.dev
 ENGINES ?= llamacpp ollama vllm sglang vllm-vision
 test-engines: .venv/.dev
 	REAL_ENGINES="$(ENGINES)" $(BIN)/pytest tests/conformance tests/api/test_real_engines.py tests/stack/test_engine_flags.py --timeout 1800 $(ARGS)
+
+# The real Claude Code, Codex and opencode. They need npm, and about 1.1 GB.
+test-agents: .venv/.dev
+	npm install --prefix tests/agents --no-package-lock --no-audit --no-fund
+	AGENT_PROGRAMS=tests/agents/node_modules/.bin $(BIN)/pytest tests/agents $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
