@@ -4,7 +4,7 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import queries as q
 from dashboards.panels import Unit, board, figure, graph
-from dashboards.queries import in_range, per_second
+from dashboards.queries import by_key, in_range, per_second
 
 
 def overview() -> Dashboard:
@@ -89,5 +89,33 @@ def overview() -> Dashboard:
         ),
         graph("Queue wait", "Time in the gateway's own queue.", Unit.SECONDS, per_second.percentiles(q.QUEUE_WAIT)),
     ]
+    keys = [
+        graph(
+            "Wait by key, p95",
+            "Time in the gateway's queue. The variables do not narrow this row, and it is empty without API keys.",
+            Unit.SECONDS,
+            {q.KEY_LEGEND: by_key.percentile(95, "paceline_key_queue_wait_seconds", by="key")},
+        ),
+        graph(
+            "Engine time by key",
+            "Seconds of engine time in each second. Keys that are all waiting divide it by their shares.",
+            Unit.COUNT,
+            {q.KEY_LEGEND: by_key.sum("paceline_key_engine_seconds_total", by="key")},
+            stacked=True,
+        ),
+        graph(
+            "Tokens by key",
+            "Read and written. Sixty times this is what `tokens_per_minute` limits.",
+            Unit.TOKENS_PER_S,
+            {q.KEY_LEGEND: by_key.sum("paceline_key_tokens_total", by="key")},
+            stacked=True,
+        ),
+        graph(
+            "Refusals by key",
+            "Requests that the gateway declined, and why.",
+            Unit.REQUESTS_PER_S,
+            {"{{key}}: {{reason}}": by_key.sum("paceline_key_refusals_total", by="key, reason") + " > 0"},
+        ),
+    ]
     variables = ["model", "variant", "backend", "source"]
-    return board("overview", "Overview", "What clients get.", variables, [headlines, traffic, latency, queue])
+    return board("overview", "Overview", "What clients get.", variables, [headlines, traffic, latency, queue, keys])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 # Grafana fills in what is in braces from a series' labels.
 TARGET_LEGEND = "{{model}}:{{variant}}@{{backend}}"
 BACKEND_LEGEND = "{{backend}}"
+KEY_LEGEND = "{{key}}"
 
 TARGET = "model, variant, backend"
 MODEL = 'model=~"$model"'
@@ -64,6 +65,7 @@ IN_RANGE = "increase(%s[$__range])"
 CHOSEN = f"{ON_TARGET}, {SOURCE}"  # These labels match what the dashboard's variables pick.
 per_second = Traffic(CHOSEN, PER_SECOND)
 in_range = Traffic(CHOSEN, IN_RANGE)
+by_key = Traffic('key!=""', PER_SECOND)  # A key's series have none of the variables' labels.
 
 
 def backend_gauge(name: str, across_replicas: str = "max") -> str:

@@ -37,7 +37,7 @@ def open_routes(fleet: Fleet, access: Access, metrics: Metrics, why_not_ready: C
         settings = fleet.config.server
         if settings.guard_metrics or not settings.api_keys:  # Without keys, this keeps out only other sites' pages.
             await access.any_key(request)
-        page = metrics.page(fleet_status(fleet.router), access.key_names)
+        page = metrics.page(fleet_status(fleet.router), access.key_names, fleet.router.tenant_loads())
         return StreamingResponse(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

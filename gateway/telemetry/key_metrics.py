@@ -4,11 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from gateway.routing.admission.tenants import TenantLoad
 from gateway.telemetry.exposition import Family, Histogram, labels, with_label
 from gateway.telemetry.record import Record
 from gateway.telemetry.traffic_metrics import OUTCOMES, WAIT_BUCKETS
 
 _DECLARED_REFUSALS = ("requests_per_minute", "tokens_per_minute", "queue_full", "queue_timeout")
+_UNUSED = TenantLoad(waiting_for_limit=0, waiting_for_fleet=0, running=0, engine_s=0.0)
 
 
 class _Totals:
@@ -16,7 +18,6 @@ class _Totals:
         self.requests = dict.fromkeys(OUTCOMES, 0)
         self.tokens = {"prompt": 0, "completion": 0}
         self.refusals = Counter(dict.fromkeys(_DECLARED_REFUSALS, 0))
-        self.backend_s = 0.0
         self.queue_wait = Histogram(WAIT_BUCKETS)
 
     def add(self, record: Record) -> None:
@@ -29,7 +30,6 @@ class _Totals:
         if attempt:
             self.tokens["prompt"] += attempt.tokens.prompt or 0
             self.tokens["completion"] += attempt.tokens.output or 0
-            self.backend_s += record.ended_at - attempt.sent_at
 
 
 class KeyMetrics:
@@ -63,14 +63,34 @@ class KeyMetrics:
             lambda totals: totals.refusals,
         )
         yield Family(
-            "paceline_key_backend_seconds_total",
-            "counter",
-            "Time that requests spent on the backend of their last attempt, by API key name.",
-            ((key, totals.backend_s) for key, totals in keys),
-        )
-        yield Family(
             "paceline_key_queue_wait_seconds",
             "histogram",
             "Time in the gateway's queue, by API key name.",
             ((key, totals.queue_wait) for key, totals in keys),
         )
+
+
+def load_families(key_names: Iterable[str], loads: Mapping[str, TenantLoad]) -> Iterator[Family]:
+    """What routing knows of each key. The series of these keys show from zero."""
+    by_key = dict.fromkeys(key_names, _UNUSED) | dict(loads)
+    keys = [(labels(key=name), load) for name, load in by_key.items()]
+    yield Family(
+        "paceline_key_engine_seconds_total",
+        "counter",
+        "The engine time that fair shares are measured in, by API key name.",
+        [(key, load.engine_s) for key, load in keys],
+    )
+    yield Family(
+        "paceline_key_open_requests",
+        "gauge",
+        "Requests that are running or waiting, by API key name.",
+        [(with_label(key, "state", state), count) for key, load in keys for state, count in _by_state(load).items()],
+    )
+
+
+def _by_state(load: TenantLoad) -> dict[str, int]:
+    return {
+        "running": load.running,
+        "waiting_for_fleet": load.waiting_for_fleet,
+        "waiting_for_limit": load.waiting_for_limit,
+    }

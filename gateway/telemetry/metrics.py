@@ -1,17 +1,18 @@
 """The page at /metrics."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from itertools import islice
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
+from gateway.routing.admission.tenants import TenantLoad
 from gateway.routing.catalog.specs import TargetId
 from gateway.stored.status import FleetStatus
 from gateway.telemetry.exposition import NO_LABELS, Family, labels
 from gateway.telemetry.gauges import gauges
 from gateway.telemetry.incidents import Incidents
-from gateway.telemetry.key_metrics import KeyMetrics
+from gateway.telemetry.key_metrics import KeyMetrics, load_families
 from gateway.telemetry.record import Record
 from gateway.telemetry.traffic_metrics import TrafficMetrics
 
@@ -30,18 +31,23 @@ class Metrics:
         self._traffic.add(record)
         self._keys.add(record)
 
-    async def page(self, status: FleetStatus, key_names: Iterable[str]) -> AsyncIterator[bytes]:
+    async def page(
+        self, status: FleetStatus, key_names: Sequence[str], loads: Mapping[str, TenantLoad]
+    ) -> AsyncIterator[bytes]:
         """A large fleet's page has many megabytes, so it comes in pieces, and requests are served between them."""
         yield generate_latest(self._process)
-        texts = (text for family in self._families(status, key_names) for text in family.text())
+        texts = (text for family in self._families(status, key_names, loads) for text in family.text())
         while piece := "".join(islice(texts, _SERIES_PER_PIECE)):
             yield piece.encode()
             await asyncio.sleep(0)
 
-    def _families(self, status: FleetStatus, key_names: Iterable[str]) -> Iterator[Family]:
+    def _families(
+        self, status: FleetStatus, key_names: Sequence[str], loads: Mapping[str, TenantLoad]
+    ) -> Iterator[Family]:
         yield from gauges(status)
         yield from _incident_counters(self._incidents)
         yield from self._keys.families(key_names)
+        yield from load_families(key_names, loads)
         yield from self._traffic.families(
             [TargetId(one.model, one.variant, backend.name) for backend in status.backends for one in backend.targets]
         )

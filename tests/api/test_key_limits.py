@@ -19,6 +19,7 @@ KEYS = {
     "reloaded": {"requests_per_minute": 1},
     "small": {"tokens_per_minute": 100},
     "leaver": {"tokens_per_minute": 1000},
+    "single": {"max_concurrency": 1},
     "narrow": {"models": "team"},
     "humble": {"max_priority": "normal"},
 }
@@ -99,6 +100,23 @@ def test_an_open_request_holds_its_estimate_until_its_client_leaves(gateway, eng
     eventually(lambda: gateway.metric("paceline_key_requests_total", key="leaver", outcome="cancelled"))
     engine.set(fault="none", step=0)
     assert gateway.chat(headers=key("leaver"), max_tokens=900, ignore_eos=True).status_code == 200
+
+
+def test_the_metrics_show_what_a_key_runs_waits_for_and_has_used(gateway, engine):
+    def open_requests():
+        states = ("running", "waiting_for_fleet", "waiting_for_limit")
+        return [gateway.metric("paceline_key_open_requests", key="single", state=state) for state in states]
+
+    assert 'paceline_key_engine_seconds_total{key="single"} 0.0' in gateway.get("/metrics").text
+    request = ("/v1/chat/completions", {"model": "m", "messages": MESSAGES, "max_tokens": 9}, key("single"))
+    engine.set(fault="stall", step=0.002)
+    with gateway.connect(*request), gateway.connect(*request), gateway.connect(*request):
+        eventually(lambda: open_requests() == [1, 0, 2])
+        engine.set(fault="none")
+        eventually(lambda: gateway.metric("paceline_key_requests_total", key="single", outcome="ok") == 3)
+    assert open_requests() == [0, 0, 0]
+    assert gateway.metric("paceline_key_engine_seconds_total", key="single") > 0
+    assert gateway.metric("paceline_key_queue_wait_seconds_sum", key="single") > 0
 
 
 def test_a_reload_that_renumbers_the_keys_leaves_each_its_own_allowance_and_requests(module_rig, gateway, engine):

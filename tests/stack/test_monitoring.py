@@ -20,6 +20,7 @@ from tests.stack.support import BOARDS, PROMETHEUS, compose, swap, tool
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 PROFILE = "rate: 5\nturns: 2\nprefix_tokens: 200\noutput_tokens: [10, 30]\nwarmup_s: 0\nrepeats: 1\nduration_s: 600\n"
+KEY = "sk-load-test"
 QUERIES = {
     f"{name}: {panel['title']} {target['refId']}": target
     for name, board in BOARDS.items()
@@ -81,8 +82,8 @@ def start_locust(rig, gateway, metrics_port):
         return [sys.executable, "-m", *services[name]["entrypoint"], "-f", LOCUSTFILE, *words]
 
     flags = ["--master-bind-host=127.0.0.1", f"--master-bind-port={port}", "--out", rig.folder / "run"]
-    rig.start([*command("locust-worker"), f"--master-port={port}"], port)
-    master = rig.start([*command("locust"), *flags], web_port).wait("/")
+    rig.start([*command("locust-worker"), f"--master-port={port}"], port, {"PACELINE_API_KEY": KEY})
+    master = rig.start([*command("locust"), *flags], web_port, {"PACELINE_API_KEY": KEY}).wait("/")
     eventually(lambda: master.get("/stats/requests").json()["workers"], 120)
     return master
 
@@ -119,10 +120,9 @@ def watched():
             "slow": {"kind": "sglang", "url": slow.url},
         }
         variants = {"a": {"checkpoint": "m", "backends": ["fast"]}, "b": {"checkpoint": "m", "backends": ["slow"]}}
-        gateway, metrics_port = (
-            rig.gateway({"backends": backends, "models": {"m": {"variants": variants}}}),
-            free_port(),
-        )
+        server = {"api_keys": [{"key": KEY, "admin": True}]}
+        gateway = rig.gateway({"backends": backends, "models": {"m": {"variants": variants}}, "server": server})
+        metrics_port = free_port()
         watched = Watched(start_prometheus(rig, gateway, metrics_port), gateway)
         locust = start_locust(rig, gateway, metrics_port)
         eventually(lambda: watched.values("up") == [1, 1], 60)
@@ -131,7 +131,7 @@ def watched():
         assert http.post(f"{locust.url}/swarm", data=form | {"host": gateway.url}).json()["success"]
         eventually(lambda: watched.values("paceline_load_requests_total"), 60)
         inject_faults(gateway, fast)
-        assert gateway.chat(headers={"x-paceline-ttft-ms": "0.001"}).status_code == 429
+        assert gateway.chat(headers={"x-paceline-ttft-ms": "0.001", "x-api-key": KEY}).status_code == 429
         eventually(lambda: sum(watched.values("paceline_load_requests_total")) >= 100, 120)
         locust.post("/stop", timeout=120).raise_for_status()
         eventually((rig.folder / "run/summary.json").exists, 120)
@@ -151,6 +151,9 @@ def test_every_query_of_every_panel_returns_data(watched):
     "name",
     [
         "overview: Errors A",
+        "overview: Engine time by key A",
+        "overview: Tokens by key A",
+        "overview: Refusals by key A",
         "routing: Failovers A",
         "routing: Refusals A",
         "routing: Prefix hits A",

@@ -69,7 +69,7 @@ async def test_requests_finish_between_the_small_pieces_of_a_large_fleet_s_page(
             await asyncio.sleep(0)
 
     serving = asyncio.create_task(keep_serving())
-    sizes = [len(piece) async for piece in metrics.page(status, ["team"])]
+    sizes = [len(piece) async for piece in metrics.page(status, ["team"], {})]
     serving.cancel()
     assert max(sizes) < sum(sizes) / 25
     assert len(finished) >= len(sizes) - 2
