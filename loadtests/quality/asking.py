@@ -9,9 +9,9 @@ from http import HTTPStatus
 import httpx
 import msgspec
 
-from gateway.errors import BackendError
+from gateway.errors import BackendError, Unreachable
 from gateway.wire.caller import direct_connection
-from gateway.wire.chunks import BROKEN_OFF, DecodedMessage, decode_chat
+from gateway.wire.chunks import BROKEN_OFF, DecodedMessage, decode_chat, read_error
 from loadtests.client.bad_replies import BadReply, ErrorReply
 from loadtests.client.http import authorization
 from loadtests.quality.display import AskingProgress
@@ -25,7 +25,6 @@ MAX_PAUSE_S = 60
 
 _HEADERS = {"content-type": "application/json", "x-paceline-source": "eval", "x-paceline-priority": "low"}
 _TIMEOUT = httpx.Timeout(None, connect=30)  # The gateway's own limits apply to the reply.
-_BUSY_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 _NOT_A_COMPLETION = "the reply was not a chat completion"
 
 
@@ -132,11 +131,20 @@ class Asker:
 
 
 def _asks_for_a_pause(response: httpx.Response) -> bool:
-    return response.status_code in _BUSY_STATUSES and "retry-after" in response.headers
+    """An engine that restarts is unreachable for some seconds before the gateway finds it down and answers 503."""
+    match response.status_code:
+        case HTTPStatus.SERVICE_UNAVAILABLE:
+            return True
+        case HTTPStatus.TOO_MANY_REQUESTS:
+            return "retry-after" in response.headers
+        case HTTPStatus.BAD_GATEWAY:
+            return read_error(response.content).identifier == Unreachable.code
+        case _:
+            return False
 
 
 def _pause_s(response: httpx.Response, min_pause_s: float) -> float:
-    retry_after = response.headers["retry-after"]
+    retry_after = response.headers.get("retry-after", "")
     asked_s = float(retry_after) if retry_after.isdecimal() else 0
     return min(max(min_pause_s, asked_s), MAX_PAUSE_S)
 

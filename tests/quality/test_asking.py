@@ -6,6 +6,7 @@ from loadtests.quality.asking import Asker
 from loadtests.quality.folder import EvalFolder, Evaluation
 from loadtests.quality.task import Question, Task
 from loadtests.quality.variants import Variant
+from testbed.servers import config_for
 from tests.quality.support import Oracle
 from tests.support.fakes.server import Fake
 
@@ -47,6 +48,21 @@ async def test_a_restart_is_waited_out(ask, pauses):
     answers = await ask(503, 429, 503)
     assert [answer.correct for answer in answers] == [True] * 3
     assert pauses == [3, 3, 4]
+
+
+async def test_a_restart_that_the_gateway_has_not_noticed_is_waited_out(rig, tmp_path):
+    engine = rig.engine()
+    gateway = rig.gateway(config_for(engine, health={"interval_s": 600}))
+    engine.stop()
+
+    async def restart(seconds):
+        rig.engine(port=engine.port)
+
+    variant = Variant(pin="m:base", model="m", variant="base", checkpoint="m", backend_kinds=[])
+    folder = EvalFolder(tmp_path, Evaluation.of(TASK, {"enable_thinking": False, "max_tokens": 2}))
+    asker = Asker(gateway.url, TASK, folder, concurrency=1, keep_replies=False, sleep=restart)
+    await asker.ask_all([variant], range(1, 2))
+    assert [answer.error for answer in folder.answers(variant, seed=1)] == [None] * 3
 
 
 async def test_a_variant_that_stays_down_is_waited_for_only_once(ask, pauses):
