@@ -159,7 +159,7 @@ def measure(senders: Sequence[Sender], options: argparse.Namespace) -> Run:
     with Rig() as rig:
         engines = [rig.engine(port=None, log=0, dialect=dialect, **timing) for _ in range(ENGINES)]
         config = config_for(*engines, kind=kind, max_concurrency=SLOTS if options.slots == "config" else None)
-        gateway = rig.gateway(config | {"server": {"api_keys": keys, "state": "off"}, "routing": {"max_queue": 400}})
+        gateway = rig.gateway(config | {"server": {"api_keys": keys}, "routing": {"max_queue": 400}})
         uvloop.run(_drive(gateway.url, requests, until))
     return Run(requests, until)
 
