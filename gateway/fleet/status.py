@@ -7,7 +7,7 @@ from typing import get_args
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
-from gateway.routing.health import failure_of, worst_breaker
+from gateway.routing.health import worst_breaker
 from gateway.routing.prediction.speed import Speed
 from gateway.routing.router import Router
 from gateway.stored.request_log import Source
@@ -70,7 +70,7 @@ def _target(target: Target, inflight: int) -> TargetStatus:
         variant=target.id.variant,
         checkpoint=target.spec.checkpoint,
         up=target.is_up,
-        problem=target.condition.problem or failure_of(target),
+        problem=target.condition.problem or target.failure,
         cold=target.state.is_cold,
         inputs=sorted(target.inputs) if target.inputs else None,
         context=target.context,

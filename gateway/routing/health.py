@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from gateway.routing.catalog.target import Target
-from gateway.routing.state.breaker import Breaker
 from gateway.stored.status import BreakerState
 from gateway.wire.request import Request
 
@@ -25,20 +24,6 @@ def is_failing(target: Target, request: Request) -> bool:
     return target.backend.is_silent or target.backend.breaker.has_tripped or bool(breaker and breaker.has_tripped)
 
 
-def failure_of(target: Target) -> str | None:
-    """What is wrong with it, as a sentence for the operator."""
-    if target.backend.is_silent:
-        return "It answers its probes, but requests get no output from it."
-    for breaker in _breakers_of(target):
-        if breaker.has_tripped:
-            return f"Requests keep failing on it. {breaker.cause}"
-    return None
-
-
 def worst_breaker(targets: Iterable[Target], now: float) -> BreakerState:
-    states = (breaker.state(now) for target in targets for breaker in _breakers_of(target))
+    states = (breaker.state(now) for target in targets for breaker in target.breakers)
     return max(states, key=_BEST_FIRST.index, default="closed")
-
-
-def _breakers_of(target: Target) -> list[Breaker]:
-    return [target.backend.breaker, *target.state.standing.breakers]

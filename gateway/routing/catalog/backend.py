@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from gateway.errors import BackendError, BackendTimeout, HostSilent, StartFailed
 from gateway.routing.catalog.specs import BackendSpec
 from gateway.routing.catalog.target import Target
-from gateway.routing.health import failure_of
 from gateway.routing.state.backend import BackendState
 from gateway.routing.state.condition import Condition
 from gateway.stored.status import Health
@@ -38,7 +37,7 @@ class RoutedBackend:
     @property
     def failure(self) -> str | None:
         """What requests show to be wrong with it, though it may pass its probes."""
-        return next(filter(None, map(failure_of, self.targets)), None)
+        return next(filter(None, (target.failure for target in self.targets)), None)
 
     def health(self, now: float) -> Health:
         if self.state.is_drained:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gateway.routing.catalog.specs import TargetId, TargetSpec
 from gateway.routing.prediction.workload import Workload
 from gateway.routing.state.backend import BackendState
+from gateway.routing.state.breaker import Breaker
 from gateway.routing.state.condition import DRAINED, Condition
 from gateway.routing.state.target import TargetState
 from gateway.wire.request import Input
@@ -48,3 +49,17 @@ class Target:
     @property
     def is_up(self) -> bool:
         return self.condition.is_up
+
+    @property
+    def breakers(self) -> list[Breaker]:
+        return [self.backend.breaker, *self.state.standing.breakers]
+
+    @property
+    def failure(self) -> str | None:
+        """What requests show to be wrong with it, as a sentence for the operator."""
+        if self.backend.is_silent:
+            return "It answers its probes, but requests get no output from it."
+        for breaker in self.breakers:
+            if breaker.has_tripped:
+                return f"Requests keep failing on it. {breaker.cause}"
+        return None
