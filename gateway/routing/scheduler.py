@@ -11,7 +11,7 @@ from gateway.config.schema import Routing
 from gateway.routing.admission import refusals
 from gateway.routing.admission.agenda import Agenda
 from gateway.routing.admission.outages import Outages
-from gateway.routing.admission.queue import Due, Queue, Waiter, lane_of
+from gateway.routing.admission.queue import Due, Lines, Queue, Waiter, lane_of
 from gateway.routing.admission.room import Room
 from gateway.routing.admission.scan import Scans, weighings_per_step
 from gateway.routing.admission.shares import Shares
@@ -73,10 +73,7 @@ class Scheduler:
             _admit(open_job, account)
 
         waiter = self._waiter_for(open_job, account, now) if self._queue else None
-        if waiter:
-            # Saturation can end with no event. If it has, those who waited for that are served before the newcomer.
-            self._fill(self._queue.awaited_among(waiter.lane.backends), now)
-        outcome = self._placer.try_to_place(open_job, self._queue.ahead_of(waiter) if waiter else {}, now)
+        outcome = self._placer.try_to_place(open_job, self._ahead_of_newcomer(waiter, now) if waiter else {}, now)
         if isinstance(outcome, MustWait):
             return self._enqueue(waiter or self._waiter_for(open_job, account, now), outcome, now)
         return outcome
@@ -163,6 +160,15 @@ class Scheduler:
             if self._room.takes_from_queue(backend, now):
                 self._agenda.offer(backend)
         self._agenda.step(now)
+
+    def _ahead_of_newcomer(self, waiter: Waiter, now: float) -> Lines:
+        """Saturation can end with no event. If it has, those who are ahead and waited for that are served first."""
+        ahead = self._queue.ahead_of(waiter)
+        freed = [backend for backend in ahead if self._room.takes_from_queue(backend, now)]
+        if not freed:
+            return ahead
+        self._fill(freed, now)
+        return self._queue.ahead_of(waiter)
 
     def _waiter_for(self, open_job: OpenJob, account: Account, now: float) -> Waiter:
         """Short requests are due first. A long one ages, because those that arrive later are due later."""

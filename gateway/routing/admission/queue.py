@@ -105,10 +105,6 @@ class Queue:
     def lanes_open_to(self, backend: BackendState) -> list[Lane]:
         return [lane for lane in self.lanes if backend in lane.backends and lane.is_admitted]
 
-    def awaited_among(self, backends: frozenset[BackendState]) -> list[BackendState]:
-        awaited = dict.fromkeys(lane.awaits for lane in self.lanes)
-        return [one for one in awaited if isinstance(one, BackendState) and one in backends]
-
     def usable_backends(self) -> list[BackendState]:
         """Those that some waiting request could use."""
         heads = {lane.backends: waiters[0] for lane, waiters in self.lanes.items()}

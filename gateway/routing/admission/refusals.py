@@ -59,7 +59,7 @@ def waited_too_long(waiter: Waiter) -> Refused:
     why = "no backend had room" if waiter.lane.is_admitted else f"its key stayed at its `max_concurrency` of {limit}"
     if waiter.until == waiter.open_job.job.deadline:
         return deadline_missed(why, waited_s)
-    message = f"The request waited for {waited_s:g} s (`routing.queue_timeout_s`), and {why}."
+    message = f"The request got no place within {waited_s:g} s (`routing.queue_timeout_s`): {why}."
     return Refused(message, status=504, code="queue_timeout")
 
 
