@@ -7,9 +7,10 @@ from typing import Any
 from gateway.routing.admission.tenants import TenantLoad
 from gateway.telemetry.exposition import Family, Histogram, labels, with_label
 from gateway.telemetry.record import Record
-from gateway.telemetry.traffic_metrics import OUTCOMES, WAIT_BUCKETS
+from gateway.telemetry.traffic_metrics import DECLARED_REFUSALS, OUTCOMES, WAIT_BUCKETS
 
-_DECLARED_REFUSALS = ("requests_per_minute", "tokens_per_minute", "queue_full", "queue_timeout")
+# These series exist from zero, or else `rate()` would miss a key's first refusals.
+_KEY_REFUSALS = (*DECLARED_REFUSALS, "requests_per_minute", "tokens_per_minute")
 _UNUSED = TenantLoad(waiting_for_limit=0, waiting_for_fleet=0, running=0, engine_s=0.0)
 
 
@@ -17,7 +18,7 @@ class _Totals:
     def __init__(self) -> None:
         self.requests = dict.fromkeys(OUTCOMES, 0)
         self.tokens = {"prompt": 0, "completion": 0}
-        self.refusals = Counter(dict.fromkeys(_DECLARED_REFUSALS, 0))
+        self.refusals = Counter(dict.fromkeys(_KEY_REFUSALS, 0))
         self.queue_wait = Histogram(WAIT_BUCKETS)
 
     def add(self, record: Record) -> None:

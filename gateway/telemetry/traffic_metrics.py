@@ -26,7 +26,7 @@ _TOKEN_BUCKETS = Buckets(TOKEN_SECONDS)
 _ERROR_BUCKETS = Buckets((0.05, 0.1, 0.2, 0.3, 0.5, 1, 2, 5, 10))
 
 _DECLARED_SOURCES: tuple[Source, ...] = ("live", "bench")  # An evaluation is so long that its start may be missed.
-_DECLARED_REFUSALS = ("no_target", "queue_full", "queue_timeout", "deadline_exceeded")
+DECLARED_REFUSALS = ("no_target", "queue_full", "queue_timeout", "deadline_exceeded")
 
 _DEPARTED_KEPT = 100  # Totals outlast their targets, up to this many, so that their last requests are still scraped.
 _MIN_DURATION_S = 1e-6
@@ -118,7 +118,7 @@ class TrafficMetrics:
             "Failed attempts that were followed by another.",
             ((labels(**target._asdict()), count) for target, count in failovers.items()),
         )
-        refusals = dict.fromkeys(product(models, _DECLARED_SOURCES, _DECLARED_REFUSALS), 0) | self._refusals
+        refusals = dict.fromkeys(product(models, _DECLARED_SOURCES, DECLARED_REFUSALS), 0) | self._refusals
         yield Family(
             "paceline_refusals_total",
             "counter",
