@@ -2,8 +2,12 @@
 
     python -m benchmarks.soak [--minutes 10]
 
-Every reply is checked word for word. The only request that may fail is a stream whose engine was killed after output
-had reached the client. Exits 1 if any other is lost, if the counters do not add up, or if memory or descriptors grew.
+Four keys share it, two of them above their rates. One replica is always broken, in one way after another. The request
+log goes to a pipe that nobody reads until the end.
+
+Every reply is checked word for word. A request may fail only at its key's rate, or as a stream whose engine was killed
+after output had reached the client. Exits 1 if any other is lost, if the counters or the log's lines do not add up, or
+if memory or descriptors grew.
 """
 
 import argparse
@@ -24,17 +28,22 @@ import psutil
 import yaml
 
 from benchmarks.fleets import Options
-from benchmarks.soak_clients import LEFT_EARLY, LOST, SoakClients
+from benchmarks.soak_clients import KEYS, LEFT_EARLY, LOST, SoakClients
+from benchmarks.soak_log import StalledLog
+from gateway.telemetry.line_writer import MAX_BACKLOG_LINES
 from testbed.servers import Rig
 
-KEY = "soak"
+ADMIN_KEY = "sk-admin"
 ENGINE: Options = {"step": 0.01, "slots": 16, "log": 0}
 POLICIES = ("predicted", "least-busy", "round-robin")
+BREAKAGES = ("http400", "empty", "http500", "error-event", "http429", "reset", "hang")
 RATE_PER_S = 30
+FILLING_CLIENTS = 20
 SAMPLE_EVERY_S = 1
 RELOAD_EVERY_S = 5
 RESTART_EVERY_S = 15
 SLOW_READER_EVERY_S = 10
+NEXT_BREAKAGE_EVERY_S = 20
 ENGINE_DOWN_S = 4
 SETTLING_S = 10  # After the run, idle connections to the engines get this long to retire.
 MAX_GROWTH = 0.02  # Memory may grow by this share from the run's second fifth to its last.
@@ -58,6 +67,8 @@ class Soak:
         self._rng = random.Random(seed)
         self._engines = {f"e{number}": rig.engine(**ENGINE) for number in range(3)}
         self._bulk_engine = rig.engine(log=0)
+        self._broken_engine = rig.engine(**ENGINE, fault=BREAKAGES[0])
+        self._request_log = rig.enter_context(StalledLog(rig.folder / "requests.log"))
         self._gateway = rig.gateway(self._config(turn=0))
         self._process = psutil.Process(self._gateway.process.pid)
         self._killed_at: dict[str, float] = {}
@@ -68,14 +79,16 @@ class Soak:
         self._descriptors_before = self._descriptors()
 
     async def run(self, seconds: float) -> None:
-        self._ends_at = time.monotonic() + seconds
-        headers = {"authorization": f"Bearer {KEY}"}
+        headers = {"authorization": f"Bearer {ADMIN_KEY}"}
         connector = aiohttp.TCPConnector(limit=0)
         self._session = aiohttp.ClientSession(self._gateway.url, headers=headers, connector=connector)
         async with self._session, asyncio.TaskGroup() as tasks:
+            await self._fill_the_log_backlog()
+            self._ends_at = time.monotonic() + seconds
             tasks.create_task(self._every(RELOAD_EVERY_S, self._reload))
             tasks.create_task(self._every(RESTART_EVERY_S, self._restart_an_engine))
             tasks.create_task(self._every(SLOW_READER_EVERY_S, self._read_slowly))
+            tasks.create_task(self._every(NEXT_BREAKAGE_EVERY_S, self._break_another_way))
             tasks.create_task(self._every(SAMPLE_EVERY_S, self._sample))
             while time.monotonic() < self._ends_at:
                 tasks.create_task(self._clients.ask(self._session))
@@ -87,7 +100,7 @@ class Soak:
         reloads = {"good reloads": log.count("was reloaded"), "bad reloads": log.count("was not reloaded")}
         for name, count in [*self._clients.endings.most_common(), *self._events.items(), *reloads.items()]:
             print(f"{count:8,}  {name}")
-        failures = self._report_requests() + self._report_resources()
+        failures = self._report_requests() + self._report_log() + self._report_resources()
         if "Traceback" in log:
             failures.append("the gateway logged a fault")
         return failures
@@ -107,6 +120,14 @@ class Soak:
         if still_open or not surely_arrived <= counted <= sent:
             failures.append("the counters do not add up")
         return failures
+
+    def _report_log(self) -> list[str]:
+        metric = self._gateway.metric
+        dropped = metric("paceline_dropped_log_lines_total")
+        due = round(metric("paceline_requests_total") - dropped)
+        written = self._request_log.count_whole_lines()
+        print(f"Log lines: {written:,} written whole, {dropped:,.0f} dropped and counted")
+        return [] if written == due else ["the log's lines do not add up"]
 
     def _report_resources(self) -> list[str]:
         rss_mb = _median_of_each_fifth(self._rss_samples_mb)
@@ -130,9 +151,14 @@ class Soak:
         """Each differs from the last: by policy, by an alias, by a backend's connections and by a backend's name."""
         backends: dict[str, Any] = {name: {"kind": "vllm", "url": engine.url} for name, engine in self._engines.items()}
         backends["e0"]["timeouts"] = {"connect_s": 5 + turn % 2}
+        backends["broken"] = {"kind": "vllm", "url": self._broken_engine.url}
+        keys = [{"name": name, "key": f"sk-{name}"} | settings for name, settings in KEYS.items()]
         bulk = f"bulk{turn % 2}"
         return {
-            "server": {"api_keys": [{"key": KEY, "admin": True}]},
+            "server": {
+                "api_keys": [{"key": ADMIN_KEY, "admin": True}, *keys],
+                "request_log": str(self._request_log.path),
+            },
             "routing": {"policy": POLICIES[turn % len(POLICIES)]},
             "backends": backends | {bulk: {"kind": "vllm", "url": self._bulk_engine.url}},
             "models": {
@@ -140,6 +166,11 @@ class Soak:
                 "bulk": {"variants": {"base": {"checkpoint": "m", "backends": bulk}}},
             },
         }
+
+    async def _fill_the_log_backlog(self) -> None:
+        """Otherwise the memory for it would be taken during the run, and look like a leak."""
+        for _ in range(MAX_BACKLOG_LINES // FILLING_CLIENTS):
+            await asyncio.gather(*(self._clients.ask_for_nothing(self._session) for _ in range(FILLING_CLIENTS)))
 
     async def _every(self, period_s: float, action: Callable[[int], Awaitable[None]]) -> None:
         for turn in itertools.count(1):
@@ -155,6 +186,12 @@ class Soak:
     async def _read_slowly(self, _turn: int) -> None:
         await self._clients.read_slowly(self._session)
         self._events["slow readers"] += 1
+
+    async def _break_another_way(self, turn: int) -> None:
+        backends = (await self._admin("GET", "/admin/backends"))["backends"]
+        [state] = [backend["state"] for backend in backends if backend["name"] == "broken"]
+        self._events[f"looks at the broken replica found it {state}"] += 1
+        await asyncio.to_thread(self._broken_engine.set, fault=BREAKAGES[turn % len(BREAKAGES)])
 
     async def _reload(self, turn: int) -> None:
         """Reloads come by signal and by route in turn, and every fifth file is broken."""
@@ -196,7 +233,7 @@ class Soak:
             return await reply.json()
 
     def _engine_ports(self) -> set[int]:
-        return {engine.port for engine in (*self._engines.values(), self._bulk_engine)}
+        return {engine.port for engine in (*self._engines.values(), self._bulk_engine, self._broken_engine)}
 
     def _descriptors(self) -> Descriptors:
         remote_ports = [connection.raddr.port for connection in self._process.net_connections() if connection.raddr]

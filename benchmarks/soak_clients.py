@@ -7,12 +7,23 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import aiohttp
 
 LOST = "lost"  # The name of every ending that fails the test begins with this word.
 LEFT_EARLY = "left early"
 
+# The settings of the clients' keys, by name. A key's secret is `sk-` and its name.
+KEYS: dict[str, dict[str, Any]] = {
+    "team": {"share": 3},
+    "batch": {"max_concurrency": 6, "max_priority": "low"},
+    "few-requests": {"requests_per_minute": 200},
+    "few-tokens": {"tokens_per_minute": 200_000, "models": ["m"]},
+}
+
+_RATES = ("requests_per_minute", "tokens_per_minute")
+_MAX_OPEN_PER_KEY = 50  # Without a bound, a busy machine lets the backlog of `batch` grow until the queue is full.
 _STREAMED_SHARE = 0.7
 _LEAVING_SHARE = 0.1
 _BULK_TOKENS = 29_000  # These tokens make 4 MB at once, which is more than the sockets hold.
@@ -41,25 +52,36 @@ class SoakClients:
         """`killed_since` says whether the engine of a backend was killed after a time."""
         self.endings: Counter[str] = Counter()
         self._rng = rng
+        self._open: Counter[str] = Counter()
         self._killed_since = killed_since
 
     async def ask(self, session: aiohttp.ClientSession) -> None:
         stream = self._rng.random() < _STREAMED_SHARE
         leaves = self._rng.random() < _LEAVING_SHARE
         patience_s = self._rng.uniform(0.05, 0.5) if leaves else None
+        key = self._rng.choice(list(KEYS))
+        if self._open[key] >= _MAX_OPEN_PER_KEY:
+            return
+        self._open[key] += 1
         try:
             async with asyncio.timeout(patience_s):
-                ending = await self._send(session, "m", self._rng.randint(5, 80), stream)
+                ending = await self._send(session, key, "m", self._rng.randint(5, 80), stream)
         except TimeoutError:
             ending = LEFT_EARLY if leaves else f"{LOST}: timed out"
+        self._open[key] -= 1
         self.endings[ending] += 1
 
+    async def ask_for_nothing(self, session: aiohttp.ClientSession) -> None:
+        async with session.post(_APIS[0].path, json={}) as reply:
+            await reply.read()
+        self.endings["refused as malformed" if reply.status == 400 else f"{LOST}: {reply.status}"] += 1
+
     async def read_slowly(self, session: aiohttp.ClientSession) -> None:
-        ending = await self._send(session, "bulk", _BULK_TOKENS, stream=True, pause_s=_SLOW_READER_PAUSE_S)
+        ending = await self._send(session, "team", "bulk", _BULK_TOKENS, stream=True, pause_s=_SLOW_READER_PAUSE_S)
         self.endings[ending] += 1
 
     async def _send(
-        self, session: aiohttp.ClientSession, model: str, tokens: int, stream: bool, pause_s: float = 0
+        self, session: aiohttp.ClientSession, key: str, model: str, tokens: int, stream: bool, pause_s: float = 0
     ) -> str:
         """Returns how the request ended."""
         api = self._rng.choice(_APIS)
@@ -69,7 +91,7 @@ class SoakClients:
         began = time.monotonic()
         received = bytearray()
         try:
-            async with session.post(api.path, json=body) as reply:
+            async with session.post(api.path, json=body, headers={"authorization": f"Bearer sk-{key}"}) as reply:
                 async for piece in reply.content.iter_chunked(_READ_BYTES):
                     received += piece
                     await asyncio.sleep(pause_s)
@@ -83,4 +105,8 @@ class SoakClients:
             was_killed = self._killed_since(reply.headers.get("x-paceline-backend", ""), began)
             if stream and was_killed and b'"error":{' in received:
                 return "ended in an error event, engine killed mid-stream"
-        return f"{LOST}: {reply.status} {bytes(received[-200:])!r}"
+        if reply.status == 429 and "retry-after" in reply.headers:
+            for rate in _RATES:
+                if rate in KEYS[key] and rate.encode() in received:
+                    return f"refused for its key's `{rate}`"
+        return f"{LOST} by `{key}`: {reply.status} {bytes(received[-200:])!r}"
