@@ -40,6 +40,7 @@ class Fleet:
         self._in_service: dict[BackendSpec, Member] = {}
         self._retirements: set[asyncio.Task[None]] = set()
         self._changing = asyncio.Lock()
+        self._probe_starts = asyncio.Lock()
 
         blueprint = draw_up(config, create, None, {})
         self._measurements = blueprint.measurements
@@ -147,7 +148,14 @@ class Fleet:
         members = {}
         for name, backend in blueprint.backends.items():
             routed = blueprint.catalog.backends[name]
-            members[name] = Member(routed, backend, self.router, self.discover, is_started=backend in started)
+            members[name] = Member(
+                routed,
+                backend,
+                self.router,
+                self.discover,
+                is_started=backend in started,
+                probe_starts=self._probe_starts,
+            )
             self._in_service[routed.spec] = members[name]
         return members
 

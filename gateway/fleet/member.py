@@ -24,12 +24,14 @@ class Member:
         on_new_listing: Callable[[], None],
         *,
         is_started: bool,
+        probe_starts: asyncio.Lock,
     ) -> None:
-        """A backend that a reload has left unchanged is started already."""
+        """A backend that a reload has left unchanged is started already. All members share `probe_starts`."""
         self.routed = routed
         self.backend = backend
         self.is_started = is_started
         self._router = router
+        self._probe_starts = probe_starts
         self._on_new_listing = on_new_listing
         self._name = routed.spec.name
         self._health = routed.spec.settings.health
@@ -49,6 +51,8 @@ class Member:
     async def probe(self) -> ProbeResult:
         if not self.is_started:
             return StartFailed("It failed to start: see the gateway's log.")
+        async with self._probe_starts:  # Hundreds of probes that began in one turn would hold up the event loop.
+            await asyncio.sleep(0)
         return await self._ask(self.backend.probe, self._health.timeout_s)
 
     def report(self, result: ProbeResult) -> None:
