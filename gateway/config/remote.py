@@ -10,7 +10,13 @@ from gateway.config.base import BackendSection, Section
 from gateway.wire.urls import UrlWithSecrets, normalize_url
 
 HttpKind = Literal["vllm", "sglang", "llamacpp", "ollama", "lmstudio", "docker-model-runner", "fastflowlm", "openai"]
-_SECRET_ENDINGS = ("_key", "_token", "secret", "password")
+_SECRET_ENDINGS = ("_key", "_key_id", "_token", "_credentials", "secret", "password")
+_TEMPLATE_TOKENS = ("bos_token", "eos_token")
+
+
+def is_secret_param(name: str) -> bool:
+    """Each of LiteLLM's providers has its own names for credentials, such as `aws_secret_access_key`."""
+    return name.endswith(_SECRET_ENDINGS) and name not in _TEMPLATE_TOKENS
 
 
 def _header_value(secret: SecretStr) -> SecretStr:
@@ -85,6 +91,5 @@ class LiteLlmBackendConfig(RemoteBackendConfig):
 
     @property
     def secrets(self) -> list[str]:
-        """Some providers take their credentials in `params`, such as `aws_secret_access_key`."""
-        in_params = [str(value) for name, value in self.params.items() if name.endswith(_SECRET_ENDINGS) and value]
+        in_params = [str(value) for name, value in self.params.items() if is_secret_param(name) and value]
         return [*super().secrets, *in_params]

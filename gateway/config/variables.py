@@ -4,6 +4,7 @@ import os
 import re
 
 from gateway.config.problem import Keys
+from gateway.config.remote import is_secret_param
 
 _OWN = re.compile(r"\$(?P<escape>\$?)\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
 _LITELLM = re.compile(r"os\.environ/(?P<name>[A-Za-z_]\w*)")
@@ -60,8 +61,14 @@ def _is_key_or_address(keys: Keys) -> bool:
     match keys:
         case ("server", "api_keys") | ("server", "api_keys", int()) | ("server", "api_keys", *_, "key"):
             return True
-        case ("backends", _, "url" | "api_key") | ("backends", _, "headers", _) | ("backends", _, "params", "api_key"):
+        case ("backends", _, "url" | "api_key") | ("backends", _, "headers", _):
             return True
+        case ("backends", _, "params", "api_base" | "base_url"):
+            return True
+        case ("backends", _, "params", "headers" | "extra_headers", _):
+            return True
+        case ("backends", _, "params", str(name)):
+            return is_secret_param(name)
     return False
 
 

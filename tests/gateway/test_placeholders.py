@@ -72,6 +72,30 @@ def test_a_placeholder_is_refused_wherever_a_key_or_an_address_belongs(load, tex
         assert text not in str(error.value)
 
 
+@pytest.mark.parametrize(
+    "params",
+    [
+        "api_key: TEXT",
+        "aws_access_key_id: TEXT",
+        "aws_secret_access_key: TEXT",
+        "azure_ad_token: TEXT",
+        "client_secret: TEXT",
+        "vertex_credentials: TEXT",
+        "api_base: TEXT",
+        "extra_headers: {x-key: TEXT}",
+    ],
+)
+def test_a_placeholder_is_refused_among_a_providers_credentials(load, params):
+    with pytest.raises(ConfigError, match="placeholder"):
+        load("backends: {b: {kind: litellm, params: {" + params + "}}}", "$TEAM_KEY")
+
+
+def test_a_templates_token_is_neither_a_placeholder_nor_a_secret(load):
+    model = "models: {m: {variants: {v: {checkpoint: ollama/m, backends: [b]}}}}"
+    backend = load("backends: {b: {kind: litellm, params: {eos_token: TEXT}}}\n" + model, "<eos>").backends["b"]
+    assert (backend.params, backend.secrets) == ({"eos_token": "<eos>"}, [])
+
+
 def test_litellms_spelling_is_read(load):
     assert load(PLACES[1], "os.environ/TEAM_KEY").server.api_keys[0].key.get_secret_value() == SECRET
     with pytest.raises(ConfigError, match="the variable UNSET_KEY is not set"):
