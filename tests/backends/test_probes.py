@@ -114,6 +114,20 @@ async def test_a_name_that_is_not_listed_stops_only_the_engine_that_would_refuse
 
 
 @pytest.mark.parametrize(
+    ("listed", "shown"),
+    [
+        ("/srv/models/qwen", "`.../qwen`"),
+        ("a\n\x1b[2Jb", "a name that cannot be shown"),
+        ("m" * 201, "a name that cannot be shown"),
+    ],
+)
+async def test_advice_neither_quotes_unsafe_names_nor_passes_off_a_paths_end_as_the_name(connect, fake, listed, shown):
+    fake.routes["/v1/models"] = lambda _: as_json({"data": [{"id": listed}]})
+    model = await (await connect("vllm", fake.url)).model()
+    assert model.problem.startswith(f"The engine lists {shown}. ")
+
+
+@pytest.mark.parametrize(
     ("kind", "path", "answer", "inputs"),
     [
         ("llamacpp", "/props", {"modalities": {"vision": True, "audio": False}}, {"text", "image"}),

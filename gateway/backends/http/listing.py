@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from yarl import URL
 
+from gateway.backends.failures import scrub
 from gateway.backends.http.transport import Transport
 
 Card = dict[str, Any]  # A card is an entry of /v1/models, to which each engine adds fields of its own.
@@ -42,6 +43,15 @@ def usable_names(cards: Iterable[Card]) -> list[str]:
     """Each name once, without those that could not stand in a header, a log line or a label."""
     names = dict.fromkeys(name for card in cards if _is_usable(name := card.get("id")))
     return [str(name) for name in names]
+
+
+def shown_name(name: str, secrets: Iterable[str]) -> str:
+    """A listed name for a message, which a client may see. A path loses its folders, and shows that it has."""
+    if not _is_usable(name):
+        return "a name that cannot be shown"
+    shown = scrub(name, secrets)
+    has_lost_folders = shown != name and name.endswith(shown)
+    return f"`.../{shown}`" if has_lost_folders else f"`{shown}`"
 
 
 def _is_usable(name: object) -> bool:

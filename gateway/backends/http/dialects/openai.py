@@ -11,7 +11,7 @@ from gateway.backends.base import Call, Sink
 from gateway.backends.failures import scrub
 from gateway.backends.http.dialects.weights import WeightFormat, unloadable_warnings
 from gateway.backends.http.events import Parser
-from gateway.backends.http.listing import MAX_LISTED_MODELS, Card, find_listing, usable_names
+from gateway.backends.http.listing import MAX_LISTED_MODELS, Card, find_listing, shown_name, usable_names
 from gateway.backends.http.transport import Transport
 from gateway.config.remote import HttpBackendConfig, HttpKind
 from gateway.errors import BackendError, Unfit
@@ -228,11 +228,11 @@ class Dialect:
         earlier = self.engine.known_as.get(name)
         if earlier is None or not cards or self.listed_as(earlier) in cards:
             return None
-        earlier = scrub(earlier, self.engine.config.secrets)
-        return ServedModel(problem=f"`{earlier}` is no longer listed. {self.advice_for_unlisted(name, cards)}")
+        earlier = shown_name(earlier, self.engine.config.secrets)
+        return ServedModel(problem=f"{earlier} is no longer listed. {self.advice_for_unlisted(name, cards)}")
 
     def advice_for_unlisted(self, name: str, cards: Mapping[str, Card]) -> str:
-        shown = ", ".join(f"`{scrub(listed, self.engine.config.secrets)}`" for listed in list(cards)[:_MAX_NAMES_SHOWN])
+        shown = ", ".join(shown_name(listed, self.engine.config.secrets) for listed in list(cards)[:_MAX_NAMES_SHOWN])
         if len(cards) > _MAX_NAMES_SHOWN:
             shown += " and more"
         return f"The engine lists {shown or 'no model'}. {self.remedy_for_missing(name)}"
