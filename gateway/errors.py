@@ -16,6 +16,7 @@
     * Unreachable
       * HostSilent           Not even a refusal came, so open connections to it are probably dead too.
     * BackendTimeout
+    * CredentialsRefused     The backend wants a key, or another one.
     * StartFailed            The gateway's own code for the backend could not be started.
     * Overloaded             The backend asks for a pause.
       * ContextCrowded       Requests that fit alone overflowed a shared context. The next call waits for room.
@@ -130,6 +131,10 @@ class HostSilent(Unreachable):
 class BackendTimeout(BackendError):
     status = 504
     code = "backend_timeout"
+
+
+class CredentialsRefused(BackendError):
+    pass
 
 
 class StartFailed(BackendError):

@@ -11,6 +11,7 @@ from gateway.errors import (
     ClientError,
     ContextCrowded,
     ContextExceeded,
+    CredentialsRefused,
     EngineError,
     GatewayError,
     MediaUnsupported,
@@ -67,8 +68,8 @@ _UNSUPPORTED = re.compile(
 _BACKEND_4XX = (402, 407, 408, 412, 421)
 
 
-def credentials_refused(status: int) -> BackendError:
-    return BackendError(f"The backend refused the gateway's credentials ({status}): check its `api_key`.")
+def credentials_refused(status: int) -> CredentialsRefused:
+    return CredentialsRefused(f"The backend refused the gateway's credentials ({status}): check its `api_key`.")
 
 
 def read_failure(status: int, raw: bytes, retry_after: str | None, secrets: Collection[str]) -> GatewayError:

@@ -18,6 +18,7 @@ class FoundEngine:
     kind: str | None = None  # It is None for an engine of no kind in particular, which may yet turn out to be one.
     models: Sequence[str] = ()
     problem: str | None = None  # This says why nothing is known of it.
+    wants_key: bool = False
 
 
 def first_config(engines: Sequence[FoundEngine]) -> str:
@@ -41,9 +42,12 @@ def first_config(engines: Sequence[FoundEngine]) -> str:
 def _backend(name: str, engine: FoundEngine) -> Iterator[str]:
     yield f"  {name}:"
     yield f"    url: {_quoted(literal(engine.url))}"
+    api_key = f'api_key: "${{{name.upper().replace("-", "_")}_KEY}}"'
+    if engine.wants_key:
+        yield f"    {api_key}"
     if engine.problem:
         yield "    # It gave no model list when this was written. If it wants a key:"
-        yield '    # api_key: "${ENGINE_KEY}"'
+        yield f"    # {api_key}"
     if engine.kind:
         yield f"    kind: {engine.kind}"
     yield "    discover: true  # Each model is served under the name that the engine lists."

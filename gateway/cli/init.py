@@ -12,7 +12,7 @@ from gateway.cli.config_flags import USUAL_FILE, engine_url
 from gateway.cli.first_config import FoundEngine, first_config
 from gateway.config.load import engines_config
 from gateway.config.schema import Config
-from gateway.errors import BackendError, ConfigError
+from gateway.errors import BackendError, ConfigError, CredentialsRefused
 from gateway.fleet.health_log import first_few
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,10 @@ def run(args: argparse.Namespace) -> int:
     config = engines_config(args.urls or [f"http://127.0.0.1:{port}" for port in USUAL_PORTS])
     engines = asyncio.run(_look_at_all(config))
     if not args.urls:
-        engines = [engine for engine in engines if not engine.problem]
+        for engine in engines:
+            if engine.wants_key:  # It may be any program, and a key must go only where the user has sent it.
+                print(f"{engine.url}: It wants a key, and is left out. If it is an engine, give `init` its URL.")
+        engines = [engine for engine in engines if not engine.problem and not engine.wants_key]
     for engine in engines:
         print(f"{engine.url}: {engine.problem or _summary(engine)}")
 
@@ -69,6 +72,8 @@ async def _look_at(config: Config, name: str) -> FoundEngine:
             probe = await backend.probe()
     except TimeoutError:
         return FoundEngine(settings.url, problem=f"It did not answer within {settings.health.timeout_s:g} s.")
+    except CredentialsRefused:
+        return FoundEngine(settings.url, wants_key=True)
     except BackendError as error:
         return FoundEngine(settings.url, problem=error.message)
     finally:
@@ -79,4 +84,6 @@ async def _look_at(config: Config, name: str) -> FoundEngine:
 
 
 def _summary(engine: FoundEngine) -> str:
+    if engine.wants_key:
+        return "It wants a key: set the variable that its `api_key` names in the config."
     return f"{engine.kind or 'an OpenAI-style server'}, with {first_few(engine.models) or 'no models yet'}"

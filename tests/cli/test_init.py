@@ -10,7 +10,7 @@ from gateway.config.load import load_config
 from gateway.errors import ConfigError
 from testbed.servers import free_port
 from tests.support.fakes.recorded import Recorded
-from tests.support.fakes.server import Fake, as_text
+from tests.support.fakes.server import Fake, as_json, as_text
 from tests.support.fakes.shelf import Shelf
 
 
@@ -66,6 +66,18 @@ def test_with_no_engine_it_writes_nothing(written, caplog):
     assert run(f"127.0.0.1:{free_port()}") == 1
     assert not written.exists()
     assert "nothing was written" in caplog.text
+
+
+def test_an_engine_that_wants_a_key_is_written_only_if_it_was_named(written, monkeypatch, capsys):
+    with Fake() as first, Fake() as second:
+        first.answer = second.answer = lambda request: as_json({"error": "Unauthorized"}, 401)
+        monkeypatch.setattr(init, "USUAL_PORTS", (port_of(first),))
+        assert run() == 1
+        assert f"{first.url}: It wants a key, and is left out." in capsys.readouterr().out
+        assert run(first.url, second.url) == 0
+    monkeypatch.setenv("ENGINE_KEY", "one")
+    monkeypatch.setenv("ENGINE_2_KEY", "two")
+    assert [backend.api_key.get_secret_value() for backend in load_config(written).backends.values()] == ["one", "two"]
 
 
 def test_it_never_overwrites_a_file_or_follows_a_link(written, tmp_path):
