@@ -50,6 +50,7 @@ _TOO_LONG_NAMES = (ContextExceeded.code, "exceed_context_size_error", "model_con
 _CONTEXT_FULL = "Context size has been exceeded"  # llama-server ends all its running requests with these words.
 _NOT_IN_ROUTER = re.compile(r"model '.*' not found|model is not loaded")  # llama-server's router sends these as a 400.
 _FAILED_LOAD = "Failed to load model"  # LM Studio begins a 400 with these words.
+_NO_GRAMMAR = "vocabulary required for format"  # Ollama's 500 for a schema that it cannot enforce ends like this.
 _NO_MEDIA = re.compile(
     r"not a multimodal model|at most 0 (image|video|audio)|"
     r"only supports text|supports only text|input is not supported",
@@ -144,6 +145,8 @@ def _is_model_missing(status: int, message: str) -> bool:
 def _is_unsupported(status: int, message: str) -> bool:
     if status == 400:
         return bool(_UNSUPPORTED.search(message))
+    if status == 500:
+        return message.endswith(_NO_GRAMMAR)
     return status in (404, 405, 413, 501)
 
 

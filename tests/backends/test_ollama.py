@@ -180,6 +180,23 @@ async def test_a_model_that_fails_to_load_is_not_tried_at_each_request(ollama, e
     assert "more system memory" in (await engine.model()).problem
 
 
+async def test_a_schema_that_it_cannot_enforce_leaves_the_model_in_service(ollama, engine):
+    refusal = as_json({"error": "failed to load model vocabulary required for format"}, 500)
+    ollama.routes["/api/chat"] = lambda request: refusal if "format" in request.body else as_json(HELLO)
+    with pytest.raises(Unfit, match="required for format"):
+        await engine.send(response_format={"type": "json_object"})
+    assert (await engine.model()).problem is None
+    assert await engine.send()
+
+
+@pytest.mark.parametrize(
+    ("version", "cuts"), [("0.9.0", True), ("0.12.5", True), ("0.12.6", False), ("0.33.0-rc2", False), ("0.0.0", False)]
+)
+async def test_a_version_that_cannot_be_kept_from_cutting_prompts_is_reported(ollama, engine, version, cuts):
+    ollama.routes["/api/version"] = lambda _: as_json({"version": version})
+    assert any("cuts a long prompt" in mistake for mistake in (await engine.probe()).mistakes) == cuts
+
+
 async def test_embeddings_come_as_floats_or_base64(engine):
     [floats] = await engine.send("embeddings", input="Hi")
     [packed] = await engine.send("embeddings", input="Hi", encoding_format="base64")

@@ -27,6 +27,17 @@ _PATHS: dict[Endpoint, str] = {"chat/completions": "api/chat", "completions": "a
 _FAILED_LOAD = r"unable to load model|error loading model|failed to load|requires more system memory"
 _NUM_CTX = re.compile(r"^num_ctx +(\d{1,9})$", re.MULTILINE)
 _SHOWN_AT_ONCE = 8  # Each answer is read from the model's file, so a long list takes several descriptions.
+_CUTS_PROMPTS = "Ollama before 0.12.6 cuts a long prompt in silence, whatever it is told: update it."
+
+
+class _Version(Struct):
+    version: str
+
+    @property
+    def always_cuts_prompts(self) -> bool:
+        """A build from source calls itself 0.0.0."""
+        numbers = tuple(map(int, re.findall(r"[0-9]{1,9}", self.version)[:3]))
+        return (0, 0, 0) < numbers < (0, 12, 6)
 
 
 class _Details(Struct):
@@ -133,7 +144,11 @@ class Ollama(Dialect):
             served_first = dict.fromkeys([*map(self.listed_as, self.engine.checkpoints), *created])
             unknown = [name for name in served_first if name in created and name not in self._details]
             await asyncio.gather(*map(self._show, unknown[:_SHOWN_AT_ONCE]))
-        return await super().describe(listed)
+        description = await super().describe(listed)
+        version = await self.transport.get_json(self.root / "api/version", _Version)
+        if version and version.always_cuts_prompts:
+            return replace(description, mistakes=[_CUTS_PROMPTS])
+        return description
 
     async def observe(self, description: Probe) -> Probe:
         loaded = await self.transport.get_json(self.root / "api/ps", _LoadedModels)
