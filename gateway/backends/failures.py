@@ -114,7 +114,9 @@ def classify(status: int, message: str, retry_after: str | None = None) -> Gatew
         return ClientError(message, status=400 if status == 422 else status)
     if status == 500:
         return ClientError(message) if _BAD_INPUT.search(message) else EngineError(message)
-    return BackendError(f"The backend answered {status}: {message}", status=504 if status in (408, 504) else 502)
+    lead = f"The backend answered {status}"
+    message = message if message.startswith(lead) else f"{lead}: {message}"
+    return BackendError(message, status=504 if status in (408, 504) else 502)
 
 
 def scrub(message: str, secrets: Iterable[str] = ()) -> str:

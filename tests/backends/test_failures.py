@@ -98,3 +98,7 @@ def test_any_answer_becomes_an_error_in_openais_form(status, body):
     error = read_failure(status, body, None, ())
     assert 400 <= error.status < 600 and error.message
     assert error.param is None or isinstance(error.param, str)
+
+
+def test_an_empty_failure_names_its_status_once():
+    assert read_failure(502, b"", None, ()).message == "The backend answered 502."
