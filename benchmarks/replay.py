@@ -21,7 +21,7 @@ of the three GitHub repositories will do:
       inference using phase splitting", ISCA 2024. The first 4,400 and 9,000 rows are used.
 
 A file DIR/agents.csv, mooncake.csv, azure-code.csv or azure-conv.csv takes the place of its original. Its columns are
-the fields of `TraceRow` in testbed/traffic/rows.py.
+the fields of `TraceRow` in gateway/stored/traces/rows.py.
 """
 
 import argparse
@@ -36,8 +36,8 @@ from benchmarks.comparison import LEGEND, SCORE_TITLES, best_on_each_seed, mean_
 from benchmarks.peers import installed, is_ours, start_router
 from benchmarks.socket_playback import SocketRun, play
 from benchmarks.table import print_header, print_row
-from benchmarks.traces.files import BadTrace
 from benchmarks.traces.folder import read_trace
+from gateway.stored.text import UnreadableFile
 from testbed.servers import Rig
 from testbed.traffic.rows import UnfitTrace
 from testbed.traffic.scenarios import TRACE_SCENARIOS, TraceScenario
@@ -92,7 +92,7 @@ def main() -> None:
     routers = installed(args.router or _ROUTERS)
     try:
         compare(args.traces, args.scenario or list(TRACE_SCENARIOS), args.seed or [1, 2, 3], routers)
-    except (BadTrace, UnfitTrace) as error:
+    except (UnreadableFile, UnfitTrace) as error:
         sys.exit(str(error))
 
 

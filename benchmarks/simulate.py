@@ -22,11 +22,12 @@ from benchmarks.all_knowing.strategies import best_score
 from benchmarks.comparison import LEGEND, SCORE_TITLES, mean_ratio, score_cells, ttft_ratio
 from benchmarks.scorer.clocked import ScorerFleet
 from benchmarks.table import print_header, print_row
-from benchmarks.traces.files import BadTrace
 from benchmarks.traces.folder import read_trace
+from gateway.stored.text import UnreadableFile
+from gateway.stored.traces.rows import TraceRow
 from testbed.fleet_model import FleetModel
 from testbed.traffic.generated import generated_rows
-from testbed.traffic.rows import TraceRow, UnfitTrace
+from testbed.traffic.rows import UnfitTrace
 from testbed.traffic.scenarios import TRACE_SCENARIOS, TraceScenario
 from testbed.traffic.scoring import ReplayScore
 from testbed.traffic.users import ScriptedUser
@@ -95,7 +96,7 @@ def main() -> None:
         parser.error("--seeds and --jobs must be at least 1")
     try:
         compare(args.traces, args.scenario or list(TRACE_SCENARIOS), args.seeds, args.router or _ROUTERS, args.jobs)
-    except (BadTrace, UnfitTrace) as error:
+    except (UnreadableFile, UnfitTrace) as error:
         sys.exit(str(error))
 
 

@@ -3,10 +3,11 @@
 from itertools import chain, islice
 from pathlib import Path
 
-from benchmarks.traces.excerpts import excerpt_rows
-from benchmarks.traces.files import BadTrace
-from benchmarks.traces.originals import agent_sessions, azure_rows, mooncake_rows
-from testbed.traffic.rows import TRACE_ROWS, TRACE_SESSIONS, TraceName, TraceRow
+from benchmarks.traces.sessions import agent_sessions
+from gateway.stored.text import UnreadableFile
+from gateway.stored.traces.files import open_trace
+from gateway.stored.traces.rows import TraceRow
+from testbed.traffic.rows import TRACE_ROWS, TRACE_SESSIONS, TraceName
 
 _ORIGINALS: dict[TraceName, str] = {
     "agents": "trace_[0-9][0-9][0-9][0-9].json",
@@ -17,26 +18,29 @@ _ORIGINALS: dict[TraceName, str] = {
 
 
 def read_trace(folder: Path, trace: TraceName) -> list[TraceRow]:
-    """An original may lie anywhere below the folder, and only its beginning is read."""
+    """An original may lie anywhere below the folder, and only its beginning is read. Raises UnreadableFile."""
     excerpt = folder / f"{trace}.csv"
-    if excerpt.is_file():
-        timing_columns = ["session", "think_s"] if trace == "agents" else ["at_ms"]
-        rows = excerpt_rows(excerpt, ["prompt", "output", *timing_columns])
-    else:
-        rows = _original_rows(folder, trace)
+    rows = _file_rows(excerpt, trace, count=None) if excerpt.is_file() else _original_rows(folder, trace)
     if not rows:
-        raise BadTrace(f"{folder}: the trace `{trace}` has no rows that can be replayed.")
+        raise UnreadableFile(f"{folder}: the trace `{trace}` has no rows that can be replayed.")
     return rows
 
 
 def _original_rows(folder: Path, trace: TraceName) -> list[TraceRow]:
     paths = sorted(folder.rglob(_ORIGINALS[trace]))
     if not paths:
-        raise BadTrace(
+        raise UnreadableFile(
             f"{folder} holds neither {trace}.csv nor {_ORIGINALS[trace]}. "
             "`python -m benchmarks.replay --help` says where to get them."
         )
     if trace == "agents":
         return list(chain.from_iterable(islice(agent_sessions(paths), TRACE_SESSIONS)))
-    reader = mooncake_rows if trace == "mooncake" else azure_rows
-    return list(islice(reader(paths[0]), TRACE_ROWS[trace]))
+    return _file_rows(paths[0], trace, TRACE_ROWS[trace])
+
+
+def _file_rows(path: Path, trace: TraceName, count: int | None) -> list[TraceRow]:
+    with open_trace(path) as opened:
+        rows = list(islice(opened.rows, count))
+    if rows and (opened.layout == "sessions") != (trace == "agents"):
+        raise UnreadableFile(f"{path}: its layout is `{opened.layout}`, which does not fit the trace `{trace}`.")
+    return rows

@@ -1,16 +1,13 @@
 """A line of the request log. The gateway writes it, and `paceline bench --trace` replays it."""
 
 import json
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.stored.text import UnreadableFile, open_text
-
-MAX_BYTES = 2**30
+from gateway.stored.entries.entry import BadEntry
 
 Outcome = Literal["ok", "client_error", "backend_error", "refused", "cancelled"]
 Source = Literal["live", "bench", "eval"]
@@ -44,7 +41,7 @@ class LoggedRequest(Struct, kw_only=True):
     adjusted: Sequence[str] = ()
 
 
-_Tokens = Annotated[int, Meta(ge=0, le=2_000_000)]
+Tokens = Annotated[int, Meta(ge=0, le=2_000_000)]
 
 
 class LoggedArrival(Struct, kw_only=True):
@@ -54,26 +51,26 @@ class LoggedArrival(Struct, kw_only=True):
     time: Annotated[float, Meta(ge=0, le=1e11)]
     endpoint: str | None = None
     source: str | None = "live"
+    model: str | None = None
     outcome: str | None = None
-    prompt_tokens: _Tokens | None = None
-    cached_tokens: _Tokens | None = None
-    output_tokens: _Tokens | None = None
+    prompt_tokens: Tokens | None = None
+    cached_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
 
 
-def read_request_log(path: Path) -> Iterator[LoggedArrival]:
-    """Passes over lines that are not requests, such as the gateway's other output. Raises UnreadableFile."""
-    with open_text(path, max_bytes=MAX_BYTES) as text:
-        for number, line in enumerate(text, 1):
-            fields = _json_object_in(line)
-            if "time" not in fields or "prompt_tokens" not in fields:
-                continue
-            try:
-                arrival = msgspec.convert(fields, LoggedArrival, strict=False)
-            except msgspec.ValidationError as error:
-                raise UnreadableFile(f"{path}, line {number}: {error}") from None
-            if arrival.version != 1:
-                raise UnreadableFile(f"{path}, line {number}: log version {arrival.version} needs a newer Paceline.")
-            yield arrival
+def logged_arrivals(lines: Iterable[str]) -> Iterator[LoggedArrival]:
+    """Passes over lines that are not requests, such as the gateway's other output. Raises BadEntry."""
+    for number, line in enumerate(lines, 1):
+        fields = _json_object_in(line)
+        if "time" not in fields or "prompt_tokens" not in fields:
+            continue
+        try:
+            arrival = msgspec.convert(fields, LoggedArrival, strict=False)
+        except msgspec.ValidationError as error:
+            raise BadEntry(str(error), f"line {number}") from None
+        if arrival.version != 1:
+            raise BadEntry(f"log version {arrival.version} needs a newer Paceline", f"line {number}")
+        yield arrival
 
 
 def _json_object_in(line: str) -> dict[str, Any]:

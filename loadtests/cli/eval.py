@@ -73,6 +73,8 @@ def _import(args: argparse.Namespace) -> int:
 
 def _evaluate(args: argparse.Namespace) -> int:
     task = read_task(args.task, args.match) if args.task else generated_task()
+    for notice in task.notices:
+        log.warning("%s", notice)
     settings = request_settings(task, max_tokens=args.max_tokens, thinking=args.thinking, overrides=args.set)
     evaluation = Evaluation.of(task, settings)
     folder = EvalFolder(args.out or _default_folder(evaluation), evaluation)

@@ -8,7 +8,6 @@ from loadtests.client.gateway import GatewayClient, ModelCard, ServedTarget
 from loadtests.errors import Failure, TargetSkipped, UsageError
 from loadtests.records.run import BenchTarget
 from loadtests.workload.conversations import BenchWorkload
-from loadtests.workload.profile import Profile, bounds
 
 
 def is_bare(spec: str) -> bool:
@@ -23,10 +22,14 @@ def needs_gateway(specs: list[str]) -> bool:
 def resolve(
     specs: list[str], gateway: GatewayClient | None, workload: BenchWorkload
 ) -> tuple[list[BenchTarget], list[str]]:
-    """The targets to measure, and a notice for each one skipped. No specs means all of the gateway's."""
+    """The targets to measure, and a notice for each one skipped.
+
+    No specs means all of the gateway's, or those of the model whose part of a mixed log is played.
+    """
     served = gateway.targets() if gateway else []
     if not specs:
-        specs = [each.target.name for each in served]
+        traced = [each for each in served if each.target.model in workload.models]
+        specs = [each.target.name for each in traced or served]
     targets = []
     notices = []
     for spec in dict.fromkeys(specs):
@@ -66,8 +69,7 @@ def _gateway_target(
     if not card.up:
         problem = matches[0].target.problem if matches else None
         raise TargetSkipped(f"it is down ({problem})" if problem else "it is down")
-    if workload.is_synthetic:
-        _check_fit(card, workload.profile)
+    _check_fit(card, workload)
 
     backends = {match.backend.name: match.backend for match in matches}
     target = BenchTarget(
@@ -101,11 +103,12 @@ def _open_requests(backend: BackendStatus) -> int:
     return max(backend.inflight, backend.engine.running + (backend.engine.waiting or 0))
 
 
-def _check_fit(card: ModelCard, profile: Profile) -> None:
-    if profile.media and card.inputs and profile.media not in card.inputs:
-        raise TargetSkipped(f"it takes no {profile.media} input")
-    fewest_tokens = profile.prefix_tokens + min(bounds(profile.input_tokens)) + min(bounds(profile.output_tokens))
-    if card.max_model_len and fewest_tokens > card.max_model_len:
-        raise TargetSkipped(
-            f"its context is {card.max_model_len} tokens, and the shortest request needs {fewest_tokens}"
-        )
+def _check_fit(card: ModelCard, workload: BenchWorkload) -> None:
+    media = workload.profile.media
+    if media and card.inputs and media not in card.inputs:
+        raise TargetSkipped(f"it takes no {media} input")
+    context = card.max_model_len
+    needed = workload.fewest_tokens
+    if context and needed > context:
+        advice = "; --shrink makes sessions smaller" if workload.sessions else ""
+        raise TargetSkipped(f"its context is {context} tokens, and the shortest request needs {needed}{advice}")

@@ -1,4 +1,4 @@
-"""Sends one streamed chat request and times its events as they arrive.
+"""Sends one request, and times its events as they arrive.
 
 This uses `http.client` under gevent. `read1` returns what has arrived, however the reply is framed, where Locust's
 `FastHttpUser` waits for a full buffer, and both of Locust's clients stop their clock at the headers.
@@ -14,21 +14,23 @@ import msgspec
 
 from loadtests.client.bad_replies import BadReply, ErrorReply
 from loadtests.client.http import authorization
+from loadtests.client.retrieval import RetrievalReply
 from loadtests.client.stream import TimedReply
 from loadtests.generator.connections import KeptConnections
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget
 from loadtests.workload.profile import Profile
-from loadtests.workload.prompts import Message
+from loadtests.workload.script import ScriptedTurn
 
+PATHS = {"chat": "chat/completions", "embeddings": "embeddings", "rerank": "rerank"}
 READ_BYTES = 64 * 1024
 LENGTH_HINTS = ("ignore_eos", "min_tokens")  # These fields hold a reply to its length, but are not OpenAI's.
 
 
-class ChatClient:
+class BenchClient:
     def __init__(self, target: BenchTarget, profile: Profile, *, private: bool) -> None:
         """`private` means that the prompts are a user's own, so errors that may quote them are not stored."""
-        url = urlsplit(f"{target.url}/chat/completions")
+        url = urlsplit(f"{target.url}/{PATHS[profile.endpoint]}")
         self._path = url.path
         self._connections = KeptConnections(url)
         self._model = target.model
@@ -37,13 +39,13 @@ class ChatClient:
         self._headers = {"content-type": "application/json", "x-paceline-source": "bench"}
         if target.needs_key:
             self._headers |= authorization()
-        self._send_hints = profile.fixed_output
+        self._send_hints = profile.fixed_output and profile.endpoint == "chat"
 
-    def chat(self, messages: list[Message], measurement: Measurement, due: float) -> str:
+    def send(self, turn: ScriptedTurn, measurement: Measurement, due: float) -> str:
         """Fills in `measurement`, with times counted from `due` on the `perf_counter` clock, and returns the answer."""
-        reply = TimedReply()
+        reply = self._reply_to(turn)
         hinted = self._send_hints
-        body = self._body(messages, measurement.max_tokens)
+        body = self._body(turn)
         measurement.lag_s = round(max(0.0, time.perf_counter() - due), 6)
         try:
             try:
@@ -52,7 +54,7 @@ class ChatClient:
                 if not hinted or not _refuses_hints(measurement.status, error):
                     raise
                 self._send_hints = False  # From now on, this server chooses the length of its replies.
-                self._exchange(self._body(messages, measurement.max_tokens), reply, measurement, due)
+                self._exchange(self._body(turn), reply, measurement, due)
             measurement.ok = True
         except BadReply as error:
             measurement.error = error.describe(private=self._private)
@@ -64,19 +66,27 @@ class ChatClient:
     def close(self) -> None:
         self._connections.close()
 
-    def _body(self, messages: list[Message], tokens: int) -> bytes:
-        body = {
-            "model": self._model,
-            "messages": messages,
-            "max_tokens": tokens,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
+    def _body(self, turn: ScriptedTurn) -> bytes:
+        body = {"model": self._model, **turn.fields}
+        if self._profile.endpoint == "chat":
+            body |= {
+                "messages": turn.messages,
+                "max_tokens": turn.output_tokens,
+                "stream": True,
+                "stream_options": {"include_usage": True},
+            }
         if self._send_hints:
-            body |= {"ignore_eos": True, "min_tokens": tokens}
+            body |= {"ignore_eos": True, "min_tokens": turn.output_tokens}
         return msgspec.json.encode(body | self._profile.body)
 
-    def _exchange(self, body: bytes, reply: TimedReply, measurement: Measurement, due: float) -> None:
+    def _reply_to(self, turn: ScriptedTurn) -> TimedReply | RetrievalReply:
+        if self._profile.endpoint == "chat":
+            return TimedReply()
+        if self._profile.endpoint == "embeddings":
+            return RetrievalReply(expected_results=len(turn.fields["input"]))
+        return RetrievalReply(expected_results=1 if "top_n" in self._profile.body else len(turn.fields["documents"]))
+
+    def _exchange(self, body: bytes, reply: TimedReply | RetrievalReply, measurement: Measurement, due: float) -> None:
         timeout_s = self._profile.timeout_s
         timeout = gevent.Timeout(timeout_s, BadReply(f"not done in {timeout_s:g} s"))
         with timeout, self._connections.borrow() as connection:

@@ -3,16 +3,16 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import gevent
 from gevent.pool import Group
 
-from loadtests.generator.client import ChatClient
+from loadtests.generator.client import BenchClient
 from loadtests.generator.messages import StageOrder, WorkerReport
 from loadtests.records.measurement import Measurement
-from loadtests.workload.conversations import Script, ScriptedTurn
-from loadtests.workload.prompts import Message
+from loadtests.workload.messages import Message
+from loadtests.workload.script import Script, ScriptedTurn
 
 LEAD_S = 0.2  # A conversation is written this long before it is due.
 RAMP_S_PER_USER = 0.01
@@ -36,8 +36,8 @@ class Player:
         self._on_measured = on_measured
         self._profile = order.workload.profile
         self._stage = order.stage
-        self._client = ChatClient(order.target, self._profile, private=bool(order.workload.prompts))
-        self._script = Script(order.workload, order.stage.draw, order.salt)
+        self._client = BenchClient(order.target, self._profile, private=bool(order.workload.prompts))
+        self._script = Script(order.workload, order.stage.draw, order.salt, order.stage.rate)
 
         self._playing = Group()
         self._watcher = gevent.Greenlet(self._watch)
@@ -121,16 +121,16 @@ class Player:
                 return
             offset_s = self._converse(number, turns, offset_s)
 
-    def _write_conversation(self, number: int) -> list[ScriptedTurn]:
+    def _write_conversation(self, number: int) -> Iterable[ScriptedTurn]:
         if self._profile.media:  # Encoding on this thread would hold up the streams that are being timed.
             return list(gevent.get_hub().threadpool.apply(self._script.conversation, (number,)))
         return self._script.conversation(number)
 
-    def _converse(self, number: int, turns: list[ScriptedTurn], offset_s: float) -> float:
+    def _converse(self, number: int, turns: Iterable[ScriptedTurn], offset_s: float) -> float:
         """Returns when the next thing that this user says would be due."""
-        messages: list[Message] = []
+        history: list[Message] = []
         for turn_number, turn in enumerate(turns):
-            messages += turn.messages
+            messages = turn.messages if turn.is_whole else history + turn.messages
             self._sleep_until(offset_s)
             measurement = Measurement(
                 target=self._stage.target,
@@ -144,20 +144,20 @@ class Player:
                 offset_s=round(offset_s, 6),
                 max_tokens=turn.output_tokens,
             )
-            answer = self._request(messages, measurement)
+            answer = self._request(turn._replace(messages=messages), measurement)
             if not measurement.ok:
                 return self._now() + max(self._profile.think_s, PAUSE_AFTER_FAILURE_S)
-            messages.append({"role": "assistant", "content": answer})
-            offset_s = self._now() + self._profile.think_s
+            history = [*messages, {"role": "assistant", "content": answer}]
+            offset_s = self._now() + turn.pause_s
             # An open loop's rate counts every turn, so its conversations finish however slow the target is.
             if not self._stage.rate and offset_s >= self._stage.duration_s:
                 break
         return offset_s
 
-    def _request(self, messages: list[Message], measurement: Measurement) -> str:
+    def _request(self, turn: ScriptedTurn, measurement: Measurement) -> str:
         self._open_requests += 1
         try:
-            return self._client.chat(messages, measurement, due=self._started_at + measurement.offset_s)
+            return self._client.send(turn, measurement, due=self._started_at + measurement.offset_s)
         except gevent.GreenletExit:
             measurement.cancelled = True
             measurement.error = "the run was stopped"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from loadtests.quality.task import Question, Task
-from loadtests.workload.prompts import Message
+from loadtests.workload.messages import Message
 
 _EXAMPLES_OF_EACH_KIND = 2
 _QUESTIONS_OF_EACH_KIND = 25

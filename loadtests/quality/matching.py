@@ -1,17 +1,15 @@
 """Decides whether a reply gives the expected answer."""
 
 import re
-import string
 import unicodedata
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Literal, get_args
 
+from loadtests.workload.choices import LETTERS, USUAL_LETTERS
+
 MatchRule = Literal["exact", "numeric", "choice", "regex"]
 MATCH_RULES: tuple[MatchRule, ...] = get_args(MatchRule)
-
-LETTERS = string.ascii_uppercase
-USUAL_LETTERS = LETTERS[:10]  # These are assumed where the choices are written into the question itself.
 
 # The lengths are bounded, so that no reply can make a number too large to work with.
 _NUMBER = re.compile(

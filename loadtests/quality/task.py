@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from loadtests.quality.matching import MatchRule
-from loadtests.workload.prompts import Message
+from loadtests.workload.messages import Message
 
 MAX_QUESTIONS = 100_000
 
@@ -22,3 +22,4 @@ class Task(Struct):
     questions: list[Question]
     max_tokens: int = 1024  # This holds unless the run sets a limit, or asks for thinking.
     private: bool = True  # The text of a user's own task must not be stored.
+    notices: list[str] = []  # These say how its file was read.

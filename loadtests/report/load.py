@@ -6,11 +6,9 @@ from loadtests.workload.profile import Span, bounds
 
 def describe_load(run: Run) -> str:
     profile = run.profile
-    parts = [_arrivals(run)]
-    if run.prompts:
-        parts.append(f"your prompts, {_count(profile.output_tokens, 'token')} out")
-    elif not run.trace:
-        parts.append(f"{_count(profile.input_tokens, 'token')} in and {_span(profile.output_tokens)} out")
+    parts = [_arrivals(run), *_sizes(run)]
+    if profile.shrink != 1:
+        parts.append(f"shrunk {profile.shrink:g} times")
     if profile.prefix_tokens:
         parts.append(f"after a shared prefix of {profile.prefix_tokens}")
     if profile.media:
@@ -22,9 +20,28 @@ def describe_load(run: Run) -> str:
     return ", ".join(parts)
 
 
+def _sizes(run: Run) -> list[str]:
+    profile = run.profile
+    if profile.endpoint != "chat":
+        size = "your prompts" if run.prompts else _count(profile.input_tokens, "token")
+        return [f"{profile.endpoint} of {_count(profile.texts, 'text')} a request ({size})"]
+    if run.prompts:
+        return [f"your prompts, {_count(profile.output_tokens, 'token')} out"]
+    if profile.agent:
+        return ["coding agents' sessions"]
+    if run.trace:
+        return [] if _plays_arrivals(run) else ["recorded sessions"]
+    return [f"{_count(profile.input_tokens, 'token')} in and {_span(profile.output_tokens)} out"]
+
+
+def _plays_arrivals(run: Run) -> bool:
+    """A trace of sessions has no times of arrival. Its fingerprint counts sessions and not requests."""
+    return "requests" in (run.trace or "")
+
+
 def _arrivals(run: Run) -> str:
     profile = run.profile
-    if run.trace:
+    if _plays_arrivals(run):
         return f"a trace at {profile.rate:.3g} requests a second"
     if profile.users:
         return _count(profile.users, "user")

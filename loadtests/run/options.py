@@ -1,17 +1,18 @@
 """The options that `paceline bench` and plain Locust share, and the workload that they describe."""
 
 import argparse
-import math
+import random
 from pathlib import Path
 from typing import Any, get_args
 
 from loadtests.analysis.thresholds import Threshold
 from loadtests.errors import UsageError
+from loadtests.workload.agents import agent_rows, clipped, to_sessions
 from loadtests.workload.conversations import BenchWorkload
 from loadtests.workload.profile import Metric
-from loadtests.workload.profile_files import DEFAULT_PROFILE, read_settings, to_profile
+from loadtests.workload.profile_files import AGENT_PROFILE, DEFAULT_PROFILE, read_settings, to_profile
 from loadtests.workload.prompts import read_prompts
-from loadtests.workload.trace import TracedRequest, read_trace, stretched, trace_duration_s
+from loadtests.workload.trace import TracedRequest, read_recording, stretched, trace_duration_s
 
 # Each flag maps to the keyword arguments of `add_argument`.
 JUDGING_OPTIONS: dict[str, dict[str, Any]] = {
@@ -28,8 +29,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME[=URL]",
         "help": "anything valid as `model`, or a bare server; repeatable (default: every target that is up)",
     },
-    "--prompts": {"metavar": "FILE", "help": "your own prompts: JSONL of OpenAI messages, ShareGPT, CSV or text"},
-    "--trace": {"metavar": "FILE", "help": "replay the times and sizes in a gateway's request log"},
+    "--prompts": {"metavar": "FILE", "help": "your own prompts: OpenAI messages, ShareGPT, MT-Bench, CSV or text"},
+    "--trace": {"metavar": "FILE", "help": "replay a gateway's request log, or a Mooncake, Azure or BurstGPT trace"},
+    "--trace-model": {"action": "append", "metavar": "NAME", "help": "whose requests in a mixed trace; repeatable"},
+    "--shrink": {"type": float, "metavar": "N", "help": "divides the sizes of a trace or of agents' sessions"},
     "--rate": {"type": float, "help": "requests a second (open loop)"},
     "--duration": {"type": float, "metavar": "SECONDS", "help": "of arrivals, for each target in each repeat"},
     "--warmup": {"type": float, "metavar": "SECONDS", "help": "of load that is not measured, for each target"},
@@ -49,37 +52,71 @@ PROFILE_KEY_BY_OPTION = {
     "repeats": "repeats",
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",
+    "shrink": "shrink",
     "seed": "seed",
     "metric": "metric",
 }
+# A user's own prompts or trace take the place of what these keys would make up.
+WITHOUT_MADE_UP_CHAT = {"turns": 1, "prefix_tokens": 0, "media": None, "agent": False}
+AGENT_SESSIONS = 200  # Users who have played this many begin them again, with new words.
 
 
 def read_workload(options: argparse.Namespace) -> BenchWorkload:
     """The profile with its keys overridden by the options, and the prompts or the trace that these name."""
-    settings = read_settings(options.profile or DEFAULT_PROFILE)
     overrides = _overrides(options)
     if options.prompts and (options.trace or "input_tokens" in overrides):
         raise UsageError("--prompts sets the prompts, so it goes with neither --trace nor --input-tokens.")
-    if "users" in overrides or "rate" in overrides:  # Either flag replaces the profile's kind of loop.
-        settings |= {"users": None, "rate": None}
-    if options.prompts or options.trace:
-        settings |= {"turns": 1, "prefix_tokens": 0, "media": None}
+    if options.trace_model and not options.trace:
+        raise UsageError("--trace-model chooses a part of a trace, so it needs --trace.")
+    workload = _traced_workload(options, overrides) if options.trace else _profiled_workload(options, overrides)
 
-    trace: list[TracedRequest] = []
-    if options.trace:
-        if settings.get("sweep") or overrides.keys() & {"users", "input_tokens", "output_tokens"}:
-            raise UsageError("--trace sets arrivals and sizes: drop --users, --input-tokens, --output-tokens or sweep.")
-        trace, duration_s = _at_rate(read_trace(Path(options.trace)), options.rate)
-        settings |= {"users": None, "rate": len(trace) / duration_s, "duration_s": duration_s, "repeats": 1}
-
-    profile = to_profile(settings | overrides, "Options")
+    profile = workload.profile
+    if profile.shrink != 1 and not workload.trace and not workload.sessions:
+        raise UsageError("--shrink goes with --trace or the `agent` profile.")
     profile.thresholds += options.threshold or []
     for rule in profile.thresholds:
         Threshold.parse(rule)  # A bad rule should stop the run before it starts.
-    prompts = read_prompts(Path(options.prompts)) if options.prompts else []
-    workload = BenchWorkload(profile, prompts, trace)
     workload.set_duration(profile.duration_s)
     return workload
+
+
+def _profiled_workload(options: argparse.Namespace, overrides: dict[str, Any]) -> BenchWorkload:
+    name = options.profile or DEFAULT_PROFILE
+    settings = _settings(name, overrides) | (WITHOUT_MADE_UP_CHAT if options.prompts else {})
+    workload = BenchWorkload(to_profile(settings, "Options"), profile_name=Path(name).stem)
+    if options.prompts:
+        workload.prompts, workload.notices = read_prompts(Path(options.prompts))
+    elif workload.profile.agent:
+        rows = agent_rows(AGENT_SESSIONS, random.Random(workload.profile.seed))
+        workload.sessions = to_sessions(map(clipped, rows))
+    return workload
+
+
+def _traced_workload(options: argparse.Namespace, overrides: dict[str, Any]) -> BenchWorkload:
+    recording = read_recording(Path(options.trace), options.trace_model or (), options.target or ())
+    name = options.profile or (AGENT_PROFILE if recording.is_sessions else DEFAULT_PROFILE)
+    settings = _settings(name, overrides) | WITHOUT_MADE_UP_CHAT
+    profile = to_profile(settings, "Options")
+    if profile.endpoint != "chat" or overrides.keys() & {"input_tokens", "output_tokens"}:
+        raise UsageError("--trace sets the sizes of chat requests: drop --input-tokens, --output-tokens or `endpoint`.")
+    workload = BenchWorkload(profile, profile_name=Path(name).stem, models=recording.models, notices=recording.notices)
+    if recording.is_sessions:
+        workload.sessions = to_sessions(map(clipped, recording.rows))
+        return workload
+
+    if profile.sweep or "users" in overrides:
+        raise UsageError("This trace sets the arrivals: drop --users or sweep.")
+    workload.trace, duration_s = _at_rate(recording.requests(profile.shrink), options.rate)
+    settings |= {"users": None, "rate": len(workload.trace) / duration_s, "duration_s": duration_s, "repeats": 1}
+    workload.profile = to_profile(settings | overrides, "Options")
+    return workload
+
+
+def _settings(profile_name: str, overrides: dict[str, Any]) -> dict[str, Any]:
+    settings = read_settings(profile_name)
+    if "users" in overrides or "rate" in overrides:  # Either flag replaces the profile's kind of loop.
+        settings |= {"users": None, "rate": None}
+    return settings | overrides
 
 
 def _overrides(options: argparse.Namespace) -> dict[str, Any]:
@@ -92,9 +129,9 @@ def _overrides(options: argparse.Namespace) -> dict[str, Any]:
 
 
 def _at_rate(trace: list[TracedRequest], rate: float | None) -> tuple[list[TracedRequest], float]:
-    """The trace, sped up or slowed to `rate`, and its duration. A bad rate is left for the profile to refuse."""
+    """The trace, sped up or slowed to `rate`, and its duration."""
     duration_s = trace_duration_s(trace)
-    if rate is not None and 0 < rate < math.inf:
+    if rate:
         factor = len(trace) / rate / duration_s
         return stretched(trace, factor), duration_s * factor
     return trace, duration_s

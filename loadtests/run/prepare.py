@@ -2,15 +2,12 @@
 
 import argparse
 import contextlib
-import hashlib
 import platform
 import re
-from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 
-import msgspec
 import psutil
 from msgspec import Struct
 
@@ -19,9 +16,6 @@ from loadtests.client.gateway import GatewayClient
 from loadtests.records.folder import default_folder, prepare_folder
 from loadtests.records.run import Run, RunSetup
 from loadtests.workload.conversations import BenchWorkload
-from loadtests.workload.profile_files import DEFAULT_PROFILE
-
-DIGEST_CHARACTERS = 12
 
 
 class PreparedRun(Struct):
@@ -38,12 +32,12 @@ def prepare_run(options: argparse.Namespace, workload: BenchWorkload, gateway: G
     chosen, notices = targets.resolve(options.target or [], gateway, workload)
     run = Run(
         setups=[_setup(label, gateway)],
-        profile_name=Path(options.profile or DEFAULT_PROFILE).stem,
+        profile_name=workload.profile_name,
         profile=workload.profile,
-        prompts=_fingerprint(workload.prompts, "prompts"),
-        trace=_fingerprint(workload.trace, "requests"),
+        prompts=workload.prompts_fingerprint(),
+        trace=workload.trace_fingerprint(),
         targets=chosen,
-        notices=notices,
+        notices=workload.notices + notices,
     )
     folder = Path(options.out) if options.out else default_folder(label)
     prepare_folder(folder)
@@ -56,14 +50,6 @@ def _setup(label: str, gateway: GatewayClient | None) -> RunSetup:
         versions["gateway"] = gateway.status().version
     started = datetime.now().astimezone().isoformat(" ", "seconds")
     return RunSetup(label, started, versions, hardware())
-
-
-def _fingerprint(items: Sequence[object], noun: str) -> str | None:
-    """Tells whether two runs used the same file, without storing its contents."""
-    if not items:
-        return None
-    digest = hashlib.sha256(msgspec.json.encode(items, order="sorted")).hexdigest()
-    return f"{len(items)} {noun}, digest {digest[:DIGEST_CHARACTERS]}"
 
 
 def hardware() -> str:

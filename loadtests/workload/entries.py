@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from gateway.stored.text import UnreadableFile, open_text
+from gateway.stored.entries.entry import BadEntry, Entry, open_entries
+from gateway.stored.entries.json_values import json_entries
+from gateway.stored.entries.tables import OPENING_LINES, find_header, table_entries
+from gateway.stored.text import UnreadableFile
 from loadtests.errors import UsageError
-from loadtests.workload.entry import MAX_BYTES, BadEntry, Entry
-from loadtests.workload.json_entries import json_entries
-from loadtests.workload.table_entries import table_entries
+from loadtests.workload.columns import PROMPT_KEYS
+from loadtests.workload.messages import without_lone_surrogates
 
+MAX_BYTES = 2**30
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 TABLE_SUFFIXES = (".csv", ".tsv")
 
@@ -18,13 +21,10 @@ TABLE_SUFFIXES = (".csv", ".tsv")
 def read_entries(path: Path) -> Iterator[Entry]:
     """Each value of a JSON file, row of a table, or line of any other file. It reads no further than it is asked."""
     try:
-        with open_text(path, max_bytes=MAX_BYTES) as text:
+        with open_entries(path, max_bytes=MAX_BYTES) as text:
             yield from _entries(text, path.suffix.lower())
     except UnreadableFile as error:
         raise UsageError(str(error)) from None
-    except BadEntry as error:
-        where = f"{path}, line {error.line}" if error.line else path
-        raise UsageError(f"{where}: {error}.") from None
 
 
 def _entries(text: TextIO, suffix: str) -> Iterator[Entry]:
@@ -32,9 +32,9 @@ def _entries(text: TextIO, suffix: str) -> Iterator[Entry]:
     lines = itertools.chain(opening, text)
     looks_like_json = "".join(opening).lstrip().startswith(("{", "[{"))
     if suffix in JSON_SUFFIXES or (looks_like_json and suffix != ".txt"):
-        return json_entries(lines)
+        return map(_encodable, json_entries(lines))
     if suffix in TABLE_SUFFIXES:
-        return table_entries(lines)
+        return _rows(lines)
     return (Entry(f"line {number}", line.strip()) for number, line in enumerate(lines, 1))
 
 
@@ -46,3 +46,18 @@ def _through_first_words(text: TextIO) -> list[str]:
         if not line.isspace():
             break
     return lines
+
+
+def _rows(lines: Iterator[str]) -> Iterator[Entry]:
+    opening = list(itertools.islice(lines, OPENING_LINES))
+    header = find_header(opening, PROMPT_KEYS)
+    if not header:
+        raise BadEntry(f"no header names a prompt column; call it one of {', '.join(PROMPT_KEYS)}")
+    return table_entries(itertools.chain(opening, lines), header)
+
+
+def _encodable(entry: Entry) -> Entry:
+    try:
+        return Entry(entry.place, without_lone_surrogates(entry.value))
+    except RecursionError:
+        raise BadEntry("the JSON is nested too deeply", entry.place) from None

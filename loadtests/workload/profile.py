@@ -10,6 +10,7 @@ MAX_SECONDS = 30 * 24 * 3600
 MAX_TOKENS = 2_000_000
 DEFAULT_USERS = 4
 RESERVED_FIELDS = {"model", "messages", "stream", "stream_options", "max_tokens"}  # The benchmark sets these.
+CHAT_KEYS = ("turns", "prefix_tokens", "media")  # These shape a made-up chat.
 
 Seconds = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
 Limit = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
@@ -51,6 +52,10 @@ class Profile(Struct, forbid_unknown_fields=True):
     timeout_s: Limit = 600
     seed: Annotated[int, Meta(ge=0, lt=2**63 - 1)] = 0
 
+    endpoint: Literal["chat", "embeddings", "rerank"] = "chat"
+    texts: Span = 1
+    agent: bool = False
+    shrink: Annotated[float, Meta(ge=1, le=10_000)] = 1
     input_tokens: Span = 128
     output_tokens: Span = 64
     fixed_output: bool = True
@@ -74,14 +79,32 @@ class Profile(Struct, forbid_unknown_fields=True):
             raise ValueError("a sweep needs a `rate` to start from, and no `users`")
         if self.rate and self.rate * max(self.duration_s, self.warmup_s) > MAX_ARRIVALS:
             raise ValueError(f"`rate` times `duration_s` is over {MAX_ARRIVALS:,} requests; use more `repeats` instead")
-        for key in ("input_tokens", "output_tokens", "turns"):
+        for key in ("input_tokens", "output_tokens", "turns", "texts"):
             low, high = bounds(getattr(self, key))
             if low > high:
                 raise ValueError(f"`{key}` is a range, so write it as [{high}, {low}]")
         if reserved := self.body.keys() & RESERVED_FIELDS:
             raise ValueError(f"`body` may not set `{min(reserved)}`: the benchmark does")
+        if self.agent:
+            self._check_unused(("input_tokens", "output_tokens", "think_s", *CHAT_KEYS), "`agent`")
+        if self.endpoint == "chat":
+            self._check_unused(("texts",), "chat")
+        else:
+            self._check_retrieval()
         if not self.rate and not self.users:
             self.users = DEFAULT_USERS
+
+    def _check_retrieval(self) -> None:
+        """Such a reply comes whole, so a limit on the first token is one on all of it."""
+        self._check_unused(("agent", "output_tokens", "metric", *CHAT_KEYS), self.endpoint)
+        if max(bounds(self.texts)) * max(bounds(self.input_tokens)) > MAX_TOKENS:
+            raise ValueError(f"`texts` times `input_tokens` is over {MAX_TOKENS:,} tokens in a request")
+        self.objective = Objective(e2e_s=self.objective.e2e_s or self.objective.ttft_s, share=self.objective.share)
+
+    def _check_unused(self, keys: tuple[str, ...], load: str) -> None:
+        for field in msgspec.structs.fields(self):
+            if field.name in keys and getattr(self, field.name) != field.default:
+                raise ValueError(f"`{field.name}` does not go with {load}")
 
 
 def bounds(span: Span) -> tuple[int, int]:

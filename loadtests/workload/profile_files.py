@@ -12,11 +12,12 @@ import yaml
 
 from gateway.stored.text import UnreadableFile, read_text
 from loadtests.errors import UsageError
-from loadtests.workload.entry import MAX_BYTES
+from loadtests.workload.entries import MAX_BYTES
 from loadtests.workload.profile import Objective, Profile
 
 BUILT_IN = Path(__file__).parent.parent / "profiles"
 DEFAULT_PROFILE = "default"
+AGENT_PROFILE = "agent"
 
 _TOP_LEVEL_KEY = re.compile(r"^(\w+) *:", re.MULTILINE)
 

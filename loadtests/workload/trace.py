@@ -1,69 +1,133 @@
-"""The shape of real traffic, from a gateway's request log."""
+"""Real traffic to replay: one model's requests from a trace's file."""
 
+import itertools
 import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.stored.request_log import LoggedArrival, read_request_log
 from gateway.stored.text import UnreadableFile
-from gateway.wire.endpoints import ENDPOINTS
+from gateway.stored.traces.files import open_trace
+from gateway.stored.traces.outlines import PREAMBLE, Outline, Passage, outlines, reply_tokens
+from gateway.stored.traces.rows import TraceRow
 from loadtests.errors import UsageError
+from loadtests.workload.profile import MAX_TOKENS
 
-_WITHOUT_OUTPUT = {name for name, endpoint in ENDPOINTS.items() if not endpoint.generates}
-
+MAX_PUBLISHED_ROWS = 100_000  # A public trace may span months. The rest of it is not read.
 INSTANT_TRACE_S = 1.0  # This is how long a trace lasts if all its requests came at once.
 
+_PREAMBLE = (Passage(PREAMBLE, "user", MAX_TOKENS),)
 
-class TracedRequest(Struct, array_like=True):
+
+class TracedRequest(Struct, array_like=True, gc=False):
     offset_s: float
     prompt_tokens: int
-    cached_tokens: int
+    shared_tokens: int
     output_tokens: int
+    outline: Outline
 
 
-def read_trace(path: Path) -> list[TracedRequest]:
-    """The generation requests of a request log, in order of arrival."""
-    arrivals = sorted(_arrivals_to_replay(path), key=lambda arrival: arrival.time)
-    prompt_counts = []
-    output_counts = []
-    for arrival in arrivals:
-        if arrival.prompt_tokens and arrival.output_tokens:
-            prompt_counts.append(arrival.prompt_tokens)
-            output_counts.append(arrival.output_tokens)
-    if not prompt_counts:
-        raise UsageError(f"{path}: no requests with token counts; a trace is the standard output of `paceline serve`.")
+class Recording(NamedTuple):
+    rows: list[TraceRow]  # These are every model's, since a row may refer to any earlier one.
+    is_sessions: bool
+    models: list[str]  # If the trace names several models, only these are played.
+    notices: list[str]
 
-    # A request that was refused or failed has no counts, yet it was demand.
-    usual_prompt_tokens = statistics.median_low(prompt_counts)
-    usual_output_tokens = statistics.median_low(output_counts)
-    start = arrivals[0].time
-    return [
-        TracedRequest(
-            offset_s=round(arrival.time - start, 6),
-            prompt_tokens=arrival.prompt_tokens or usual_prompt_tokens,
-            cached_tokens=arrival.cached_tokens or 0,
-            output_tokens=arrival.output_tokens or usual_output_tokens,
-        )
-        for arrival in arrivals
-    ]
+    def requests(self, shrink: float) -> list[TracedRequest]:
+        """They come in order of arrival."""
+        outlined = zip(self.rows, outlines(self.rows, _PREAMBLE, shrink), strict=True)
+        played = [(row, outline) for row, outline in outlined if not self.models or row.model in self.models]
+        played.sort(key=lambda pair: pair[0].at_ms)
+        start_ms = played[0][0].at_ms
+        return [
+            TracedRequest(
+                offset_s=round((row.at_ms - start_ms) / 1000, 6),
+                prompt_tokens=row.prompt,
+                shared_tokens=row.shared,
+                output_tokens=reply_tokens(row, shrink),
+                outline=outline,
+            )
+            for row, outline in played
+        ]
 
 
-def _arrivals_to_replay(path: Path) -> list[LoggedArrival]:
-    """The live requests, or every source's if none is live."""
+def read_recording(path: Path, models: Sequence[str] = (), targets: Sequence[str] = ()) -> Recording:
+    """`models` are those that the user chose. Without any, the names of the `targets` may choose one."""
     try:
-        arrivals = [arrival for arrival in read_request_log(path) if _is_valid_generation(arrival)]
+        with open_trace(path) as trace:
+            limit = None if trace.layout == "request log" else MAX_PUBLISHED_ROWS
+            rows = list(itertools.islice(trace.rows, limit))
+            is_cut = next(trace.rows, None) is not None
     except UnreadableFile as error:
         raise UsageError(str(error)) from None
-    live = [arrival for arrival in arrivals if arrival.source == "live"]
-    if live:
-        return live
-    return arrivals
+    if not any(row.prompt and row.output for row in rows):
+        raise UsageError(
+            f"{path}: no requests with token counts; a trace is the standard output of `paceline serve`, "
+            "or a file in Mooncake's, Azure's or BurstGPT's layout."
+        )
+
+    notices = [f"{path.name}: only its first {len(rows):,} requests are read."] if is_cut else []
+    counts = Counter(row.model for row in rows if row.model)
+    chosen = _choose_models(path, counts, models, targets)
+    if others := Counter({model: count for model, count in counts.items() if chosen and model not in chosen}):
+        notices.append(
+            f"{path.name} mixes models, so only the requests for {' and '.join(chosen)} are played. "
+            f"Left out: {_listed(others)}. Choose with --trace-model."
+        )
+    return Recording(_with_usual_sizes(rows), trace.layout == "sessions", chosen, notices)
 
 
-def _is_valid_generation(arrival: LoggedArrival) -> bool:
-    return arrival.endpoint not in _WITHOUT_OUTPUT and arrival.outcome != "client_error"
+def _choose_models(path: Path, counts: Counter[str], models: Sequence[str], targets: Sequence[str]) -> list[str]:
+    for model in models:
+        if model not in counts:
+            raise UsageError(f"{path} has no requests for `{model}`. Its models: {_listed(counts) or 'none is named'}.")
+    if len(counts) < 2:
+        return []
+    if models:
+        return list(dict.fromkeys(models))
+    served = sorted({name for target in targets if (name := _model_of(target, counts))})
+    if len(served) > 1:
+        raise UsageError(
+            f"{path} has other traffic for each of {' and '.join(served)}, but a run puts one load on all its targets. "
+            "Run each model by itself, or choose the load with --trace-model."
+        )
+    return served or [counts.most_common(1)[0][0]]
+
+
+def _model_of(target: str, counts: Counter[str]) -> str | None:
+    """A target is MODEL, with an optional :VARIANT, @BACKEND or =URL. A model's own name may hold a colon."""
+    named = [model for model in counts if f"{target}=".startswith((f"{model}:", f"{model}@", f"{model}="))]
+    return max(named, key=len, default=None)
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{model} ({count:,})" for model, count in counts.most_common())
+
+
+def _with_usual_sizes(rows: list[TraceRow]) -> list[TraceRow]:
+    """A request that was refused or failed has no sizes, yet it was demand. It gets the medians of its model."""
+    sized = [row for row in rows if row.prompt and row.output]
+    by_model = defaultdict(list)
+    for row in sized:
+        by_model[row.model].append(row)
+    usual_by_model = {model: _median_row(own) for model, own in by_model.items()}
+    usual_overall = _median_row(sized)
+    filled = []
+    for row in rows:
+        usual = usual_by_model.get(row.model, usual_overall)
+        filled.append(row._replace(prompt=row.prompt or usual.prompt, output=row.output or usual.output))
+    return filled
+
+
+def _median_row(rows: list[TraceRow]) -> TraceRow:
+    return TraceRow(
+        prompt=statistics.median_low(row.prompt for row in rows),
+        output=statistics.median_low(row.output for row in rows),
+    )
 
 
 def trace_duration_s(trace: list[TracedRequest]) -> float:

@@ -4,10 +4,11 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.stored.traces.rows import TraceRow
 from testbed.engine import EngineOptions
 from testbed.traffic.hardware import peak_rate, total_kv_tokens
 from testbed.traffic.prompts import prompts_for
-from testbed.traffic.rows import TraceRow, UnfitTrace
+from testbed.traffic.rows import UnfitTrace
 from testbed.traffic.scoring import DURATION_S
 from testbed.traffic.users import ScriptedUser, UserTurn
 

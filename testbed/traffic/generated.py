@@ -4,58 +4,20 @@ Sizes and pauses are drawn independently from log-normal distributions, whose me
 of the recorded traces. What the recordings have beyond that, such as users who are slower than others, is missing.
 """
 
-import math
 import random
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
-from testbed.traffic.rows import LONGEST_PROMPT, TRACE_ROWS, TRACE_SESSIONS, TraceName, TraceRow
-
-
-class _Spread(NamedTuple):
-    median: float
-    sigma: float
-    most: int
-
-    def draw(self, rng: random.Random) -> int:
-        value = rng.lognormvariate(math.log(self.median), self.sigma)
-        return min(self.most, math.ceil(value))
-
-
-_SESSION_TURNS = _Spread(median=50, sigma=1.0, most=150)
-# The preamble holds tool definitions and the system prompt.
-_PREAMBLE = _Spread(median=15_000, sigma=0.08, most=17_500)
-_FIRST_QUESTION = _Spread(median=4500, sigma=1.3, most=45_000)
-_TOOL_RESULT = _Spread(median=400, sigma=1.75, most=60_000)
-_AGENT_REPLY = _Spread(median=260, sigma=0.9, most=8000)
-_AGENT_PAUSE_S = _Spread(median=14, sigma=1.2, most=600)
-# With this chance an agent rewrites its history, so that only a part of its last prompt is repeated.
-_REWRITE_CHANCE = 0.02
-
-
-def _agent_sessions(rng: random.Random) -> Iterator[TraceRow]:
-    for session in range(TRACE_SESSIONS):
-        shared = _PREAMBLE.draw(rng)
-        preamble = shared
-        prompt = preamble + _FIRST_QUESTION.draw(rng)
-        for turn in range(_SESSION_TURNS.draw(rng)):
-            output = _AGENT_REPLY.draw(rng)
-            think_s = _AGENT_PAUSE_S.draw(rng) if turn else 0
-            yield TraceRow(prompt, output, back=min(turn, 1), shared=shared, session=session, think_s=think_s)
-            is_rewritten = rng.random() < _REWRITE_CHANCE
-            shared = round(rng.triangular(preamble, prompt, preamble)) if is_rewritten else prompt
-            prompt += output + _TOOL_RESULT.draw(rng)
-            if prompt > LONGEST_PROMPT:
-                break
-
+from gateway.stored.traces.rows import TraceRow
+from loadtests.workload.agents import LONGEST_PROMPT, Spread, agent_rows
+from testbed.traffic.rows import TRACE_ROWS, TRACE_SESSIONS, TraceName
 
 _CHAT_TICK_MS = 3000  # The recording's clock ticks this seldom, so its rows arrive in clumps.
 _CHAT_GAP_MS = 320
 _CHAT_PREAMBLE = 512
-_CHAT_OPENING = _Spread(median=5200, sigma=1.25, most=120_000)
-_CHAT_QUESTION = _Spread(median=900, sigma=1.5, most=60_000)
-_CHAT_REPLY = _Spread(median=290, sigma=0.6, most=2000)
-_CHAT_ROWS_BACK = _Spread(median=370, sigma=0.9, most=4000)
+_CHAT_OPENING = Spread(median=5200, sigma=1.25, most=120_000)
+_CHAT_QUESTION = Spread(median=900, sigma=1.5, most=60_000)
+_CHAT_REPLY = Spread(median=290, sigma=0.6, most=2000)
+_CHAT_ROWS_BACK = Spread(median=370, sigma=0.9, most=4000)
 _FOLLOW_UP_CHANCE = 0.36
 
 
@@ -77,10 +39,10 @@ def _long_chats(rng: random.Random) -> list[TraceRow]:
     return rows
 
 
-_COMPLETION_PROMPT = _Spread(median=1450, sigma=1.0, most=7500)
-_COMPLETION_REPLY = _Spread(median=14, sigma=1.0, most=2000)
+_COMPLETION_PROMPT = Spread(median=1450, sigma=1.0, most=7500)
+_COMPLETION_REPLY = Spread(median=14, sigma=1.0, most=2000)
 _COMPLETION_GAP_MS = 100  # Requests within a burst are this far apart on average.
-_LULL_MS = _Spread(median=14_000, sigma=1.3, most=180_000)
+_LULL_MS = Spread(median=14_000, sigma=1.3, most=180_000)
 _LULL_CHANCE = 0.007
 
 
@@ -92,8 +54,8 @@ def _bursts_of_completions(rng: random.Random) -> Iterator[TraceRow]:
         at_ms += _LULL_MS.draw(rng) if is_lull else rng.expovariate(1 / _COMPLETION_GAP_MS)
 
 
-_SHORT_CHAT_PROMPT = _Spread(median=900, sigma=0.85, most=4200)
-_SHORT_CHAT_REPLY = _Spread(median=170, sigma=0.8, most=1000)
+_SHORT_CHAT_PROMPT = Spread(median=900, sigma=0.85, most=4200)
+_SHORT_CHAT_REPLY = Spread(median=170, sigma=0.8, most=1000)
 _SHORT_CHAT_GAP_MS = 185
 
 
@@ -105,7 +67,7 @@ def _short_chats(rng: random.Random) -> Iterator[TraceRow]:
 
 
 _GENERATORS: dict[TraceName, Callable[[random.Random], Iterable[TraceRow]]] = {
-    "agents": _agent_sessions,
+    "agents": lambda rng: agent_rows(TRACE_SESSIONS, rng),
     "mooncake": _long_chats,
     "azure-code": _bursts_of_completions,
     "azure-conv": _short_chats,

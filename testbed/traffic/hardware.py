@@ -4,9 +4,9 @@ import dataclasses
 import statistics
 from collections.abc import Sequence
 
+from gateway.stored.traces.rows import TraceRow
 from testbed.batching.paged import prefill_seconds
 from testbed.engine import EngineOptions
-from testbed.traffic.rows import TraceRow
 
 BIG = EngineOptions(
     step=0.012, per_seq=0.0002, per_context=2e-8, prefill_rate=15000, per_pair=1.2e-9, kv_tokens=1_200_000, slots=128

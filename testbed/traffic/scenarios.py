@@ -9,10 +9,12 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+from gateway.stored.traces.rows import TraceRow
+from loadtests.workload.agents import clipped
 from testbed.engine import EngineOptions
 from testbed.traffic.arrivals import ArrivalLoad
 from testbed.traffic.hardware import BIG, MID, SMALL, scaled
-from testbed.traffic.rows import TraceName, TraceRow
+from testbed.traffic.rows import TraceName
 from testbed.traffic.sessions import SessionLoad
 from testbed.traffic.users import ScriptedUser
 
@@ -30,8 +32,8 @@ class TraceScenario:
 
     def users(self, rows: Sequence[TraceRow], seed: int) -> list[ScriptedUser]:
         """The seed picks the sessions, or where in the trace to start."""
-        clipped = [row.clipped() for row in rows]
-        return self.load.users(clipped, self.engines, self.scale, random.Random(seed))
+        clipped_rows = [clipped(row) for row in rows]
+        return self.load.users(clipped_rows, self.engines, self.scale, random.Random(seed))
 
 
 TRACE_SCENARIOS = {

@@ -6,10 +6,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.stored.traces.rows import TraceRow
+from loadtests.workload.agents import to_sessions
 from testbed.engine import EngineOptions
 from testbed.traffic.hardware import BIG, total_kv_tokens
 from testbed.traffic.prompts import MadeUpMessage, made_up_message, prompts_for
-from testbed.traffic.rows import TraceRow, UnfitTrace
+from testbed.traffic.rows import UnfitTrace
 from testbed.traffic.scoring import DURATION_S, WARM_UP_S
 from testbed.traffic.users import ScriptedUser, UserTurn
 
@@ -51,7 +53,7 @@ class SessionLoad:
             raise UnfitTrace("The sessions have no pauses that could be stretched to this load.")
         stretch = self.think_s / mean_pause_s
         stretched = [row._replace(think_s=row.think_s * stretch) for row in rows]
-        return [list(session) for _, session in itertools.groupby(stretched, lambda row: row.session)]
+        return to_sessions(stretched)
 
 
 def _script(sessions: list[_Session], preamble: MadeUpMessage, scale: int, rng: random.Random) -> list[UserTurn]:
@@ -60,7 +62,7 @@ def _script(sessions: list[_Session], preamble: MadeUpMessage, scale: int, rng: 
     skipped = rng.randrange(len(session))
     script: list[UserTurn] = []
     while sum(_durations(script, _FASTEST_TOKEN_S)) < DURATION_S * scale:
-        prompts = prompts_for(session, scale, rng, [preamble])
+        prompts = prompts_for(session, scale, rng, preamble)
         script += [UserTurn.of(session[place], prompts[place], scale) for place in range(skipped, len(session))]
         session = rng.choice(sessions)
         skipped = 0

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from testbed.traffic.prompts import Prompt, reply_tokens
-from testbed.traffic.rows import TraceRow
+from gateway.stored.traces.outlines import reply_tokens
+from gateway.stored.traces.rows import TraceRow
+from testbed.traffic.prompts import Prompt
 
 _MAX_TOKENS = 32_000  # Every request asks for this many, whatever it will get, as coding agents do.
 

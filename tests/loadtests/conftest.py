@@ -35,6 +35,15 @@ class Folder:
 
 
 @pytest.fixture
+def write(tmp_path):
+    def write(name, text, encoding="utf-8"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
 def out(tmp_path):
     return Folder(tmp_path / "out")
 

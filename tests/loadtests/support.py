@@ -1,6 +1,17 @@
+import argparse
 import contextlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from loadtests.cli import bench
+from loadtests.run.options import read_workload
+
+
+def workload(*flags):
+    """What `paceline bench` would send with these flags."""
+    parser = argparse.ArgumentParser()
+    bench.configure(parser)
+    return read_workload(parser.parse_args([str(flag) for flag in flags]))
 
 
 @contextlib.contextmanager

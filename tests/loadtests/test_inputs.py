@@ -1,42 +1,27 @@
-"""Profiles, prompt files and traces, as users write them."""
+"""Profiles and prompt files, as users write them."""
 
-import argparse
 import gc
 import json
 
 import pytest
 
-from gateway.stored.request_log import LoggedArrival, LoggedRequest
-from loadtests.cli import bench
 from loadtests.errors import UsageError
-from loadtests.run.options import read_workload
 from loadtests.workload import entries
 from loadtests.workload.profile_files import built_in
-from loadtests.workload.prompts import MAX_PROMPTS, read_prompts
-from loadtests.workload.trace import TracedRequest, read_trace
-
-
-def workload(*flags):
-    parser = argparse.ArgumentParser()
-    bench.configure(parser)
-    return read_workload(parser.parse_args([str(flag) for flag in flags]))
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(name, text, encoding="utf-8"):
-        (tmp_path / name).write_bytes(text.encode(encoding))
-        return tmp_path / name
-
-    return write
+from loadtests.workload.prompts import MAX_PROMPTS, Prompt, read_prompts
+from tests.loadtests.support import workload
 
 
 def user(text):
     return {"role": "user", "content": text}
 
 
+def messages_in(path):
+    return [prompt.messages for prompt in read_prompts(path).prompts]
+
+
 def test_every_built_in_profile_loads():
-    names = "burst chat default long-context rag reasoning smoke soak sweep video vision"
+    names = "agent burst chat default embeddings long-context rag reasoning rerank smoke soak sweep video vision"
     assert built_in() == names.split()
     assert all(workload("--profile", name).profile.description for name in built_in())
     gc.collect()  # some ways to spell a range's type crash the collector
@@ -63,6 +48,12 @@ def test_flags_override_the_profile_and_can_change_the_loop():
         ("body: {stream: false}", "may not set `stream`"),
         ("thresholds: [ttft_p96_s<1]", "Did you mean"),
         ("rate: 10000\nduration_s: 10000", "1,000,000"),
+        ("endpoint: rerank\nturns: 2", "`turns` does not go with rerank"),
+        ("endpoint: embeddings\nmetric: ttft", "`metric` does not go with embeddings"),
+        ("endpoint: embeddings\ntexts: 100000", "over 2,000,000 tokens"),
+        ("texts: 4", "`texts` does not go with chat"),
+        ("agent: true\ninput_tokens: 9", "`input_tokens` does not go with `agent`"),
+        ("shrink: 4", "goes with --trace or the `agent` profile"),
         ("version: 2", "newer Paceline"),
         ("arrivals: gamma", "It can be poisson, constant, bursty"),
         ("users: [", "not valid YAML"),
@@ -103,21 +94,21 @@ FORMATS = {
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
 def test_prompts_read_the_same_however_they_were_saved(write, name, encoding, newline):
     path = write(name, FORMATS[name].replace("\n", newline), encoding)
-    assert read_prompts(path) == [[user("Où, then?")], [user("Two")]]
+    assert messages_in(path) == [[user("Où, then?")], [user("Two")]]
 
 
 def test_a_column_name_in_the_data_does_not_choose_the_delimiter(write):
     path = write("a.csv", "id;prompt\n1;Hello\n2;Compare voice, text, and video\n")
-    assert read_prompts(path) == [[user("Hello")], [user("Compare voice, text, and video")]]
+    assert messages_in(path) == [[user("Hello")], [user("Compare voice, text, and video")]]
 
 
 def test_half_an_emoji_is_replaced(write):
-    assert read_prompts(write("a.jsonl", r'[{"role": " User", "content": "Hi \ud83d"}]')) == [[user("Hi ?")]]
+    assert messages_in(write("a.jsonl", r'[{"role": " User", "content": "Hi \ud83d"}]')) == [[user("Hi ?")]]
 
 
 def test_an_instruction_keeps_its_input_and_system_prompt(write):
     path = write("a.jsonl", '{"system": "Be brief", "instruction": "Translate", "input": "Bonjour", "output": "Hi"}')
-    assert read_prompts(path) == [[{"role": "system", "content": "Be brief"}, user("Translate\n\nBonjour")]]
+    assert messages_in(path) == [[{"role": "system", "content": "Be brief"}, user("Translate\n\nBonjour")]]
 
 
 @pytest.mark.parametrize(
@@ -127,6 +118,7 @@ def test_an_instruction_keeps_its_input_and_system_prompt(write):
         ("a.jsonl", '{"prompt": "a"}\n\n{"title": "b"}', "line 3: expected `messages`"),
         ("a.json", '[{"messages": [{"content": "a"}]}]', "entry 1: each message needs"),
         ("a.jsonl", '[{"role": "usr", "content": "a"}]', "the role 'usr' is none of"),
+        ("a.jsonl", '{"turns": [["a"]]}', "each of `turns` is what the user says"),
         ("a.csv", "id,title\n1,a\n", "no header names a prompt column"),
         ("a.csv", "query,type\nWhat is DNS?,question\nWhat is TCP?,question\n", "no header names"),
         ("a.csv", "query,type\nWrite a poem,instruction\nSing,instruction\n", "no header names"),
@@ -145,73 +137,15 @@ def test_an_instruction_keeps_its_input_and_system_prompt(write):
 )
 def test_a_bad_prompt_file_names_the_place(write, name, text, message):
     with pytest.raises(UsageError, match=message):
-        read_prompts(write(name, text))
+        messages_in(write(name, text))
 
 
 def test_other_encodings_and_huge_files_are_refused(write, monkeypatch):
     with pytest.raises(UsageError, match="save the file as UTF-8"):
-        read_prompts(write("a.txt", "Où, then?", "cp1252"))
+        messages_in(write("a.txt", "Où, then?", "cp1252"))
     monkeypatch.setattr(entries, "MAX_BYTES", 3)
     with pytest.raises(UsageError, match="over the limit"):
-        read_prompts(write("a.txt", "four"))
-
-
-def logged(time, **fields):
-    usual = {"version": 1, "source": "live", "outcome": "ok", "prompt_tokens": 10, "output_tokens": 5}
-    return json.dumps({"time": time, **usual, **fields})
-
-
-def test_a_trace_is_the_live_generation_requests_in_order_of_arrival(write):
-    lines = [
-        "Ready at http://127.0.0.1:4000",
-        "gateway-1  | " + logged(102.5, prompt_tokens=30, cached_tokens=16),
-        logged(100),
-        logged(101, outcome="refused", prompt_tokens=None, output_tokens=None),
-        logged(100.1, source="bench"),
-        logged(100.2, endpoint="embeddings"),
-        logged(100.3, outcome="client_error"),
-        logged(103)[:20],
-    ]
-    assert read_trace(write("log", "\n".join(lines))) == [
-        TracedRequest(0, 10, 0, 5),
-        TracedRequest(1, 10, 0, 5),
-        TracedRequest(2.5, 30, 16, 5),
-    ]
-
-
-def test_a_trace_needs_only_times_and_token_counts_under_the_names_that_the_gateway_writes(write):
-    path = write("log", '{"time": "7", "prompt_tokens": 3, "output_tokens": 2.0}', "utf-16")
-    assert read_trace(path) == [TracedRequest(0, 3, 0, 2)]
-    assert set(LoggedArrival.__struct_fields__) <= set(LoggedRequest.__struct_fields__)
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        (logged(1, version=2), "line 2: log version 2 needs a newer Paceline"),
-        (logged(1, prompt_tokens=-1), "line 2: .*prompt_tokens"),
-        (logged(1, output_tokens=None), "no requests with token counts"),
-    ],
-)
-def test_a_bad_trace_says_why(write, line, message):
-    with pytest.raises(UsageError, match=message):
-        read_trace(write("log", f"Ready\n{line}"))
-
-
-def test_a_trace_plays_whole_and_rate_rescales_it(write):
-    path = write("log", "\n".join(logged(time) for time in (0, 1, 4)))
-    whole, faster = workload("--trace", path), workload("--trace", path, "--rate", 1)
-    assert whole.arrivals(whole.profile.rate, whole.profile.duration_s, "0") == [0, 1, 4]
-    assert faster.arrivals(1, faster.profile.duration_s, "0") == [0, 0.5, 2]
-    with pytest.raises(UsageError, match="--users"):
-        workload("--trace", path, "--users", 2)
-
-
-@pytest.mark.parametrize(("asked_s", "duration_s", "rate"), [(60, 6, 0.5), (2, 2, 1)])
-def test_a_trace_lasts_no_longer_than_it_is_and_states_the_rate_of_what_is_played(write, asked_s, duration_s, rate):
-    path = write("log", "\n".join(logged(time) for time in (0, 1, 4)))
-    profile = workload("--trace", path, "--duration", asked_s).profile
-    assert (profile.duration_s, profile.rate) == (duration_s, rate)
+        messages_in(write("a.txt", "four"))
 
 
 LINE_FORMATS = {
@@ -226,4 +160,95 @@ LINE_FORMATS = {
 def test_a_line_format_is_not_read_past_the_prompt_limit(tmp_path, name):
     header, line = LINE_FORMATS[name]
     (tmp_path / name).write_bytes((header + line * 2 * MAX_PROMPTS).encode() + b"\xff is not UTF-8")
-    assert read_prompts(tmp_path / name) == [[user("Some words")]] * MAX_PROMPTS
+    assert messages_in(tmp_path / name) == [[user("Some words")]] * MAX_PROMPTS
+
+
+def only_prompt(write, entry):
+    prompts, notices = read_prompts(write("a.jsonl", json.dumps(entry)))
+    assert not notices
+    return prompts[0]
+
+
+def sharegpt(*turns, **columns):
+    return {"conversations": [{"from": speaker, "value": text} for speaker, text in turns], **columns}
+
+
+CHOICES = "Q?\n\nA. w\nB. x\nC. y\nD. z\n\nAnswer with the letter of the right choice."
+
+
+@pytest.mark.parametrize(
+    ("entry", "text"),
+    [
+        ({"id": 7, "context": "Facts.", "question": "Q?", "answers": {"text": ["x"]}}, "Facts.\n\nQ?"),
+        ({"instruction": "Sum up.", "context": "Facts.", "response": "x", "category": "c"}, "Sum up.\n\nFacts."),
+        ({"instruction": "Sum up.", "context": ""}, "Sum up."),
+        ({"input": "Q?", "documents": ["One.", "Two."]}, "One.\n\nTwo.\n\nQ?"),
+        ({"Instruction": "Be exact.", "Passage": "Facts.", "Question": "Q?"}, "Be exact.\n\nFacts.\n\nQ?"),
+        ({"prompt": "Given Facts. Q?", "context": "Facts."}, "Given Facts. Q?"),
+        ({"problem": "Q?", "solution": "x"}, "Q?"),
+        ({"prompt": [user("Q?")]}, "Q?"),
+        ({"conversation": [user("Q?"), {"role": "assistant", "content": "x"}]}, "Q?"),
+        ({"custom_id": "1", "method": "POST", "url": "/v1/completions", "body": {"prompt": "Q?"}}, "Q?"),
+        ({"question": "Q?", "choices": list("wxyz"), "answer": 1}, CHOICES),
+        ({"question": "Q?", "choices": {"text": list("wxyz"), "label": list("ABCD")}}, CHOICES),
+        ({"question": "Q?", "options": dict(zip("ABCD", "wxyz", strict=True))}, CHOICES),
+        ({"question": "Q?", **dict(zip("ABCD", "wxyz", strict=True))}, CHOICES),
+    ],
+)
+def test_every_column_of_a_prompt_is_sent(write, entry, text):
+    assert only_prompt(write, entry).messages == [user(text)]
+
+
+def test_a_system_prompt_and_history_come_before_the_question(write):
+    messages = only_prompt(write, {"system_prompt": "S", "history": [["Q1", "A1"]], "instruction": "Q2"}).messages
+    assert [message["content"] for message in messages] == ["S", "Q1", "A1", "Q2"]
+
+
+def test_columns_that_are_not_sent_are_named_once(write):
+    path = write("a.csv", "id,question,Hint,empty,table,answer\n1,Q?,h,,,x\n2,R?,h,,t,y\n")
+    assert workload("--prompts", path).notices == [
+        "a.csv: left out of the prompts: 'hint', 'table'. To send such text, call it `context`."
+    ]
+
+
+@pytest.mark.parametrize("turns", [["One?", "Two?"], [{"content": "One?"}, {"content": "Two?"}]])
+def test_later_turns_follow_the_replies_and_count_towards_the_rate(write, turns):
+    assert only_prompt(write, {"question_id": 1, "turns": turns}) == Prompt([user("One?")], follow_ups=["Two?"])
+    assert len(workload("--prompts", write("a.json", json.dumps({"turns": turns}))).arrivals(4, 10, "0")) == 20
+
+
+def test_sharegpt_tool_turns_become_calls_with_their_results(write):
+    tool = {"name": "tides", "parameters": {"type": "object"}}
+    call = json.dumps({"name": "tides", "arguments": {"port": "Brest"}})
+    turns = [("human", "When?"), ("function_call", call), ("observation", "noon"), ("gpt", "At noon.")]
+    prompt = only_prompt(write, sharegpt(*turns, system="S", tools=json.dumps([tool])))
+    function = {"name": "tides", "arguments": '{"port": "Brest"}'}
+    assert prompt.tools == [{"type": "function", "function": tool}]
+    assert prompt.messages == [
+        {"role": "system", "content": "S"},
+        user("When?"),
+        {
+            "role": "assistant",
+            "content": "",
+            "tool_calls": [{"id": "call00100", "type": "function", "function": function}],
+        },
+        {"role": "tool", "tool_call_id": "call00100", "content": "noon"},
+    ]
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [("function_call", '[{"name": "f"}, {"name": "g"}]'), ("observation", '["1", "2"]')],
+        [("function_call", '{"name": "f"}'), ("function_call", '{"name": "g"}'), ("tool", "1"), ("tool", "2")],
+    ],
+)
+def test_calls_made_at_once_each_get_their_own_result(write, turns):
+    _, calling, *results = only_prompt(write, sharegpt(("human", "Go"), *turns)).messages
+    names = {call["id"]: call["function"]["name"] for call in calling["tool_calls"]}
+    assert [(names[result["tool_call_id"]], result["content"]) for result in results] == [("f", "1"), ("g", "2")]
+
+
+def test_a_call_that_is_not_json_stays_text_and_so_does_its_result(write):
+    prompt = only_prompt(write, sharegpt(("human", "Go"), ("function_call", "f(1)"), ("observation", "2")))
+    assert prompt.messages == [user("Go"), {"role": "assistant", "content": "f(1)"}, user("2")]

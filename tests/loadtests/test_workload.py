@@ -11,14 +11,15 @@ from PIL import Image
 
 from loadtests.run.schedule import stages
 from loadtests.workload.arrivals import arrival_times
-from loadtests.workload.conversations import BenchWorkload, Script
+from loadtests.workload.conversations import BenchWorkload
 from loadtests.workload.profile import Profile
-from loadtests.workload.trace import TracedRequest
+from loadtests.workload.prompts import Prompt
+from loadtests.workload.script import Script
 from loadtests.workload.words import SALT_WORDS
 
 
-def opening(number=0, draw="0", salt="s", prompts=(), trace=(), **settings):
-    workload = BenchWorkload(Profile(**settings), list(prompts), list(trace))
+def opening(number=0, draw="0", salt="s", prompts=(), **settings):
+    workload = BenchWorkload(Profile(**settings), list(prompts))
     return Script(workload, draw, salt).conversation(number)[0]
 
 
@@ -69,20 +70,12 @@ def test_a_prefix_is_shared_within_a_stage_only():
 
 
 def test_own_prompts_are_each_used_once_and_can_go_unsalted():
-    prompts = [[{"role": "user", "content": f"prompt{number}"}] for number in range(5)]
+    prompts = [Prompt([{"role": "user", "content": f"prompt{number}"}]) for number in range(5)]
     assert sorted(words(opening(number, prompts=prompts))[-1] for number in range(5)) == [
         f"prompt{n}" for n in range(5)
     ]
     unsalted = Script(BenchWorkload(Profile(salt=False), prompts), "0", "s").conversation(0)
-    assert unsalted[0].messages in prompts
-
-
-def test_a_trace_keeps_its_sizes_and_its_cache_hits():
-    trace = [TracedRequest(0, 100, 64, 7), TracedRequest(1, 80, 32, 9)]
-    first, second = (opening(number, trace=trace) for number in range(2))
-    assert (len(words(first)), first.output_tokens, len(words(second))) == (100, 7, 80)
-    assert words(first)[:32] == words(second)[:32]
-    assert words(first)[32:40] != words(second)[32:40]
+    assert Prompt(unsalted[0].messages) in prompts
 
 
 def test_pictures_and_clips_decode_and_are_new_each_time():

@@ -153,6 +153,8 @@ def test_jsonl_and_a_spreadsheets_csv_give_the_same_questions(tmp_path):
         ({"answer": 2, "choices": ["1", "2", "3", "4"]}, "text or its position"),
         ({"answer": "z", "A": "v", "B": "w", "C": "x", "D": "y"}, "neither a letter from A to D"),
         ({"answer": "A", "choices": ["x", "", "y"]}, "no gap"),
+        ({"answer": 0, "choices": ["1", "0"]}, "text or its position"),
+        ({"question": None, "turns": ["One?", "Two?"], "answer": 1}, "a question has one turn"),
     ],
 )
 def test_a_question_that_cannot_be_scored_is_refused_by_line(tmp_path, row, cause):
@@ -174,6 +176,37 @@ def test_a_question_that_cannot_be_scored_is_refused_by_line(tmp_path, row, caus
 def test_fields_a_and_b_are_choices_only_when_the_answer_picks_one(tmp_path, row, expected, choices):
     (question,) = read(tmp_path, "q.jsonl", json.dumps({"question": "q"} | row))
     assert (question.expected, question.choices) == ([expected], choices)
+
+
+@pytest.mark.parametrize(
+    ("row", "opening", "expected"),
+    [
+        ({"question": "Q?", "answer": "9 - 3 = 6 stay.\n#### 1,006"}, "Q?", ["1,006"]),
+        ({"context": "Facts.", "question": "Q?", "answers": {"text": ["x", "y"]}}, "Facts.\n\nQ?", ["x", "y"]),
+        (
+            {"question": "Q?", "choices": {"text": ["x", "y"], "label": ["1", "2"]}, "answerKey": "2"},
+            "Q?\n\nA. x",
+            ["B"],
+        ),
+        ({"question": "Q?", "options": ["x", "y"], "answer": "B", "answer_index": 1}, "Q?\n\nA. x", ["B"]),
+        ({"input": [{"role": "user", "content": "Q?"}], "ideal": "x"}, "Q?", ["x"]),
+        ({"turns": ["Q?"], "answer": "x"}, "Q?", ["x"]),
+    ],
+)
+def test_the_layouts_of_public_tasks_are_read_whole(tmp_path, row, opening, expected):
+    (tmp_path / "q.jsonl").write_text(json.dumps(row))
+    task = read_task(tmp_path / "q.jsonl", None)
+    assert task.questions[0].messages[0]["content"].startswith(opening)
+    assert (task.questions[0].expected, task.notices) == (expected, [])
+
+
+def test_positions_are_answers_when_the_whole_file_shows_that_they_count_from_zero(tmp_path):
+    rows = [{"choices": ["x", "y"], "answer": 0}, {"choices": ["1", "2"], "answer": 1, "hint": "h"}]
+    (tmp_path / "q.jsonl").write_text("\n".join(json.dumps({"question": "q"} | row) for row in rows))
+    task = read_task(tmp_path / "q.jsonl", None)
+    assert [question.expected for question in task.questions] == [["A"], ["B"]]
+    assert "left out of the prompts: 'hint'" in task.notices[0]
+    assert "counted from 0" in task.notices[1]
 
 
 def test_the_generated_task_is_fixed_and_its_answers_are_true():

@@ -12,13 +12,13 @@ from benchmarks.peers import start_router
 from benchmarks.scorer.scoring import WeightedScorer
 from benchmarks.simulate import simulate
 from benchmarks.socket_playback import SocketPlayer, SocketRun
+from gateway.stored.traces.rows import TraceRow
 from gateway.wire.gauges import Load
 from testbed.servers import ROOT
 from testbed.traffic.arrivals import ArrivalLoad
 from testbed.traffic.generated import generated_rows
 from testbed.traffic.hardware import MID, SMALL
 from testbed.traffic.prompts import prompts_for
-from testbed.traffic.rows import TraceRow
 from testbed.traffic.scenarios import TraceScenario
 from testbed.traffic.scoring import ReplayScore
 from testbed.traffic.sessions import SessionLoad

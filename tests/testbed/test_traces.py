@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from benchmarks.traces.files import BadTrace
 from benchmarks.traces.folder import read_trace
-from testbed.traffic.rows import TraceRow
+from gateway.stored.text import UnreadableFile
+from gateway.stored.traces.rows import TraceRow
 
 
 def write_session(folder, number, *requests):
@@ -64,14 +64,15 @@ def test_an_original_and_its_excerpt_give_the_same_rows(tmp_path, name, text, en
     [
         ("other.csv", "", "neither mooncake.csv nor conversation_trace.jsonl"),
         ("mooncake.csv", "at_ms,prompt,output\n", "has no rows"),
-        ("mooncake.csv", "prompt,output\n1,1\n", "no column `at_ms`"),
+        ("mooncake.csv", "prompt,output\n1,1\n", "has no rows"),
         ("mooncake.csv", "at_ms,prompt,output\n0,1,1\n5,many,1\n", "line 3: Expected `int`"),
         ("mooncake.csv", "at_ms,prompt,output,back\n0,1,1,1\n", "line 2: `back` points before"),
-        ("conversation_trace.jsonl", '{"timestamp": 0}', "missing required field `input_length`"),
-        ("conversation_trace.jsonl", "<html>", "conversation_trace.jsonl: JSON is malformed"),
+        ("conversation_trace.jsonl", '{"timestamp": 0, "input_length": 1}', "missing required field `output_length`"),
+        ("conversation_trace.jsonl", "<html>", "has no rows"),
+        ("mooncake.csv", "session,prompt,output\n1,1,1\n", "does not fit the trace `mooncake`"),
     ],
 )
 def test_a_bad_trace_is_refused_with_its_cause(tmp_path, name, text, cause):
     (tmp_path / name).write_text(text)
-    with pytest.raises(BadTrace, match=re.escape(cause)):
+    with pytest.raises(UnreadableFile, match=re.escape(cause)):
         read_trace(tmp_path, "mooncake")

@@ -5,12 +5,14 @@ import statistics
 
 import pytest
 
+from gateway.stored.traces.rows import TraceRow
+from loadtests.workload.agents import clipped
 from testbed.engine import Generation
 from testbed.fleet_model import FleetModel
 from testbed.traffic.generated import generated_rows
 from testbed.traffic.hardware import peak_rate
 from testbed.traffic.prompts import prompts_for
-from testbed.traffic.rows import TraceRow, UnfitTrace
+from testbed.traffic.rows import UnfitTrace
 from testbed.traffic.scenarios import TRACE_SCENARIOS
 from testbed.traffic.scoring import DURATION_S, TIMEOUT_S
 from testbed.traffic.users import ScriptedUser, UserTurn
@@ -48,7 +50,7 @@ def test_prompts_have_the_scaled_sizes_and_shared_prefixes_of_their_rows():
     ],
 )
 def test_generated_rows_have_the_means_of_the_recorded_ones(trace, prompt, output, shared):
-    rows = [row.clipped() for row in generated_rows(trace, seed=1)]
+    rows = [clipped(row) for row in generated_rows(trace, seed=1)]
     mean_prompt = statistics.fmean(row.prompt for row in rows)
     assert mean_prompt == pytest.approx(prompt, rel=0.15)
     assert statistics.fmean(row.output for row in rows) == pytest.approx(output, rel=0.15)

@@ -4,20 +4,17 @@ import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from loadtests.workload.entry import MAX_BYTES, PROMPT_KEYS, BadEntry, Entry
+from gateway.stored.entries.entry import BadEntry, Entry
 
 DELIMITERS = ",;\t|"
+MAX_CELL_CHARACTERS = 2**30
 MAX_TITLE_ROWS = 20  # Blank rows count too.
 OPENING_LINES = 200  # The header is within these, even if the cells of the titles hold line breaks.
 
 _PADDING = r'(?:"|[^\S\t]){0,100}'  # This matches quotes and spaces. A tab is a separator.
-# The name of a prompt column, with the separators on either side of it.
-_PROMPT_COLUMN = re.compile(
-    rf"(?:^|[{DELIMITERS}]){_PADDING}(?:{'|'.join(PROMPT_KEYS)}){_PADDING}(?:[{DELIMITERS}]|$)", re.IGNORECASE
-)
 # A number, a question, or the cells of a table that has another separator.
 _UNLIKE_A_NAME = re.compile(r"^[\d.]+$|[?;\t|]")
 
@@ -28,48 +25,51 @@ class _Spreadsheet(csv.excel):
 
 
 @dataclass(frozen=True)
-class _TableHeader:
-    names: list[str]
+class TableHeader:
+    names: list[str]  # They are in lower case.
     delimiter: str
     last_line: int
 
 
-def table_entries(lines: Iterator[str]) -> Iterator[Entry]:
-    """Each row that is not blank, as a dict by lower-case column name."""
-    csv.field_size_limit(MAX_BYTES)
-    opening = list(itertools.islice(lines, OPENING_LINES))
-    header = _find_header(opening)
-    body = itertools.chain(opening[header.last_line :], lines)
+def find_header(opening: list[str], key_columns: Collection[str]) -> TableHeader | None:
+    """A header is known by one of `key_columns`, which are in lower case. `opening` holds the file's first lines."""
+    for delimiter in _likely_delimiters(opening, key_columns):
+        if header := _header_below_titles(opening, delimiter, key_columns):
+            return header
+    return None
+
+
+def table_entries(lines: Iterator[str], header: TableHeader) -> Iterator[Entry]:
+    """Each row that is not blank, as a dict by column name. `lines` start at the top of the file."""
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    body = itertools.islice(lines, header.last_line, None)
     rows = csv.DictReader(body, header.names, restval="", dialect=_Spreadsheet, delimiter=header.delimiter)
 
-    def line_number() -> int:
-        return header.last_line + rows.reader.line_num
+    def place() -> str:
+        return f"line {header.last_line + rows.reader.line_num}"
 
     try:
         for row in rows:
             surplus = row.pop(rows.restkey, [])
             if "".join(surplus).strip():
                 advice = f"put quotes around text that holds {header.delimiter!r}"
-                raise BadEntry(f"more cells than the header has; {advice}", line_number())
+                raise BadEntry(f"more cells than the header has; {advice}", place())
             cells = {name: cell.strip() for name, cell in row.items()}
             if any(cells.values()):
-                yield Entry(f"line {line_number()}", cells)
+                yield Entry(place(), cells)
     except csv.Error as error:
-        raise BadEntry(str(error), line_number()) from None
+        raise BadEntry(str(error), place()) from None
 
 
-def _find_header(lines: list[str]) -> _TableHeader:
-    for delimiter in _likely_delimiters(lines):
-        if header := _header_below_titles(lines, delimiter):
-            return header
-    raise BadEntry(f"no header names a prompt column; call it one of {', '.join(PROMPT_KEYS)}")
-
-
-def _likely_delimiters(lines: list[str]) -> list[str]:
-    """The sniffer is shown only the prompt column's name, because the punctuation in titles and prompts misleads it."""
+def _likely_delimiters(lines: list[str], key_columns: Collection[str]) -> list[str]:
+    """The sniffer is shown only a key column's name, because the punctuation in titles and prompts misleads it."""
+    names = "|".join(map(re.escape, key_columns))
+    between_separators = re.compile(
+        rf"(?:^|[{DELIMITERS}]){_PADDING}(?:{names}){_PADDING}(?:[{DELIMITERS}]|$)", re.IGNORECASE
+    )
     delimiters: list[str] = []
     for line in lines:
-        if column := _PROMPT_COLUMN.search(line):
+        if column := between_separators.search(line):
             try:
                 delimiters.append(csv.Sniffer().sniff(column.group(), DELIMITERS).delimiter)
             except csv.Error:  # A header of one column fits any of them.
@@ -77,17 +77,17 @@ def _likely_delimiters(lines: list[str]) -> list[str]:
     return list(dict.fromkeys(delimiters))
 
 
-def _header_below_titles(lines: list[str], delimiter: str) -> _TableHeader | None:
-    """The first row that names a prompt column, unless it is data in a table whose own header names none."""
+def _header_below_titles(lines: list[str], delimiter: str, key_columns: Collection[str]) -> TableHeader | None:
+    """The first row that names a key column, unless it is data in a table whose own header names none."""
     rows = csv.reader(lines, _Spreadsheet, delimiter=delimiter)
     title_width = 0
     with contextlib.suppress(csv.Error):
         for row in itertools.islice(rows, MAX_TITLE_ROWS + 1):
             names = [cell.strip().lower() for cell in row]
-            if any(name in PROMPT_KEYS for name in names):
+            if any(name in key_columns for name in names):
                 if title_width and _is_data(names, title_width):
                     return None
-                return _TableHeader(names, delimiter, rows.line_num)
+                return TableHeader(names, delimiter, rows.line_num)
             title_width = max(title_width, _width(names))
     return None
 

@@ -1,6 +1,6 @@
 """Turns a trace's lists of block hashes into references to earlier rows."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ class SharedPrefix(NamedTuple):
 @dataclass(slots=True)
 class _Node:
     latest_row: int
-    children: dict[int, "_Node"] = field(default_factory=dict)
+    children: dict[Hashable, "_Node"] = field(default_factory=dict)
 
 
 class PrefixTree:
@@ -21,7 +21,7 @@ class PrefixTree:
         self._root = _Node(latest_row=0)
         self._rows = 0
 
-    def add(self, hashes: Sequence[int]) -> SharedPrefix:
+    def add(self, hashes: Sequence[Hashable]) -> SharedPrefix:
         """Takes the next row, and finds the latest one with which it has the longest prefix in common."""
         shared = SharedPrefix(back=0, blocks=0)
         node = self._root

@@ -1,17 +1,15 @@
-"""The public traces as their publishers give them. Each reader yields rows until it is asked for no more."""
+"""Coding-agent sessions as callanjfox/kv-cache-tester gives them, a file for each."""
 
-import csv
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
-from benchmarks.traces.files import open_trace
-from benchmarks.traces.prefixes import PrefixTree
-from testbed.traffic.rows import LONGEST_PROMPT, TraceRow
+from gateway.stored.text import UnreadableFile, read_text
+from gateway.stored.traces.prefixes import PrefixTree
+from gateway.stored.traces.rows import TraceRow
+from loadtests.workload.agents import LONGEST_PROMPT
 
-_MOONCAKE_BLOCK = 512
 _LARGEST_SESSION_BYTES = 2_000_000
 _LONGEST_FIRST_PROMPT = 60_000  # A session that starts above this was recorded from its middle.
 
@@ -42,8 +40,10 @@ def agent_sessions(paths: Iterable[Path]) -> Iterator[list[TraceRow]]:
     for path in paths:
         if path.stat().st_size > _LARGEST_SESSION_BYTES:
             continue
-        with open_trace(path) as text:
-            session = msgspec.json.decode(text.read(), type=_AgentSession)
+        try:
+            session = msgspec.json.decode(read_text(path, max_bytes=_LARGEST_SESSION_BYTES), type=_AgentSession)
+        except msgspec.DecodeError as error:
+            raise UnreadableFile(f"{path}: {error}.") from None
         if session.is_one_whole_conversation:
             yield list(_turns(session, number=int(path.stem.removeprefix("trace_"))))
 
@@ -64,37 +64,3 @@ def _turns(session: _AgentSession, number: int) -> Iterator[TraceRow]:
             session=number,
             think_s=round(request.think_time or 0),
         )
-
-
-class _MooncakeRequest(msgspec.Struct):
-    timestamp: int  # The trace gives this in milliseconds.
-    input_length: int
-    output_length: int
-    hash_ids: list[int]
-
-
-def mooncake_rows(path: Path) -> Iterator[TraceRow]:
-    tree = PrefixTree()
-    with open_trace(path) as text:
-        for line in filter(str.strip, text):
-            request = msgspec.json.decode(line, type=_MooncakeRequest)
-            prefix = tree.add(request.hash_ids)
-            shared = min(prefix.blocks * _MOONCAKE_BLOCK, request.input_length)
-            yield TraceRow(request.input_length, request.output_length, prefix.back, shared, request.timestamp)
-
-
-class _AzureRequest(msgspec.Struct, rename={"at": "TIMESTAMP", "prompt": "ContextTokens", "output": "GeneratedTokens"}):
-    at: datetime
-    prompt: int
-    output: int
-
-
-def azure_rows(path: Path) -> Iterator[TraceRow]:
-    """These record no prefixes."""
-    first_at = None
-    with open_trace(path) as text:
-        for cells in csv.DictReader(text):
-            request = msgspec.convert(cells, _AzureRequest, strict=False)
-            first_at = first_at or request.at
-            at_ms = round((request.at - first_at).total_seconds() * 1000)
-            yield TraceRow(request.prompt, request.output, at_ms=at_ms)

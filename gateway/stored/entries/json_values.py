@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from loadtests.workload.entry import BadEntry, Entry
+from gateway.stored.entries.entry import BadEntry, Entry
 
 _NOT_SPACE = re.compile(r"\S")
 
@@ -16,9 +16,9 @@ def json_entries(lines: Iterator[str]) -> Iterator[Entry]:
     for line_number, value in _values(lines):
         if isinstance(value, list) and not all(_is_message(item) for item in value):
             for number, item in enumerate(value, 1):
-                yield Entry(f"entry {number}", _without_lone_surrogates(item, line_number))
+                yield Entry(f"entry {number}", item)
         else:
-            yield Entry(f"line {line_number}", _without_lone_surrogates(value, line_number))
+            yield Entry(f"line {line_number}", value)
 
 
 def _values(lines: Iterator[str]) -> Iterator[tuple[int, Any]]:
@@ -49,19 +49,11 @@ def _indented_values(text: str, first_line: int) -> Iterator[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise BadEntry(f"not valid JSON: {error.msg}", first_line + error.lineno - 1) from None
+            raise BadEntry(f"not valid JSON: {error.msg}", f"line {first_line + error.lineno - 1}") from None
         except (ValueError, RecursionError):
-            raise BadEntry("the JSON is nested too deeply, or a number is too long", line_number) from None
+            raise BadEntry("the JSON is nested too deeply, or a number is too long", f"line {line_number}") from None
         yield line_number, value
 
 
 def _is_message(value: Any) -> bool:
     return isinstance(value, dict) and "role" in value
-
-
-def _without_lone_surrogates(value: Any, line_number: int) -> Any:
-    """Scraped data sets hold halves of emoji, which UTF-8 cannot carry."""
-    try:
-        return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    except RecursionError:
-        raise BadEntry("the JSON is nested too deeply", line_number) from None

@@ -1,0 +1,162 @@
+"""A reader for each layout of trace. Each yields rows until it is asked for no more, and raises `BadEntry`."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from gateway.stored.entries.entry import BadEntry, Entry
+from gateway.stored.request_log import LoggedArrival, Tokens
+from gateway.stored.traces.prefixes import PrefixTree
+from gateway.stored.traces.rows import TraceRow
+from gateway.wire.endpoints import ENDPOINTS
+
+Reader = Callable[[Iterable[Entry]], Iterator[TraceRow]]
+
+_MOONCAKE_BLOCK = 512
+_WITHOUT_OUTPUT = {name for name, endpoint in ENDPOINTS.items() if not endpoint.generates}
+
+_Count = Annotated[int, Meta(ge=0, le=10**14)]
+_Time = Annotated[float, Meta(ge=0, le=1e14)]
+_Request = TypeVar("_Request", bound=Struct)
+
+
+def logged_rows(arrivals: Iterable[LoggedArrival]) -> Iterator[TraceRow]:
+    """The valid generation requests that were live, or every source's if none was.
+
+    The log does not say whose prefix a request shared, so its cached tokens count as the common preamble.
+    """
+    first_time = None
+    has_live = False
+    others = []
+    for arrival in arrivals:
+        if arrival.endpoint in _WITHOUT_OUTPUT or arrival.outcome == "client_error":
+            continue
+        if first_time is None:
+            first_time = arrival.time
+        row = TraceRow(
+            prompt=arrival.prompt_tokens or 0,
+            output=arrival.output_tokens or 0,
+            shared=arrival.cached_tokens or 0,
+            at_ms=(arrival.time - first_time) * 1000,
+            model=arrival.model,
+        )
+        if arrival.source == "live":
+            has_live = True
+            yield row
+        elif not has_live:
+            others.append(row)
+    if not has_live:
+        yield from others
+
+
+class _MooncakeRequest(Struct):
+    at_ms: _Time = field(name="timestamp")
+    input_length: Tokens
+    output_length: Tokens
+    hash_ids: list[int | str] = []
+
+    @property
+    def block_tokens(self) -> int:
+        """Other tools write this layout with smaller blocks, which shows in the number of hashes."""
+        if len(self.hash_ids) > math.ceil(self.input_length / _MOONCAKE_BLOCK):
+            return math.ceil(self.input_length / len(self.hash_ids))
+        return _MOONCAKE_BLOCK
+
+
+def mooncake_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
+    tree = PrefixTree()
+    for entry in entries:
+        request = _parse(entry, _MooncakeRequest)
+        prefix = tree.add(request.hash_ids)
+        shared = min(prefix.blocks * request.block_tokens, request.input_length)
+        yield TraceRow(request.input_length, request.output_length, prefix.back, shared, request.at_ms)
+
+
+class _AzureRequest(Struct):
+    at: datetime = field(name="timestamp")
+    prompt: Tokens = field(name="contexttokens")
+    output: Tokens = field(name="generatedtokens")
+
+
+def azure_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
+    """These record no prefixes. The traces of 2023 give no time zone, and those of 2024 do."""
+    first_at = None
+    for entry in entries:
+        request = _parse(entry, _AzureRequest)
+        at = request.at.replace(tzinfo=request.at.tzinfo or UTC)
+        first_at = first_at or at
+        yield TraceRow(request.prompt, request.output, at_ms=round((at - first_at).total_seconds() * 1000))
+
+
+class _BurstGptRequest(Struct):
+    at_s: _Time = field(name="timestamp")
+    prompt: Tokens = field(name="request tokens")
+    output: Tokens = field(name="response tokens")
+    model: str | None = None
+    session: str | None = field(name="session id", default=None)
+
+
+def burstgpt_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
+    """These record no prefixes either. A session's prompt that has grown is taken to begin with the one before it."""
+    latest_by_session: dict[tuple[str, str | None], tuple[int, int]] = {}
+    for place, entry in enumerate(entries):
+        request = _parse(entry, _BurstGptRequest)
+        row = TraceRow(request.prompt, request.output, at_ms=request.at_s * 1000, model=request.model)
+        if request.session and request.prompt:
+            session = (request.session, request.model)
+            if session in latest_by_session:
+                earlier_place, earlier_prompt = latest_by_session[session]
+                if earlier_prompt < request.prompt:
+                    row = row._replace(back=place - earlier_place, shared=earlier_prompt)
+            latest_by_session[session] = (place, request.prompt)
+        yield row
+
+
+class _PlainRow(Struct, kw_only=True):
+    """Its columns are named after the fields of `TraceRow`."""
+
+    prompt: Tokens
+    output: Tokens
+    back: _Count = 0
+    shared: Tokens = 0
+
+
+class _Arrival(_PlainRow, kw_only=True):
+    at_ms: _Count
+    model: str | None = None
+
+
+class _Turn(_PlainRow, kw_only=True):
+    session: _Count
+    think_s: _Time = 0
+
+
+def arrival_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
+    return _plain_rows(entries, _Arrival)
+
+
+def session_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
+    return _plain_rows(entries, _Turn)
+
+
+def _plain_rows(entries: Iterable[Entry], columns: type[_PlainRow]) -> Iterator[TraceRow]:
+    for place, entry in enumerate(entries):
+        row = _parse(entry, columns)
+        if row.back > place:
+            raise BadEntry("`back` points before the first row", entry.place)
+        yield TraceRow(**msgspec.structs.asdict(row))
+
+
+def _parse(entry: Entry, layout: type[_Request]) -> _Request:
+    """Names are matched in any case, and a blank cell counts as missing."""
+    fields = entry.value
+    if isinstance(fields, dict):
+        fields = {name.lower(): value for name, value in fields.items() if value not in ("", None)}
+    try:
+        return msgspec.convert(fields, layout, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadEntry(str(error).replace("`$.", "`"), entry.place) from None
