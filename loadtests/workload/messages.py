@@ -52,11 +52,11 @@ def to_messages(turns: list[Any]) -> list[Message]:
     return messages
 
 
-def to_tools(given: Any) -> list[dict[str, Any]]:
-    """OpenAI's tools or bare functions, which ShareGPT files hold as JSON in a string. Anything else gives none."""
+def to_tools(given: Any) -> list[dict[str, Any]] | None:
+    """OpenAI's tools or bare functions, which ShareGPT files hold as JSON in a string. Anything else gives None."""
     tools = _decoded(given)
     if not isinstance(tools, list) or not all(isinstance(tool, dict) for tool in tools):
-        return []
+        return None
     _check_depth(tools)
     return [{"type": "function", "function": tool} if "name" in tool else tool for tool in tools]
 

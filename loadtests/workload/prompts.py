@@ -66,7 +66,8 @@ def _take_whole_prompt(columns: Columns) -> Prompt | None:
         choices = take_lettered_columns(columns)
     if choices:
         messages[-1] = with_choices(messages[-1], choices)
-    if tools := to_tools(columns.get("tools")):
+    tools = to_tools(columns.get("tools"))
+    if tools is not None:
         prompt.tools = tools
         del columns["tools"]
     return prompt

@@ -185,6 +185,7 @@ CHOICES = "Q?\n\nA. w\nB. x\nC. y\nD. z\n\nAnswer with the letter of the right c
         ({"input": "Q?", "documents": ["One.", "Two."]}, "One.\n\nTwo.\n\nQ?"),
         ({"Instruction": "Be exact.", "Passage": "Facts.", "Question": "Q?"}, "Be exact.\n\nFacts.\n\nQ?"),
         ({"prompt": "Given Facts. Q?", "context": "Facts."}, "Given Facts. Q?"),
+        (sharegpt(("human", "Q?"), tools="[]"), "Q?"),
         ({"problem": "Q?", "solution": "x"}, "Q?"),
         ({"prompt": [user("Q?")]}, "Q?"),
         ({"conversation": [user("Q?"), {"role": "assistant", "content": "x"}]}, "Q?"),

@@ -63,7 +63,7 @@ LAYOUTS = {
         "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-05-12 00:00:01+00:00,40,7\n2024-05-12 00:00:02.5+00:00,600,9"
     ),
     "burstgpt": BURSTGPT + "5,Chat,40,7,47,API log\n6.5,Chat,600,9,609,API log\n",
-    "from a spreadsheet": "Monday\n\nResponse Tokens;timestamp;Request Tokens\n9;6.5;600\n;;\n7;5;40\n",
+    "from a spreadsheet": "Monday\n\nresponse_tokens;timestamp;RequestTokens\n9;6.5;600\n;;\n7;5;40\n",
     "plain": "at_ms,prompt,output\n0,40,7\n1500,600,9\n",
 }
 
@@ -168,9 +168,10 @@ def test_the_models_of_a_mixed_log_are_kept_apart(write, flags, outputs, left_ou
         ("Ready\n" + logged(1, prompt_tokens=-1), [], "line 2: .*prompt_tokens"),
         (logged(1, output_tokens=None), [], "no requests with token counts"),
         ("when,size\n1,2\n", [], "Mooncake's, Azure's or BurstGPT's layout"),
-        (BURSTGPT + "1,A,5,5\nnan,A,5,5\n", [], "line 3: .*timestamp"),
-        (BURSTGPT + "1,A,,5\n", [], "line 2: .*`request tokens`"),
-        ("TIMESTAMP,ContextTokens,GeneratedTokens\n15:46.7,5,5\n", [], "line 2: .*timestamp"),
+        (BURSTGPT + "1,A,5,5\nnan,A,5,5\n", [], "line 3: `Timestamp` is 'nan'"),
+        (BURSTGPT + "1,A,,5\n", [], "line 2: .*`Request tokens`"),
+        (BURSTGPT + "1,A,1.234,5\n", [], "`Request tokens` is '1.234': expected a whole number"),
+        ("TIMESTAMP,ContextTokens,GeneratedTokens\n15:46.7,5,5\n", [], "line 2: .*a time written as 2024-"),
         (mooncake(0, 5, 5, [0]) + "\n" + mooncake(1, 5, 5, [0])[:20], [], "line 2: not valid JSON"),
         (SESSIONS + "1,0,5,5,1,0\n", [], "line 2: `back` points before"),
         (MIXED, ["--trace-model", "small"], r"no requests for `small`. Its models: big \(2\), big:8b \(1\)"),

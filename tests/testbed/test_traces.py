@@ -65,7 +65,7 @@ def test_an_original_and_its_excerpt_give_the_same_rows(tmp_path, name, text, en
         ("other.csv", "", "neither mooncake.csv nor conversation_trace.jsonl"),
         ("mooncake.csv", "at_ms,prompt,output\n", "has no rows"),
         ("mooncake.csv", "prompt,output\n1,1\n", "has no rows"),
-        ("mooncake.csv", "at_ms,prompt,output\n0,1,1\n5,many,1\n", "line 3: Expected `int`"),
+        ("mooncake.csv", "at_ms,prompt,output\n0,1,1\n5,many,1\n", "line 3: `prompt` is 'many'"),
         ("mooncake.csv", "at_ms,prompt,output,back\n0,1,1,1\n", "line 2: `back` points before"),
         ("conversation_trace.jsonl", '{"timestamp": 0, "input_length": 1}', "missing required field `output_length`"),
         ("conversation_trace.jsonl", "<html>", "has no rows"),

@@ -14,6 +14,7 @@ MAX_CELL_CHARACTERS = 2**30
 MAX_TITLE_ROWS = 20  # Blank rows count too.
 OPENING_LINES = 200  # The header is within these, even if the cells of the titles hold line breaks.
 
+_WORD_BREAK = "[ _-]"
 _PADDING = r'(?:"|[^\S\t]){0,100}'  # This matches quotes and spaces. A tab is a separator.
 # A number, a question, or the cells of a table that has another separator.
 _UNLIKE_A_NAME = re.compile(r"^[\d.]+$|[?;\t|]")
@@ -31,8 +32,13 @@ class TableHeader:
     last_line: int
 
 
+def bare_name(name: str) -> str:
+    """It is the same for `Request tokens`, `request_tokens` and `RequestTokens`."""
+    return re.sub(_WORD_BREAK, "", name.lower())
+
+
 def find_header(opening: list[str], key_columns: Collection[str]) -> TableHeader | None:
-    """A header is known by one of `key_columns`, which are in lower case. `opening` holds the file's first lines."""
+    """A header is known by one of `key_columns`, which are bare names. `opening` holds the file's first lines."""
     for delimiter in _likely_delimiters(opening, key_columns):
         if header := _header_below_titles(opening, delimiter, key_columns):
             return header
@@ -63,7 +69,7 @@ def table_entries(lines: Iterator[str], header: TableHeader) -> Iterator[Entry]:
 
 def _likely_delimiters(lines: list[str], key_columns: Collection[str]) -> list[str]:
     """The sniffer is shown only a key column's name, because the punctuation in titles and prompts misleads it."""
-    names = "|".join(map(re.escape, key_columns))
+    names = "|".join(f"{_WORD_BREAK}?".join(column) for column in key_columns)
     between_separators = re.compile(
         rf"(?:^|[{DELIMITERS}]){_PADDING}(?:{names}){_PADDING}(?:[{DELIMITERS}]|$)", re.IGNORECASE
     )
@@ -84,7 +90,7 @@ def _header_below_titles(lines: list[str], delimiter: str, key_columns: Collecti
     with contextlib.suppress(csv.Error):
         for row in itertools.islice(rows, MAX_TITLE_ROWS + 1):
             names = [cell.strip().lower() for cell in row]
-            if any(name in key_columns for name in names):
+            if any(bare_name(name) in key_columns for name in names):
                 if title_width and _is_data(names, title_width):
                     return None
                 return TableHeader(names, delimiter, rows.line_num)

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from gateway.stored.entries.entry import open_entries
 from gateway.stored.entries.json_values import json_entries
-from gateway.stored.entries.tables import OPENING_LINES, find_header, table_entries
+from gateway.stored.entries.tables import OPENING_LINES, bare_name, find_header, table_entries
 from gateway.stored.request_log import logged_arrivals
 from gateway.stored.traces import layouts
 from gateway.stored.traces.rows import TraceRow
@@ -19,11 +19,11 @@ MAX_BYTES = 2**31  # Azure's traces of a week take over 1 GiB each.
 Layout = Literal["request log", "Mooncake", "Azure", "BurstGPT", "sessions", "arrivals"]
 
 _LOG_KEY = '"prompt_tokens"'
-_MOONCAKE_KEY = re.compile(r'"input_length"\s*:', re.IGNORECASE)
+_MOONCAKE_KEY = re.compile(r'"input[ _]?length"\s*:', re.IGNORECASE)
 _TABLE_BY_COLUMN: dict[str, tuple[Layout, layouts.Reader]] = {
     "contexttokens": ("Azure", layouts.azure_rows),
-    "request tokens": ("BurstGPT", layouts.burstgpt_rows),
-    "at_ms": ("arrivals", layouts.arrival_rows),
+    "requesttokens": ("BurstGPT", layouts.burstgpt_rows),
+    "atms": ("arrivals", layouts.arrival_rows),
     "session": ("sessions", layouts.session_rows),
 }
 
@@ -49,6 +49,7 @@ def _recognise(opening: list[str], lines: Iterator[str]) -> Trace:
         if any(_MOONCAKE_KEY.search(line) for line in opening):
             return Trace("Mooncake", layouts.mooncake_rows(json_entries(lines)))
         if header := find_header(opening, _TABLE_BY_COLUMN):
-            layout, reader = next(table for column, table in _TABLE_BY_COLUMN.items() if column in header.names)
+            names = set(map(bare_name, header.names))
+            layout, reader = next(table for column, table in _TABLE_BY_COLUMN.items() if column in names)
             return Trace(layout, reader(table_entries(lines, header)))
     return Trace("request log", layouts.logged_rows(logged_arrivals(lines)))

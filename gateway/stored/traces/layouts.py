@@ -1,14 +1,17 @@
 """A reader for each layout of trace. Each yields rows until it is asked for no more, and raises `BadEntry`."""
 
+import functools
 import math
+import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from gateway.stored.entries.entry import BadEntry, Entry
+from gateway.stored.entries.tables import bare_name
 from gateway.stored.request_log import LoggedArrival, Tokens
 from gateway.stored.traces.prefixes import PrefixTree
 from gateway.stored.traces.rows import TraceRow
@@ -18,6 +21,11 @@ Reader = Callable[[Iterable[Entry]], Iterator[TraceRow]]
 
 _MOONCAKE_BLOCK = 512
 _WITHOUT_OUTPUT = {name for name, endpoint in ENDPOINTS.items() if not endpoint.generates}
+_WANTED_BY_ERROR = {
+    "Expected `int`, got": "a whole number written as 1234",
+    "Expected `float`, got": "a number written as 1234.5",
+    "Invalid RFC3339": "a time written as 2024-05-12 09:30:00.25",
+}
 
 _Count = Annotated[int, Meta(ge=0, le=10**14)]
 _Time = Annotated[float, Meta(ge=0, le=1e14)]
@@ -77,9 +85,9 @@ def mooncake_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
 
 
 class _AzureRequest(Struct):
-    at: datetime = field(name="timestamp")
-    prompt: Tokens = field(name="contexttokens")
-    output: Tokens = field(name="generatedtokens")
+    at: datetime = field(name="TIMESTAMP")
+    prompt: Tokens = field(name="ContextTokens")
+    output: Tokens = field(name="GeneratedTokens")
 
 
 def azure_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
@@ -93,11 +101,11 @@ def azure_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
 
 
 class _BurstGptRequest(Struct):
-    at_s: _Time = field(name="timestamp")
-    prompt: Tokens = field(name="request tokens")
-    output: Tokens = field(name="response tokens")
+    at_s: _Time = field(name="Timestamp")
+    prompt: Tokens = field(name="Request tokens")
+    output: Tokens = field(name="Response tokens")
     model: str | None = None
-    session: str | None = field(name="session id", default=None)
+    session: str | None = field(name="Session ID", default=None)
 
 
 def burstgpt_rows(entries: Iterable[Entry]) -> Iterator[TraceRow]:
@@ -152,11 +160,27 @@ def _plain_rows(entries: Iterable[Entry], columns: type[_PlainRow]) -> Iterator[
 
 
 def _parse(entry: Entry, layout: type[_Request]) -> _Request:
-    """Names are matched in any case, and a blank cell counts as missing."""
-    fields = entry.value
-    if isinstance(fields, dict):
-        fields = {name.lower(): value for name, value in fields.items() if value not in ("", None)}
+    """A blank cell counts as missing."""
+    if not isinstance(entry.value, dict):
+        raise BadEntry("expected an object for each request", entry.place)
+    fields = {_field_name(layout, name): value for name, value in entry.value.items() if value not in ("", None)}
     try:
         return msgspec.convert(fields, layout, strict=False)
     except msgspec.ValidationError as error:
-        raise BadEntry(str(error).replace("`$.", "`"), entry.place) from None
+        raise BadEntry(_problem(str(error), fields), entry.place) from None
+
+
+@functools.lru_cache(maxsize=256)
+def _field_name(layout: type[Struct], name: str) -> str:
+    """The layout's own spelling of a column's name."""
+    return next((own for own in layout.__struct_encode_fields__ if bare_name(own) == bare_name(name)), name)
+
+
+def _problem(error: str, fields: dict[str, Any]) -> str:
+    cause, _, name = error.removesuffix("`").partition(" - at `$.")
+    if name not in fields:
+        return error
+    for start, wanted in _WANTED_BY_ERROR.items():
+        if cause.startswith(start):
+            cause = f"expected {wanted}"
+    return f"`{name}` is {reprlib.repr(fields[name])}: {cause}"
