@@ -32,9 +32,6 @@ class PassageWriter:
     def _text(self, passage: Passage) -> str:
         if passage not in self._written:
             name = "preamble" if passage.number == PREAMBLE else f"{self._scope}/{passage.number}"
-            source = self._word_source(name)
-            if passage.role == "user" and not passage.is_cut:
-                self._written[passage] = source.question(passage.tokens)
-            else:
-                self._written[passage] = " ".join(source.words(passage.tokens))
+            asks = passage.role == "user" and not passage.is_cut
+            self._written[passage] = self._word_source(name).passage(passage.tokens, asks=asks)
         return self._written[passage]

@@ -1,5 +1,6 @@
 """Text of a chosen length in tokens."""
 
+import functools
 import random
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ WORDS = _WORDS.split()
 # This keeps the replies long on engines that ignore `ignore_eos`.
 INSTRUCTION = ["Write", "a", "very", "long", "story", "with", "these", "words"]
 SALT_WORDS = 5
+PHRASE_WORDS = 32
+PHRASES = 2048
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,20 @@ class WordSource:
         if tokens < SALT_WORDS + len(INSTRUCTION):
             return " ".join(self.words(tokens))
         return " ".join(self.words(tokens - len(INSTRUCTION)) + INSTRUCTION)
+
+    def passage(self, tokens: int, *, asks: bool) -> str:
+        """A shorter passage from the same source is the opening of a longer one. One that `asks` ends like a question.
+
+        It is drawn a phrase at a time. A trace's clump of long prompts would stall the generator if it went by words.
+        """
+        ending = INSTRUCTION if asks and tokens >= SALT_WORDS + len(INSTRUCTION) else []
+        opening = self.salt_words()[:tokens]
+        whole, rest = divmod(tokens - len(opening) - len(ending), PHRASE_WORDS)
+        *phrases, last = self.seeded.choices(_phrases(), k=whole + 1)
+        return " ".join([*opening, *phrases, *last.split()[:rest], *ending])
+
+
+@functools.cache
+def _phrases() -> list[str]:
+    rng = random.Random("phrases")
+    return [" ".join(rng.choices(WORDS, k=PHRASE_WORDS)) for _ in range(PHRASES)]
