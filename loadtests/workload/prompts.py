@@ -125,7 +125,8 @@ def _take_text(columns: Columns, key: str) -> str:
 def _take_texts(columns: Columns, keys: tuple[str, ...]) -> list[str]:
     texts: list[str] = []
     for key in keys:
-        parts = columns[key] if isinstance(columns.get(key), list) else [columns.get(key)]
+        given: Any = columns.get(key)
+        parts = given if isinstance(given, list) else [given]
         if all(isinstance(part, str) for part in parts):
             texts += parts
             del columns[key]
@@ -150,6 +151,8 @@ def _take_history(columns: Columns) -> list[Message]:
 
 def _turn_text(turn: Any) -> str:
     match turn:
-        case str(text) | {"content": str(text)} if not isinstance(turn, dict) or turn.get("role", "user") == "user":
+        case str(text):
+            return text
+        case {"content": str(text)} if turn.get("role", "user") == "user":
             return text
     raise ValueError("each of `turns` is what the user says, as text or under `content`")
