@@ -35,6 +35,7 @@ def prompts_for(
     """A prompt for each row. Its last word tells the engine how long to write, and a router must not read that."""
     written = {PREAMBLE: preamble} if preamble else {}
     common = (Passage(PREAMBLE, "system", preamble.tokens),) if preamble else ()
+    rows = [row._replace(prompt=max(row.prompt, 2 * scale)) for row in rows]  # A word must stand before the last.
     prompts = []
     for row, outline in zip(rows, outlines(rows, common, scale), strict=True):
         *history, question = outline

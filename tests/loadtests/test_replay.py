@@ -132,7 +132,7 @@ def test_a_burstgpt_session_grows_and_a_failed_request_gets_its_models_usual_siz
     assert (len(words(failed)), failed.output_tokens) == (100, 10)
 
 
-@given(st.lists(st.tuples(st.integers(2, 999), st.integers(0, 999), st.integers(0, 5), st.integers(0, 999))))
+@given(st.lists(st.tuples(st.integers(1, 999), st.integers(0, 999), st.integers(0, 5), st.integers(0, 999))))
 def test_an_outline_has_its_rows_size_and_ends_with_the_user(sizes):
     rows = [TraceRow(*size) for size in sizes]
     for row, outline in zip(rows, outlines(rows), strict=True):

@@ -37,7 +37,7 @@ def outlines(rows: Iterable[TraceRow], preamble: Outline = (), shrink: float = 1
     """
     outlined: list[_Outlined] = []
     for place, row in enumerate(rows):
-        tokens = max(2, round(row.prompt / shrink))
+        tokens = max(1, round(row.prompt / shrink))
         shared_tokens = round(row.shared / shrink)
         source = preamble
         replied_tokens = 0
