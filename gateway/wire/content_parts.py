@@ -20,6 +20,8 @@ def flatten_content(message: dict[str, Any]) -> None:
                 thoughts.append(text)
             case {"type": "reasoning" | "reasoning_text", "text": str(text)}:
                 thoughts.append(text)
+            case {"type": "reference"}:
+                pass  # Mistral marks a citation with such a part, which has no words.
             case _:
                 return
     message["content"] = "".join(texts)

@@ -19,6 +19,7 @@ class _Call:
     engines_id: Any
     name: str = ""
     arguments: list[str] = field(default_factory=list)
+    began_without_arguments: bool = False
     was_named_again: bool = False  # Its name has come again, with no arguments since.
 
     @property
@@ -91,7 +92,7 @@ class ToolCalls:
             delta["function"] = function
 
     def _open(self, piece: _Piece) -> _Call:
-        call = _Call(self._count, piece.id)
+        call = _Call(self._count, piece.id, began_without_arguments=not piece.arguments)
         self._count += 1
         self._latest[piece.place] = self._latest[""] = call
         if piece.id:
@@ -119,7 +120,8 @@ def _begins_another(call: _Call, piece: _Piece) -> bool:
 
 def _repeats_arguments(call: _Call, piece: _Piece) -> bool:
     """Some engines follow the pieces of a call with all of it."""
-    if len(call.arguments) < 2 or not piece.opens_arguments:
+    came_in_pieces = len(call.arguments) > 1 or (call.began_without_arguments and not call.was_named_again)
+    if not came_in_pieces or not piece.opens_arguments:
         return False
     return piece.arguments == "".join(call.arguments) and call.is_whole
 

@@ -37,6 +37,8 @@ ONE_CALL = {
     "name in pieces": [piece("", "a", "g"), piece("", name="o"), piece(NESTED)],
     "name last": [piece("", "a"), piece(NESTED), piece("", name="go")],
     "repeated whole": [piece(NESTED[:5], "a", "go"), piece(NESTED[5:]), piece(NESTED, "a", "go")],
+    "repeated whole after one piece": [piece("", "a", "go"), piece(NESTED), piece(NESTED, "a", "go")],
+    "arguments repeated": [piece("", "a", "go"), piece(NESTED), piece(NESTED)],
 }
 
 
@@ -78,7 +80,8 @@ def test_an_id_that_the_conversation_has_used_is_replaced(clients, script):
 
 def test_content_in_typed_parts_becomes_text_and_reasoning(clients, script):
     thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}
-    script.say({"content": [thought]}, {"content": [thought, {"type": "text", "text": "Hi"}]}, {"content": "!"})
+    cited = [{"type": "text", "text": "Hi"}, {"type": "reference", "reference_ids": [1]}]
+    script.say({"content": [thought]}, {"content": [thought, *cited]}, {"content": "!"})
     chat, response, message = final_replies(clients)
     assert (chat.reasoning_content, chat.content) == ("HmHm", "Hi!")
     assert (response.output[0].content[0].text, response.output_text) == ("HmHm", "Hi!")
