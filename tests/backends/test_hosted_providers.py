@@ -130,6 +130,8 @@ def test_one_providers_signatures_reach_no_other(gateway, provider, model, field
         ({"max_tokens": 1500, "thinking": {"type": "adaptive"}}, 1024, None),
         ({"max_tokens": 3000}, 1500, "thinking"),
         ({"max_tokens": 1000}, None, "thinking"),
+        ({"model": "gpt"}, None, "thinking"),
+        ({"model": "gpt", "thinking": {"type": "disabled"}}, None, None),
         ({"max_tokens": 100_000}, 3000, "max_tokens"),
         ({"messages": [*HELLO, {"role": "assistant", "content": [USE]}, RESULT], "tools": [TOOL]}, None, "thinking"),
     ],

@@ -30,7 +30,11 @@ def history_for(call: Call, traits: ModelTraits) -> list[Message]:
 
 def thinking_arguments(call: Call, traits: ModelTraits, messages: list[Message]) -> dict[str, Any]:
     effort = _effort(call.body)
-    if effort is None or "reasoning_effort" not in traits.fields:
+    if effort is None:
+        return {}
+    if "reasoning_effort" not in traits.fields:
+        if effort != "none":
+            call.adjusted.add("thinking")
         return {}
     if effort == "none" or not traits.needs_budget:
         return {"reasoning_effort": effort}
