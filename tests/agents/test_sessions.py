@@ -95,6 +95,7 @@ def test_a_session_that_overflows_is_shortened_by_the_agent_and_goes_on(agent, m
 def test_codex_recognises_an_overflow_but_only_shortens_a_session_by_a_context_that_it_was_told(agent, model):
     model.steps = long_steps()
     assert "Codex ran out of room" in agent.ask("Do the steps.").stderr
+    assert "Codex ran out of room" in agent.ask("Go on.", "resume", "--last").stderr
 
     model.steps = long_steps()
     assert_finished_on_a_summary(agent.ask("Do the steps.", "--config", f"model_context_window={model.context}"), model)
