@@ -12,8 +12,9 @@ _NAMED_BY = {
     "image": re.compile(r"\bimage", re.IGNORECASE),
     "video": re.compile(r"\bvideo", re.IGNORECASE),
     "audio": re.compile(r"\baudio", re.IGNORECASE),
-    "file": re.compile(r"\b(file|pdf|document)\b|content\[\]\.type", re.IGNORECASE),
+    "file": re.compile(r"\b(file|pdf|document)\b", re.IGNORECASE),
 }
+_UNKNOWN_TYPE = "content[].type"  # llama-server does not say which part it means, but it knows pictures.
 _AT_MOST = re.compile(r"at most (\d{1,6}) (image|video|audio)", re.IGNORECASE)  # vLLM limits the media in a prompt.
 
 
@@ -25,14 +26,16 @@ def refused_by(refusal: ClientError, request: Request) -> list[Part]:
     """The old parts without which the engine may take the request."""
     if isinstance(refusal, ContextExceeded):
         return []
+    named = [kind for kind, words in _NAMED_BY.items() if words.search(refusal.message)]
     if isinstance(refusal, MediaUnsupported):
-        # Routing learns from a refusal of one kind, and first looks for a target that takes it.
-        return of_kinds(request, request.media) if len(set(request.media)) > 1 else []
+        if len(set(request.media)) < 2:
+            return []  # Routing learns from a refusal of one kind, and first looks for a target that takes it.
+        return of_kinds(request, named) or of_kinds(request, request.media)
     if limit := _AT_MOST.search(refusal.message):
         kind = limit[2].lower()
         excess = sum(_kind_of(part) == kind for part in parts_of(request.body["messages"])) - int(limit[1])
         return of_kinds(request, [kind])[: max(0, excess)]
-    return of_kinds(request, [kind for kind, words in _NAMED_BY.items() if words.search(refusal.message)])
+    return of_kinds(request, _NAMED_BY.keys() - {"image"} if _UNKNOWN_TYPE in refusal.message else named)
 
 
 def messages_without(request: Request, parts: list[Part]) -> list[Part]:

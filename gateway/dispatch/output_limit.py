@@ -15,7 +15,7 @@ from gateway.wire.overflow import Overflow, read_overflow
 from gateway.wire.request import NO_LIMIT, Request
 
 _MAX_CUTS = 4
-_NAMES_THE_LIMIT = re.compile(r"max[_ ]?(completion|output|new)?[_ ]?tokens", re.IGNORECASE)
+_NAMES_THE_LIMIT = re.compile(r"max(imum)?[_ ]?(completion|output|new)?[_ ]?tokens", re.IGNORECASE)
 _CALLS_IT_LARGE = re.compile(r"too large|be greater than max|less than|at most|exceed|range|<=|\d > \d", re.IGNORECASE)
 _BLAMES_ANOTHER_FIELD = re.compile(r"min_tokens|budget")
 

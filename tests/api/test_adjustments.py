@@ -52,6 +52,7 @@ def gateway(module_rig, module_engines):
     models = {
         "small": {"variants": {"a": text}},
         "untold": {"variants": {"a": variant("untold")}},
+        "fresh": {"variants": {"a": variant("untold")}},  # No test teaches routing which media it refuses.
         "big": {"variants": {"a": vision}},
         "capped": {"variants": {"a": variant("big", context=CONTEXT)}},
         "generous": {"variants": {"a": text}, "defaults": {"max_tokens": 5000}},
@@ -183,6 +184,7 @@ OLD_PICTURES = {
     "given up on, in turns that merge": (MESSAGES, [say(BLOCK), *HELLO]),
     "after a tool's text": (CHAT, [*HELLO, CHAT_CALL, {"role": "tool", "content": "Here"}, say(PICTURE)]),
     "in a tool result": (MESSAGES, [*HELLO, USE, say(RESULT)]),
+    "in a document": (MESSAGES, [say({"type": "document", "source": {"type": "content", "content": [BLOCK]}}), *HELLO]),
     "in a call's output": (
         RESPONSES,
         [*HELLO, CALL, {"type": "function_call_output", "call_id": "t", "output": [INPUT_IMAGE]}],
@@ -223,6 +225,19 @@ def test_each_target_gets_its_own_adjustments_and_the_one_that_needs_none_is_pre
     assert outcome(chat(gateway, "both", history, max_tokens=5000)) == (200, "max_tokens, media")
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "max_tokens is too large: 500. This model supports at most 9 completion tokens.",
+        "The maximum tokens you requested exceeds the model limit of 9.",
+    ],
+)
+def test_a_limit_beyond_a_hosted_models_own_is_taken_away(gateway, engines, message):
+    served = as_events([chunk({"content": "Hi"}, "stop")])
+    engines["small"].routes[CHAT] = lambda one: refusal(message) if "max_tokens" in one.body else served
+    assert outcome(chat(gateway, "small", max_tokens=500, stream=True)) == (200, "max_tokens")
+
+
 def test_adjustments_for_a_target_that_failed_are_not_carried_to_the_next(gateway, engines):
     engines["big"].routes[CHAT] = lambda _: refusal("max_tokens is too large: 500. This model supports at most 9.")
     assert outcome(chat(gateway, "both", max_tokens=500)) == (200, None)
@@ -236,6 +251,30 @@ def test_an_engines_limit_on_pictures_keeps_the_newest(gateway, engines):
     assert engines["big"].served[-1]["messages"][1:] == history[1:]
 
 
+@pytest.mark.parametrize("message", ["At most 0 video(s) may be provided in one prompt.", "unsupported content[].type"])
+def test_an_engine_that_refuses_an_old_video_still_gets_the_old_pictures(gateway, engines, message):
+    engine = engines["untold"]
+    video = {"type": "video_url", "video_url": {"url": "data:video/mp4;base64,AAAA"}}
+    served = as_events([chunk({"content": "Hi"}, "stop")])
+    engine.routes[CHAT] = lambda one: refusal(message) if video in one.body["messages"][0]["content"] else served
+    assert outcome(chat(gateway, "fresh", [say(video, PICTURE), SEEN, *HELLO], stream=True)) == (200, "media")
+    assert PICTURE in engine.posts[-1].body["messages"][0]["content"]
+
+
+def test_a_tools_sound_becomes_a_note_for_a_text_only_model(gateway, engines):
+    sound = {"type": "input_audio", "audio_url": "data:audio/wav;base64,AAAA"}
+    output = {"type": "function_call_output", "call_id": "t", "output": [sound]}
+    assert outcome(converse(gateway, "small", RESPONSES, [*HELLO, CALL, output])) == (200, "media")
+    assert "The audio that was here is left out" in json.dumps(engines["small"].served[-1])
+
+
+def test_every_word_of_a_document_reaches_the_model(gateway, engines):
+    source = {"type": "content", "content": [{"type": "text", "text": "High at noon."}]}
+    document = {"type": "document", "source": source, "title": "Tides", "context": "From 1990."}
+    assert outcome(converse(gateway, "small", MESSAGES, [say(document)])) == (200, None)
+    assert engines["small"].served[-1]["messages"][0]["content"] == "Tides\n\nFrom 1990.\n\nHigh at noon."
+
+
 def test_a_file_that_the_engine_cannot_read_is_refused_once_and_then_left_out(gateway, engines):
     turn = say({"type": "file", "file": {"file_data": "data:application/pdf;base64,AAAA"}})
     assert outcome(chat(gateway, "small", [turn])) == (400, None)
@@ -246,10 +285,13 @@ def test_a_file_that_the_engine_cannot_read_is_refused_once_and_then_left_out(ga
     ("path", "stored"),
     [
         (MESSAGES, {"type": "document", "source": {"type": "file", "file_id": "f"}}),
+        (MESSAGES, {"type": "document", "source": {"type": "url", "url": "https://example.invalid/a.pdf"}}),
         (RESPONSES, {"type": "input_image", "file_id": "f"}),
+        (RESPONSES, {"type": "input_audio", "file_id": "f"}),
+        (RESPONSES, {"type": "input_file", "file_url": "https://example.invalid/a.pdf"}),
     ],
 )
-def test_a_file_in_a_providers_store_is_refused_once_and_then_left_out(gateway, engines, path, stored):
+def test_a_file_that_a_provider_would_fetch_is_refused_once_and_then_left_out(gateway, engines, path, stored):
     assert outcome(converse(gateway, "small", path, [say(stored)])) == (400, None)
     assert outcome(converse(gateway, "small", path, [say(stored), SEEN, *HELLO])) == (200, "media")
     assert "The file that was here is left out" in engines["small"].served[-1]["messages"][0]["content"]
@@ -317,6 +359,26 @@ def test_the_work_of_hosted_tools_stays_in_the_history_as_text(gateway, engines)
         assert outcome(converse(gateway, "small", path, [*HELLO, *turns, *HELLO])) == (200, "hosted_history")
         sent = json.dumps(engines["small"].served[-1])
         assert "high tide" in sent and "Tide tables" in sent and "SECRET" not in sent
+
+
+def test_a_hosted_tools_own_arguments_and_results_are_kept_whatever_their_names(gateway, engines):
+    use = {"type": "mcp_tool_use", "id": "SECRET", "name": "open", "input": {"id": 7, "yaml": "data: 1"}}
+    converse(gateway, "small", MESSAGES, [*HELLO, {"role": "assistant", "content": [use]}, *HELLO])
+    note = engines["small"].served[-1]["messages"][1]["content"]
+    assert note == '[mcp_tool_use: {"name":"open","input":{"id":7,"yaml":"data: 1"}}]'
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "agent_message", "author": "scout", "content": [{"type": "input_text", "text": "Tide tables"}]},
+        {"type": "function_call_output", "name": "scout", "output": "Tide tables"},
+    ],
+)
+def test_what_another_agent_or_an_uncalled_tool_says_becomes_text(gateway, engines, item):
+    assert outcome(converse(gateway, "small", RESPONSES, [*HELLO, SEEN, item])) == (200, "hosted_history")
+    said = engines["small"].served[-1]["messages"][-1]
+    assert said["role"] == "user" and "scout" in said["content"] and "Tide tables" in said["content"]
 
 
 def test_a_built_in_tools_own_block_in_a_result_becomes_text(gateway, engines):

@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from gateway.errors import ClientError
+from gateway.errors import MAX_QUOTED_CHARS, ClientError
 from gateway.wire.adjustments import Adjustment
 from gateway.wire.history import Part
 from gateway.wire.reasoning import HostedThinking, SignedBlock
 from gateway.wire.request import drop_empty_tools
-
-MAX_QUOTED_CHARS = 80  # An error message quotes at most this much of a client's value.
 
 _Shape = TypeVar("_Shape", bound=msgspec.Struct)
 _MAX_PROBLEM_CHARS = 200

@@ -166,36 +166,37 @@ def _add_block(conversation: Conversation, role: str, block: schema.TurnBlock) -
                 parts.insert(0, text_part("The tool failed."))
             conversation.add_tool_result(block.tool_use_id, parts)
         case _:
-            conversation.add_content(role, [_part(block)])
+            conversation.add_content(role, _parts_of_block(block))
 
 
 def _parts(content: str | Sequence[schema.Content] | None) -> list[Part]:
     if isinstance(content, str):
         return [text_part(content)]
-    return [_part(block) for block in content or ()]
+    return [part for block in content or () for part in _parts_of_block(block)]
 
 
-def _part(block: schema.Content) -> Part:
+def _parts_of_block(block: schema.Content) -> list[Part]:
     match block:
         case schema.TextBlock():
-            return text_part(block.text)
+            return [text_part(block.text)]
         case schema.ToolReferenceBlock():
-            return text_part(f"The tool {block.tool_name} is available.")
+            return [text_part(f"The tool {block.tool_name} is available.")]
         case schema.SearchResultBlock():
-            return text_part("\n".join([f"{block.title} ({block.source})", *(one.text for one in block.content)]))
+            return [text_part("\n".join([f"{block.title} ({block.source})", *(one.text for one in block.content)]))]
         case schema.ImageBlock():
-            return {"type": "image_url", "image_url": {"url": _url(block.source)}}
+            return [{"type": "image_url", "image_url": {"url": _url(block.source)}}]
         case schema.DocumentBlock():
-            return _document_part(block)
+            return _document_parts(block)
 
 
-def _document_part(document: schema.DocumentBlock) -> Part:
+def _document_parts(document: schema.DocumentBlock) -> list[Part]:
     source = document.source
+    context = [text_part(document.context)] if document.context else []
     if isinstance(source, schema.Base64Source):
-        return {"type": "file", "file": {"filename": document.title or "document.pdf", "file_data": _url(source)}}
-    if document.title:
-        return text_part(f"{document.title}\n\n{source.data}")
-    return text_part(source.data)
+        file = {"filename": document.title or "document.pdf", "file_data": _url(source)}
+        return [*context, {"type": "file", "file": file}]
+    title = [text_part(document.title)] if document.title else []
+    return title + context + _parts(source.data if isinstance(source, schema.TextSource) else source.content)
 
 
 def _url(source: schema.Base64Source | schema.UrlSource) -> str:

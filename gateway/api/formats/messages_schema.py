@@ -29,9 +29,14 @@ class ImageBlock(Struct, tag="image"):
     source: Base64Source | UrlSource
 
 
+class ContentSource(Struct, tag="content"):
+    content: str | list[TextBlock | ImageBlock]
+
+
 class DocumentBlock(Struct, tag="document"):
-    source: TextSource | Base64Source
+    source: TextSource | Base64Source | ContentSource
     title: str | None = None
+    context: str | None = None
 
 
 class ToolReferenceBlock(Struct, tag="tool_reference"):

@@ -10,7 +10,14 @@ _OWN_TOOLS = ("function", "custom", "namespace")
 _OWN_ITEMS = ("function_call", "function_call_output", "custom_tool_call", "custom_tool_call_output")
 # The types of hosted items end in these. The first are the model's doing, and the second are answers to it.
 _MODELS_ENDINGS = ("_call", "mcp_list_tools", "mcp_approval_request", "program")
-_ANSWERS_ENDINGS = ("_output", "mcp_approval_response", "compaction", "reasoning_deadline", "time_reminder")
+_ANSWERS_ENDINGS = (
+    "_output",
+    "agent_message",
+    "compaction",
+    "mcp_approval_response",
+    "reasoning_deadline",
+    "time_reminder",
+)
 
 
 def remove_hosted(body: dict[str, Any]) -> set[Adjustment]:
@@ -37,7 +44,8 @@ def remove_hosted(body: dict[str, Any]) -> set[Adjustment]:
 def _restate(item: dict[str, Any]) -> bool:
     """A hosted item becomes a message. The tools that a search found are offered from then on."""
     kind = str(item.get("type"))
-    if kind in _OWN_ITEMS or not kind.endswith(_MODELS_ENDINGS + _ANSWERS_ENDINGS):
+    answers_no_call = kind == "function_call_output" and item.get("name") and not item.get("call_id")
+    if (kind in _OWN_ITEMS and not answers_no_call) or not kind.endswith(_MODELS_ENDINGS + _ANSWERS_ENDINGS):
         return False
     if kind == "tool_search_output":
         item.update(type="additional_tools", tools=item.get("tools") or [])

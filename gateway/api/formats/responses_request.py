@@ -147,6 +147,8 @@ def _part(part: schema.Content) -> Part:
             return {"type": "image_url", "image_url": without_nulls(url=part.image_url, detail=detail)}
         case schema.InputVideo():
             return {"type": "video_url", "video_url": {"url": part.video_url}}
+        case schema.InputAudio():
+            return {"type": "audio_url", "audio_url": {"url": part.audio_url}}
         case schema.InputFile():
             return {"type": "file", "file": without_nulls(file_data=part.file_data, filename=part.filename)}
 

@@ -29,12 +29,16 @@ class InputVideo(Struct, tag="input_video"):
     video_url: str
 
 
+class InputAudio(Struct, tag="input_audio"):
+    audio_url: str
+
+
 class InputFile(Struct, tag="input_file"):
     file_data: str
     filename: str | None = None
 
 
-Content = InputText | OutputText | Refusal | InputImage | InputVideo | InputFile
+Content = InputText | OutputText | Refusal | InputImage | InputVideo | InputAudio | InputFile
 
 
 class FunctionTool(Struct, tag="function"):
