@@ -32,18 +32,21 @@ _FOLDERS = re.compile(
 )
 
 # The words in which engines report each kind of failure.
+_SURELY_TOO_LONG = (
+    r"maximum context length|(prompt|input) is too long|max length reached|exceeds model max length|"
+    r"maximum (model|prompt|input) length|input token count.* exceeds|`inputs` (tokens \+|must have less)|"
+    r"reduce the length of the (messages|input|prompt)|exceeded model token limit|"
+    r"greater than the context length|cannot truncate prompt|prompt length.* should not exceed"
+)
 _TOO_LONG = re.compile(
-    r"maximum context length|context[ _](size|window|length)|max_model_len|maximum allowed length|"
-    r"tokens is too large|exceeds model max length|max length reached|(prompt|input) is too long|context limit|"
-    r"maximum (model|prompt) length|input token count.* exceeds|`inputs` (tokens \+|must have less)|"
-    r"reduce the length of the (messages|input|prompt)|exceeded model token limit",
+    rf"{_SURELY_TOO_LONG}|context[ _](size|window|length|limit)|max_model_len|maximum allowed length|"
+    r"tokens is too large",
     re.IGNORECASE,
 )
 # Under a 500, or inside a stream, these words must blame the prompt: a crash may mention the context too.
 _PROMPT_TOO_LONG = re.compile(
-    r"too large to process|maximum context length|exceeds (the )?(available |model'?s? )?(context|max)|"
-    r"(prompt|input) is too long|longer than the (model's context|maximum model) length|when context the overflows|"
-    r"max length reached",
+    rf"{_SURELY_TOO_LONG}|too large to process|exceeds (the )?(available |model'?s? )?(context|max)|"
+    r"longer than the model's context|when context the overflows",
     re.IGNORECASE,
 )
 _TOO_LONG_NAMES = (ContextExceeded.code, "exceed_context_size_error", "model_context_window_exceeded")

@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from gateway.backends.failures import classify
+from gateway.backends.failures import classify, read_failure
 from gateway.errors import ContextExceeded
 from gateway.wire.overflow import read_overflow
 
@@ -33,3 +35,18 @@ LIMIT = "This model's maximum context length is 8 tokens."
 def test_each_engines_words_are_an_overflow_with_these_sizes(message, sizes):
     assert isinstance(classify(400, message), ContextExceeded)
     assert read_overflow(message) == sizes
+
+
+@pytest.mark.parametrize("status", [400, 200])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "The number of tokens to keep from the initial prompt is greater than the context length.",  # LM Studio
+        "Cannot truncate prompt with n_keep (9) >= n_ctx (8)",  # LM Studio
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 8.",  # Text Generation Inference
+        "The sum of prompt length (9.0), query length (0) should not exceed max_num_tokens (8)",  # TensorRT-LLM
+    ],
+)
+def test_an_overflow_is_known_by_its_words_alone_inside_a_stream_too(message, status):
+    document = json.dumps({"error": message}).encode()
+    assert isinstance(read_failure(status, document, retry_after=None, secrets=()), ContextExceeded)
