@@ -1,11 +1,14 @@
 """The seam between dispatch and the engines. Both sides of it speak OpenAI's wire format."""
 
+import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from gateway.backends.processes.supervisor import Supervisor
+from gateway.config.schema import Config
 from gateway.wire.adjustments import Adjustment
 from gateway.wire.endpoints import Endpoint
 from gateway.wire.probe import Probe
@@ -65,15 +68,32 @@ class Backend(ABC):
     warnings: Sequence[str] = ()
     """What looks wrong in its config, whether or not the engine is up."""
 
+    supervisors: Sequence[Supervisor] = ()
+    """There is one for each process that the gateway runs for it."""
+
+    last_output: Sequence[str] = ()
+    """The last lines that its engine printed, if its last run failed."""
+
+    def reconfigured(self, config: Config) -> None:  # noqa: B027
+        """A reload has kept this backend. Only a command's is kept although its settings have changed."""
+
     def objection(self, request: Request) -> str | None:
         """Why this engine cannot honour the request, as in "does not support `stop`". Routing calls it: no I/O."""
         return None
 
-    async def start(self) -> None:  # noqa: B027
+    async def start(self) -> None:
         """Returns once every model can serve or has a problem for `probe` to report.
 
         If it raises, the backend is down until a reload builds it again.
         """
+        for supervisor in self.supervisors:
+            supervisor.start()
+        for supervisor in self.supervisors:
+            await supervisor.wait_for_first_load()
+
+    async def stop(self) -> None:
+        """Returns when its processes have gone. `start` may follow."""
+        await asyncio.gather(*(supervisor.stop() for supervisor in self.supervisors))
 
     @abstractmethod
     async def probe(self) -> Probe:
@@ -90,8 +110,9 @@ class Backend(ABC):
         Failures are raised as GatewayError, never passed on as documents. Cancelling it stops the generation.
         """
 
-    async def close(self) -> None:  # noqa: B027
+    async def close(self) -> None:
         """Releases connections and processes. It may come while `start` is being cancelled."""
+        await self.stop()
 
 
 class GeneratorBackend(Backend):

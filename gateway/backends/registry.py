@@ -1,5 +1,7 @@
 """Builds the backend that a config section describes."""
 
+from collections.abc import Mapping
+
 from gateway.backends.base import Backend
 from gateway.backends.http.dialects.docker_model_runner import DockerModelRunner
 from gateway.backends.http.dialects.fastflowlm import FastFlowLm
@@ -11,7 +13,8 @@ from gateway.backends.http.dialects.sglang import Sglang
 from gateway.backends.http.dialects.vllm import Vllm
 from gateway.backends.http.relay import Relay
 from gateway.backends.litellm.backend import LiteLlm
-from gateway.config.remote import HttpKind
+from gateway.backends.processes.command import CommandBackend
+from gateway.config.remote import HttpBackendConfig, HttpKind
 from gateway.config.schema import Config
 
 # An engine is recognised in this order. Ollama comes first, because its models may name any owner.
@@ -31,4 +34,10 @@ def create_backend(config: Config, name: str) -> Backend:
         return OpenVinoBackend(name, settings, checkpoints)
     if settings.kind == "litellm":
         return LiteLlm(settings, checkpoints)
+    if settings.command:
+        return CommandBackend(config, name, _connect)
+    return _connect(settings, checkpoints)
+
+
+def _connect(settings: HttpBackendConfig, checkpoints: Mapping[str, str]) -> Backend:
     return Relay(settings, DIALECTS.values(), checkpoints)

@@ -45,6 +45,8 @@ class Timeouts(Section):
     first_token_s: Seconds = 600  # A stream's wait for its first output includes the engine's queue and a model load.
     stall_s: Seconds = 300  # This limits a silence in a stream that has begun.
     reply_s: Seconds = 3600  # This limits a plain call, which is silent until it is done.
+    start_s: Seconds = 900  # A `command` has this long to get ready, which may include a first download.
+    stop_s: Seconds = 10  # Its `stop_command` has this long, and then so has SIGTERM.
 
 
 class HealthChecks(Section):
@@ -63,3 +65,8 @@ class BackendSection(Section):
     max_concurrency: PositiveInt | None = None
     timeouts: Timeouts = Timeouts()
     health: HealthChecks = HealthChecks()
+
+    @property
+    def is_managed(self) -> bool:
+        """Whether routing decides when its engine runs."""
+        return False

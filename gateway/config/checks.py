@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 
+from gateway.config.lifecycle import LifecycleSection
 from gateway.config.paths import TLS_FILE_KEYS
 from gateway.config.problem import ConfigProblem, suggestion
 from gateway.config.remote import HttpBackendConfig
@@ -20,6 +21,7 @@ def find_problems(config: Config) -> Iterator[ConfigProblem]:
         # Only the embedded engine picks weights by the served name. To any other kind, a checkpoint is just a label.
         if backend.kind == "openvino" and backend.enabled:
             yield from _hidden_checkpoints(config, name)
+    yield from _rival_residents(config)
     yield from _repeated_key_names(config)
     yield from _unknown_models_of_keys(config)
 
@@ -95,6 +97,16 @@ def _hidden_checkpoints(config: Config, backend: str) -> Iterator[ConfigProblem]
 def _are_same_weights(config: Config, first: str, second: str) -> bool:
     """One folder may be written in several ways, or be reached through a link."""
     return os.path.realpath(config.locate_checkpoint(first)) == os.path.realpath(config.locate_checkpoint(second))
+
+
+def _rival_residents(config: Config) -> Iterator[ConfigProblem]:
+    residents: dict[str, str] = {}
+    for name, backend in config.backends.items():
+        if isinstance(backend, LifecycleSection) and backend.enabled and backend.group and backend.start == "always":
+            first = residents.setdefault(backend.group, name)
+            if first != name:
+                message = f"`{first}` always runs in the group `{backend.group}`, and only one of a group can"
+                yield ConfigProblem(("backends", name, "start"), message)
 
 
 def _repeated_key_names(config: Config) -> Iterator[ConfigProblem]:

@@ -12,6 +12,7 @@ from gateway.config.variables import BadVariable, expand, is_one_variable
 from gateway.errors import ConfigError
 
 _FREE_FORM_KEYS = {"defaults", "properties", "params"}  # No schema says which types the values under these have.
+_PROGRAM_KEYS = {"command", "stop_command", "env"}  # Under these keys of a backend, `off` and `true` are words.
 _PLAIN_TAGS = (":str", ":int", ":float", ":timestamp")
 _MERGE_KEY = "<<"
 _MAX_VALUES = 200_000  # Anchors can multiply a small file, or make it endless.
@@ -104,7 +105,8 @@ class Document:
         # Where there is a schema the text stays as it is written, since only the schema knows whether `007` is a
         # number or a name. A date always does, since JSON has no such type.
         is_typed_by_schema = node.tag.endswith(_PLAIN_TAGS) and not _is_free_form(keys)
-        if is_typed_by_schema or node.tag.endswith(":timestamp"):
+        is_for_a_program = node.tag.endswith(":bool") and not _PROGRAM_KEYS.isdisjoint(keys[2:3])
+        if is_typed_by_schema or is_for_a_program or node.tag.endswith(":timestamp"):
             return self._expand(node.value, keys)
         try:
             value = self._loader.construct_object(node)

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, IPvAnyNetwork, PositiveInt, StringConstraints
 
-from gateway.config.base import BackendSection, Seconds, Section
+from gateway.config.base import Seconds, Section
+from gateway.config.lifecycle import LifecycleSection
 
 _DEFAULT_SLOTS = 8
 
@@ -19,7 +20,7 @@ class MediaLimits(Section):
     allow_networks: list[IPvAnyNetwork] = []  # URLs may point into these private ranges.
 
 
-class OpenVinoBackendConfig(BackendSection):
+class OpenVinoBackendConfig(LifecycleSection):
     kind: Literal["openvino"]
     device: Annotated[str, StringConstraints(strip_whitespace=True, to_upper=True)] = "CPU"
     properties: dict[str, Any] = {}
@@ -28,6 +29,11 @@ class OpenVinoBackendConfig(BackendSection):
     memory_limit_gib: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     force_load: bool = False  # This turns the preflight's refusals into warnings.
     media: MediaLimits = MediaLimits()
+
+    @property
+    def is_managed(self) -> bool:
+        """Otherwise it loads at start-up and stays."""
+        return self.has_lifecycle_keys
 
     @property
     def slots(self) -> int:

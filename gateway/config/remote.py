@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, SecretStr, field_validator, model_validator
 
 from gateway.config.base import BackendSection, Section
+from gateway.config.lifecycle import PORT, Command, LifecycleSection, VariableName, Word
 from gateway.wire.urls import UrlWithSecrets, normalize_url
 
 HttpKind = Literal["vllm", "sglang", "llamacpp", "ollama", "lmstudio", "docker-model-runner", "fastflowlm", "openai"]
 _SECRET_ENDINGS = ("_key", "_key_id", "_token", "_credentials", "secret", "password")
 _TEMPLATE_TOKENS = ("bos_token", "eos_token")
+_ANY_PORT = ":54321"  # It stands in for `{port}` while an address is checked.
 
 
 def is_secret_param(name: str) -> bool:
@@ -51,9 +53,10 @@ class RemoteBackendConfig(BackendSection):
     @classmethod
     def _http_url(cls, text: str) -> str:
         try:
-            return normalize_url(text)
+            url = normalize_url(text.replace(f":{PORT}", _ANY_PORT))
         except UrlWithSecrets as error:
             raise ValueError(f"{error}; use `api_key` or `headers`") from None
+        return url.replace(_ANY_PORT, f":{PORT}", 1) if PORT in text else url
 
     @field_validator("headers")
     @classmethod
@@ -72,17 +75,51 @@ class RemoteBackendConfig(BackendSection):
         return [value.get_secret_value() for value in values]
 
 
-class HttpBackendConfig(RemoteBackendConfig):
+class HttpBackendConfig(RemoteBackendConfig, LifecycleSection):
     kind: Literal[HttpKind, "auto"]  # With `auto`, which is the default, probes recognise the kind.
     discover: bool | None = None  # `Config.discovers` has the default.
     tls: Tls = Tls()
     unsupported_fields: list[str] = []  # The server would ignore these request fields without saying so.
+    command: Command | None = None
+    env: dict[VariableName, Word] = {}
+    stop_command: Command | None = None
 
     @model_validator(mode="after")
-    def _has_url(self) -> Self:
-        if self.enabled and self.url is None:
-            raise ValueError("add `url`, the engine's address, such as http://gpu:8000")
+    def _can_be_reached(self) -> Self:
+        if not self.enabled:
+            return self
+        if self.command is None:
+            if self.has_lifecycle_keys or self.env or self.stop_command or PORT in (self.url or ""):
+                raise ValueError("add `command`: the gateway can start and stop only an engine that it runs itself")
+            if self.url is None:
+                raise ValueError("add `url`, the engine's address, such as http://gpu:8000")
+            return self
+        is_given_a_port = any(PORT in word for word in (*self.command, *self.env.values()))
+        if PORT in self.address and not is_given_a_port:
+            raise ValueError("put `{port}` where `command` takes its port, or give the engine's fixed address as `url`")
+        if is_given_a_port and PORT not in self.address:
+            raise ValueError("`command` gets a free port, so leave `url` out, or write `{port}` as its port")
         return self
+
+    @property
+    def is_managed(self) -> bool:
+        return self.command is not None
+
+    @property
+    def words(self) -> list[str]:
+        """The command of a backend that has one."""
+        assert self.command
+        return self.command
+
+    @property
+    def address(self) -> str:
+        """With a command, it may hold `{port}`."""
+        return self.url or f"http://127.0.0.1:{PORT}"
+
+    @property
+    def secrets(self) -> list[str]:
+        in_env = [value for name, value in self.env.items() if is_secret_param(name.lower())]
+        return [*super().secrets, *in_env]
 
 
 class LiteLlmBackendConfig(RemoteBackendConfig):

@@ -205,12 +205,12 @@ def test_a_model_whose_results_would_be_wrong_does_not_load(tmp_path, source, fi
 async def test_jobs_take_turns_and_end_with_their_client_or_their_worker():
     async with started(str(BERT / "embedder")) as backend:
         (worker,) = [child for child in psutil.Process().children() if "worker.main" in " ".join(child.cmdline())]
-        supervisor = backend._supervisors[0]
+        runner = backend._runners[0]
 
         async def submit(texts):
-            open_jobs = supervisor.load.running + supervisor.load.waiting
+            open_jobs = runner.engine_load.running + runner.engine_load.waiting
             job = asyncio.create_task(ask(backend, "embeddings", input=["a" * 60] * texts))
-            await until(lambda: supervisor.load.running + supervisor.load.waiting > open_jobs)
+            await until(lambda: runner.engine_load.running + runner.engine_load.waiting > open_jobs)
             return job
 
         worker.suspend()  # so that both jobs are open together
@@ -222,7 +222,7 @@ async def test_jobs_take_turns_and_end_with_their_client_or_their_worker():
         large.cancel()
         await asyncio.wait([large])
         await ask(backend, "embeddings", input="a")
-        assert supervisor.worker()._last_report.running == 0  # The worker has dropped the large job.
+        assert runner.worker()._last_report.running == 0  # The worker has dropped the large job.
 
         worker.suspend()
         doomed = await submit(1)

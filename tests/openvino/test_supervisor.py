@@ -12,8 +12,8 @@ from gateway.backends.openvino.messages import CancelJob, GenerationJob, JobFail
 from gateway.backends.openvino.preflight import free_memory
 from gateway.backends.openvino.preflight.free_memory import FreeMemory
 from gateway.backends.openvino.preflight.memory import GIB
-from gateway.backends.openvino.process import supervisor
 from gateway.backends.openvino.process.child import Child, ChildDied
+from gateway.backends.processes import supervisor
 from gateway.errors import MediaUnsupported, Unreachable
 from gateway.wire.gauges import Load
 from tests.openvino.scripted import LOADED, PLAN, ScriptedChild, spawn_in_turn

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from gateway.backends.base import Call
-from gateway.backends.openvino.process import supervisor
+from gateway.backends.openvino.process import runner
 from gateway.errors import Unreachable
 from gateway.wire.gauges import Load
 from testbed.servers import PACELINE, eventually, free_port, http
@@ -40,7 +40,7 @@ def workers(parent=None):
 def test_the_gateways_side_imports_no_heavy_library():
     program = "import sys, gateway.backends.openvino.backend; print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "gateway.backends.openvino.process.supervisor" in imported
+    assert "gateway.backends.openvino.process.runner" in imported
     assert not imported & {"av", "gguf", "huggingface_hub", "jinja2", "numpy", "openvino", "openvino_genai", "PIL"}
 
 
@@ -97,7 +97,7 @@ def test_a_memory_cap_that_is_too_small_is_explained_and_the_gateway_runs_on(rig
 
 
 async def test_a_forced_load_is_stopped_at_the_cap(monkeypatch):
-    monkeypatch.setattr(supervisor, "WATCH_INTERVAL_S", 0)  # a tiny model could load between two looks
+    monkeypatch.setattr(runner, "WATCH_INTERVAL_S", 0)  # a tiny model could load between two looks
     async with started(memory_limit_gib=0.04, force_load=True) as backend:
         assert "the load was stopped" in (await status(backend)).problem
         assert not (await status(backend)).fatal

@@ -9,8 +9,7 @@ from typing import Any
 from gateway.backends.base import Call, GeneratorBackend
 from gateway.backends.openvino.media.loader import MediaLoader
 from gateway.backends.openvino.messages import EmbeddingJob, GenerationJob, RerankJob, TokenizeJob, WorkerJob
-from gateway.backends.openvino.process.grammar_screen import GrammarScreen
-from gateway.backends.openvino.process.supervisor import Supervisor
+from gateway.backends.openvino.process.runner import WorkerRunner
 from gateway.backends.openvino.request.conversation import read_conversation
 from gateway.backends.openvino.request.fields import parse_fields
 from gateway.backends.openvino.request.grammar import build_grammar
@@ -20,7 +19,7 @@ from gateway.config.openvino import OpenVinoBackendConfig
 from gateway.errors import Unfit
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import Load
-from gateway.wire.probe import Probe
+from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Request
 
 
@@ -31,77 +30,75 @@ class OpenVinoBackend(GeneratorBackend):
         """`checkpoints` maps served names to checkpoints. Names that share a checkpoint share its worker."""
         preflight_lock = asyncio.Lock()
         by_checkpoint = {
-            checkpoint: Supervisor(name, config, checkpoint, preflight_lock) for checkpoint in checkpoints.values()
+            checkpoint: WorkerRunner(name, config, checkpoint, preflight_lock) for checkpoint in checkpoints.values()
         }
         self._config = config
-        self._supervisors = list(by_checkpoint.values())
+        self._runners = list(by_checkpoint.values())
         self._by_served_name = {served: by_checkpoint[checkpoint] for served, checkpoint in checkpoints.items()}
-        self._grammar_screens = {supervisor: GrammarScreen() for supervisor in self._supervisors}
+        self.supervisors = [runner.supervisor for runner in self._runners]
         self._media = MediaLoader(config.media)
         self._job_ids = itertools.count()
 
     def objection(self, request: Request) -> str | None:
         return objection(request.endpoint, request.body, batches=self._config.batches)
 
-    async def start(self) -> None:
-        for supervisor in self._supervisors:
-            supervisor.start()
-        for supervisor in self._supervisors:
-            await supervisor.wait_for_first_load()
-
     async def probe(self) -> Probe:
-        warnings = []
-        for supervisor in self._supervisors:
-            warnings += [f"{supervisor.label}: {warning}" for warning in supervisor.warnings]
-        return Probe(
-            models={name: supervisor.status for name, supervisor in self._by_served_name.items()},
-            slots=self._config.slots,
-            load=_combined([supervisor.load for supervisor in self._supervisors]),
-            warnings=warnings,
-        )
+        return self._report({runner: runner.status for runner in self._runners})
 
     async def check(self) -> Probe:
-        for supervisor in self._supervisors:
-            await supervisor.check()
-        return await self.probe()
+        return self._report({runner: await runner.check() for runner in self._runners})
 
     async def generate(self, call: Call) -> AsyncGenerator[Sequence[bytes], None]:
         # Routing asked about the client's own fields. The call also holds the config's defaults.
         if reason := objection(call.endpoint, call.body, batches=self._config.batches):
             raise Unfit(f"The backend {reason}.")
-        supervisor = self._by_served_name[call.body["model"]]
-        job = await self._prepare_job(call, supervisor)
+        runner = self._by_served_name[call.body["model"]]
+        job = await self._prepare_job(call, runner)
         # The worker is asked for again, since it may have been replaced while media were fetched.
-        async with contextlib.aclosing(supervisor.worker().generate(job)) as stream:
+        async with contextlib.aclosing(runner.worker().generate(job)) as stream:
             async for chunks in stream:
                 yield chunks
+        runner.supervisor.reply_served()
+
+    async def stop(self) -> None:
+        await super().stop()
+        for runner in self._runners:
+            await runner.grammar_screen.close()
 
     async def close(self) -> None:
-        await asyncio.gather(*(supervisor.close() for supervisor in self._supervisors))
-        for screen in self._grammar_screens.values():
-            await screen.close()
+        await self.stop()
+        for runner in self._runners:
+            runner.release_memory()  # A check leaves its claim standing.
         self._media.close()
 
-    async def _prepare_job(self, call: Call, supervisor: Supervisor) -> WorkerJob:
+    def _report(self, statuses: Mapping[WorkerRunner, ServedModel]) -> Probe:
+        return Probe(
+            models={name: statuses[runner] for name, runner in self._by_served_name.items()},
+            slots=self._config.slots,
+            load=_combined([runner.engine_load for runner in self._runners]),
+            warnings=[f"{runner.label}: {warning}" for runner in self._runners for warning in runner.warnings],
+        )
+
+    async def _prepare_job(self, call: Call, runner: WorkerRunner) -> WorkerJob:
         if call.endpoint == "tokenize":
             return _tokenize_job(next(self._job_ids), call.body)
-        offered = supervisor.worker().loaded.pooling_endpoint
+        offered = runner.worker().loaded.pooling_endpoint
         if offered is None and ENDPOINTS[call.endpoint].generates:
-            return await self._prepare_generation(call, supervisor)
+            return await self._prepare_generation(call, runner)
         if offered != call.endpoint:
             offered_path = ENDPOINTS[offered or "chat/completions"].path
-            raise Unfit(f"{supervisor.label} does not support {call.endpoint}: it is a model for {offered_path}.")
+            raise Unfit(f"{runner.label} does not support {call.endpoint}: it is a model for {offered_path}.")
         if offered == "embeddings":
             return EmbeddingJob(next(self._job_ids), parse_embedding_fields(call.body))
         return RerankJob(next(self._job_ids), parse_rerank_fields(call.body))
 
-    async def _prepare_generation(self, call: Call, supervisor: Supervisor) -> GenerationJob:
-        loaded = supervisor.worker().loaded
+    async def _prepare_generation(self, call: Call, runner: WorkerRunner) -> GenerationJob:
+        loaded = runner.worker().loaded
         is_chat = ENDPOINTS[call.endpoint].is_chat
         fields = parse_fields(call.body, is_chat=is_chat)
         grammar = build_grammar(fields, loaded.tool_form)
         if grammar:
-            await self._grammar_screens[supervisor].require_valid(grammar, loaded.path)
+            await runner.grammar_screen.require_valid(grammar, loaded.path)
         if not is_chat:
             return GenerationJob(next(self._job_ids), fields, grammar=grammar)
 
@@ -109,7 +106,7 @@ class OpenVinoBackend(GeneratorBackend):
         unsupported = {part.kind for part in conversation.media} - loaded.plan.inputs
         if unsupported:
             kinds = " or ".join(sorted(unsupported))
-            raise Unfit(f"{supervisor.label} does not take {kinds} input.", param="messages")
+            raise Unfit(f"{runner.label} does not take {kinds} input.", param="messages")
         images, videos = await self._media.load(conversation.media, loaded)
         return GenerationJob(
             id=next(self._job_ids),

@@ -1,1 +1,1 @@
-"""The gateway's side of its child processes: it starts them, gives them work, and replaces those that die."""
+"""The gateway's side of its child processes: it loads them and gives them work."""

@@ -3,11 +3,11 @@
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 from typing import Self
 
 from gateway.backends.openvino import messages
+from gateway.backends.processes.keeper import describe_exit
 
 # The modules that children run. They are named in strings because importing them would load OpenVINO.
 WORKER = "gateway.backends.openvino.worker.main"
@@ -53,7 +53,7 @@ class Child:
             header = await self._reader.readexactly(messages.HEADER.size)
             payload = await self._reader.readexactly(messages.payload_size(header))
         except asyncio.IncompleteReadError:
-            raise ChildDied(_describe_exit(await self._process.wait())) from None
+            raise ChildDied(describe_exit(await self._process.wait())) from None
         return messages.decode(payload)
 
     def kill(self) -> None:
@@ -65,12 +65,3 @@ class Child:
         self._writer.close()
         await self._reader.read()  # `wait` returns only once the pipe is drained.
         await self._process.wait()
-
-
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:  # Real-time signals have no names.
-        return f"was killed by signal {-code}"

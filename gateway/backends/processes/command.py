@@ -1,0 +1,179 @@
+"""An HTTP engine that the gateway runs from a `command`."""
+
+import asyncio
+import logging
+import os
+import shutil
+import socket
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePath
+from typing import NoReturn
+
+from gateway.backends.base import Backend, Call, Sink
+from gateway.backends.processes.keeper import Orders
+from gateway.backends.processes.supervisor import CannotServe, Supervisor
+from gateway.backends.processes.tree import ProcessTree
+from gateway.config.lifecycle import PORT
+from gateway.config.remote import HttpBackendConfig
+from gateway.config.schema import Config
+from gateway.errors import BackendError, StartFailed
+from gateway.wire.probe import Probe, ServedModel
+from gateway.wire.request import Request
+from gateway.wire.secrets import mask
+
+log = logging.getLogger(__name__)
+
+Connect = Callable[[HttpBackendConfig, Mapping[str, str]], Backend]
+
+_SHORTEST_PAUSE_S = 0.02
+_LONGEST_PAUSE_S = 0.5
+_PAUSE_SHARE = 0.01  # Between probes it waits for this share of the load so far, so it learns of its end soon enough.
+
+
+class CommandBackend(Backend):
+    """It is its own supervisor's `Runner`. Each run has a new port, and a new relay to it."""
+
+    def __init__(self, config: Config, name: str, connect: Connect) -> None:
+        self.label = f"Backend {name}"
+        self.supervisors = [Supervisor(self)]
+        self._name = name
+        self._connect = connect
+        self._folder = config.locate(".")
+        self._settings, self._checkpoints = self._read(config)
+        self._port = 0
+        self._tree: ProcessTree | None = None
+        self._relays: list[Backend] = []  # A reload adds one, and the earlier ones finish their calls.
+        self._open_relay()
+
+    def reconfigured(self, config: Config) -> None:
+        read = self._read(config)
+        if read != (self._settings, self._checkpoints):
+            self._settings, self._checkpoints = read
+            self._open_relay()
+
+    def objection(self, request: Request) -> str | None:
+        return self._relay.objection(request)
+
+    async def probe(self) -> Probe:
+        try:
+            return await self._relay.probe()
+        finally:
+            self.streams_only = self._relay.streams_only
+
+    async def check(self) -> Probe:
+        program = self._orders().command[0]
+        located = str(self._folder / program) if os.sep in program else program
+        if not shutil.which(located, path=self._settings.env.get("PATH")):
+            raise StartFailed(f"There is no program `{program}`: correct `command`.")
+        return Probe(dict.fromkeys(self._checkpoints, ServedModel(cold=True)))
+
+    async def send(self, call: Call, sink: Sink) -> None:
+        await self._relay.send(call, sink)
+        self.supervisors[0].reply_served()
+
+    # These three make it a `Runner`.
+
+    async def load(self) -> None:
+        self.last_output = []
+        try:
+            self._port = _free_port()
+            self._open_relay()
+            if PORT not in self._settings.address and not await self._why_not_ready():
+                raise CannotServe("another server already answers at its `url`: stop that one, or use `{port}`")
+            self._tree = await ProcessTree.spawn(self._orders())
+        except OSError as error:
+            raise CannotServe(f"`{self._program}` could not be run ({error.strerror})") from None
+        await self._wait_until_ready(self._tree)
+
+    async def serve(self) -> NoReturn:
+        assert self._tree
+        raise CannotServe(f"`{self._program}` {await asyncio.shield(self._tree.ending)}")
+
+    async def unload(self, problem: str | None) -> None:
+        if tree := self._tree:
+            await tree.end()
+            self._tree = None
+            if problem:
+                self._keep_last_output(tree.last_lines)
+        relays, self._relays = self._relays, []
+        for relay in relays:
+            await relay.close()
+
+    @property
+    def _program(self) -> str:
+        """Clients may see it, so it has no folders."""
+        return PurePath(self._settings.words[0]).name
+
+    def _read(self, config: Config) -> tuple[HttpBackendConfig, Mapping[str, str]]:
+        settings = config.backends[self._name]
+        assert isinstance(settings, HttpBackendConfig)
+        return settings, config.checkpoints_on(self._name)
+
+    def _open_relay(self) -> None:
+        settings = self._settings.model_copy(update={"url": self._with_port(self._settings.address)})
+        self._relay = self._connect(settings, self._checkpoints)
+        self._relays.append(self._relay)
+        self.streams_only = self._relay.streams_only
+        self.warnings = self._relay.warnings
+
+    def _orders(self) -> Orders:
+        settings = self._settings
+        return Orders(
+            command=[self._expanded(word) for word in settings.words],
+            env=os.environ | {name: self._expanded(value) for name, value in settings.env.items()},
+            cwd=str(self._folder),
+            stop_command=[self._expanded(word) for word in settings.stop_command or ()],
+            grace_s=settings.timeouts.stop_s,
+        )
+
+    def _expanded(self, word: str) -> str:
+        return self._with_port(str(Path.home()) + word[1:] if word.startswith("~/") else word)
+
+    def _with_port(self, text: str) -> str:
+        return text.replace(PORT, str(self._port))
+
+    async def _wait_until_ready(self, tree: ProcessTree) -> None:
+        probing = asyncio.create_task(self._probe_until_ready())
+        try:
+            await asyncio.wait([probing, tree.ending], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            probing.cancel()
+            await asyncio.gather(probing, return_exceptions=True)
+        if tree.ending.done():
+            raise CannotServe(f"`{self._program}` {tree.ending.result()}")
+        probing.result()
+
+    async def _probe_until_ready(self) -> None:
+        began = time.monotonic()
+        limit_s = self._settings.timeouts.start_s
+        reason: str | None = "It did not answer."
+        try:
+            async with asyncio.timeout(limit_s):
+                while reason := await self._why_not_ready():
+                    pause_s = _PAUSE_SHARE * (time.monotonic() - began)
+                    await asyncio.sleep(min(max(pause_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S))
+        except TimeoutError:
+            problem = f"`{self._program}` was not ready within {limit_s:g} s (`timeouts.start_s`). {reason}"
+            raise CannotServe(problem.rstrip(".")) from None
+
+    async def _why_not_ready(self) -> str | None:
+        try:
+            await asyncio.wait_for(self.probe(), self._settings.health.timeout_s)
+        except BackendError as error:
+            return error.message
+        except TimeoutError:
+            return "It did not answer."
+        return None
+
+    def _keep_last_output(self, lines: list[str]) -> None:
+        self.last_output = [mask(line, self._settings.secrets) for line in lines]
+        if lines:
+            log.warning("%s last printed:\n  %s", self.label, "\n  ".join(self.last_output))
+
+
+def _free_port() -> int:
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        _host, port = listener.getsockname()
+        return int(port)

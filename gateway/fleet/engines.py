@@ -1,0 +1,134 @@
+"""Carries out routing's orders to start and stop engines, and tells it how they go."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Iterable
+from dataclasses import dataclass
+
+from gateway.backends.base import Backend
+from gateway.backends.processes.supervisor import FIRST_PAUSE_S
+from gateway.errors import ClientError, StartFailed
+from gateway.fleet.member import Member
+from gateway.routing.router import Router
+from gateway.routing.state.backend import BackendState
+from gateway.routing.state.lifecycle import Lifecycle
+from gateway.stored.status import Phase
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 0.02
+
+
+@dataclass
+class _Run:
+    backend: Backend  # A reload may have put another in its member's place.
+    watching: asyncio.Task[None]
+
+
+class Engines:
+    """It is routing's `EngineControl`."""
+
+    def __init__(self, router: Router) -> None:
+        self._router = router
+        self._members: dict[BackendState, Member] = {}  # Each has its newest member here.
+        self._runs: dict[BackendState, _Run] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def enlisted(self, members: Iterable[Member]) -> None:
+        """These go into service now. An engine whose `Backend` is new must be started again."""
+        for member in members:
+            state = member.routed.state
+            if state.lifecycle:
+                earlier = self._members.get(state)
+                self._members[state] = member
+                if earlier and earlier.backend is not member.backend:
+                    self._router.engine_replaced(member.routed)
+
+    async def retire(self, member: Member) -> None:
+        """Its config's requests have ended. Unless a later config has its engine, that is stopped and forgotten."""
+        state = member.routed.state
+        if self._members.get(state) is member:
+            await self.stop_and_wait(member)
+            del self._members[state]
+            self._router.engine_removed(member.routed)
+
+    async def start_and_wait(self, member: Member) -> float:
+        """Returns how long the load took, which is 0 if it was running. Raises StartFailed."""
+        lifecycle = _lifecycle_of(member)
+        starts = lifecycle.starts
+        self._router.start_asked(member.routed)
+        while lifecycle.asked == "start":  # noqa: ASYNC110 - Routing has no event loop, so its states are polled.
+            await asyncio.sleep(_POLL_S)
+        if lifecycle.starts > starts:
+            return lifecycle.last_load_s or 0.0
+        if lifecycle.is_serving:
+            return 0.0
+        cause = "It was stopped meanwhile." if lifecycle.asked or not lifecycle.problem else lifecycle.problem
+        raise StartFailed(f"`{member.routed.spec.name}` is not running. {cause}", status=503, code="start_failed")
+
+    async def stop_and_wait(self, member: Member) -> None:
+        """Returns when its open requests have ended and its processes have gone, or a start has called that off."""
+        lifecycle = _lifecycle_of(member)
+        self._router.stop_asked(member.routed)
+        while lifecycle.asked == "stop" and lifecycle.phase is not Phase.STOPPED:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_S)
+
+    async def close(self) -> None:
+        """Gives no more orders. Closing the backends then ends their processes."""
+        self._router.engines_controlled_by(None)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    # These two make it an `EngineControl`.
+
+    def start(self, backend: BackendState) -> None:
+        member = self._members[backend]
+        log.info("Backend %s is starting.", member.routed.spec.name)
+        self._runs[backend] = _Run(member.backend, self._spawn(self._start_and_watch(backend, member.backend)))
+
+    def stop(self, backend: BackendState) -> None:
+        self._spawn(self._end(backend, self._runs.pop(backend)))
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _start_and_watch(self, state: BackendState, backend: Backend) -> None:
+        """One of several checkpoints that fails is left to its supervisor. The run is over when none is left."""
+        await backend.start()
+        supervisors = backend.supervisors
+        if any(supervisor.is_serving for supervisor in supervisors):
+            probe = await self._members[state].ask_for_probe()
+            if state not in self._runs:
+                return
+            member = self._members[state]
+            self._router.engine_started(member.routed)
+            member.report(probe)
+            log.info("Backend %s is ready after %.1f s.", member.routed.spec.name, _lifecycle_of(member).last_load_s)
+        while serving := [one for one in supervisors if one.is_serving and not one.failure]:
+            await serving[0].wait_for_failure()
+
+        if state in self._runs:
+            problem = next((one.failure.problem for one in supervisors if one.failure), "it has no model to load")
+            pause_s = min((one.pause_s for one in supervisors), default=FIRST_PAUSE_S)
+            self._router.engine_failed(self._members[state].routed, problem, pause_s)
+
+    async def _end(self, state: BackendState, run: _Run) -> None:
+        run.watching.cancel()
+        await asyncio.wait([run.watching])
+        await run.backend.stop()
+        routed = self._members[state].routed
+        self._router.engine_stopped(routed)
+        log.info("Backend %s has stopped.", routed.spec.name)
+
+
+def _lifecycle_of(member: Member) -> Lifecycle:
+    lifecycle = member.routed.state.lifecycle
+    if lifecycle is None:
+        advice = "give it a `command`, or if it is embedded, `start`, `idle_stop_s` or `group`"
+        name = member.routed.spec.name
+        raise ClientError(f"The gateway does not start and stop `{name}`: {advice}.", status=409, code="not_managed")
+    return lifecycle

@@ -1,0 +1,1 @@
+"""When the engines that the gateway runs itself start and stop, and what a start would cost."""
