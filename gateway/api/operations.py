@@ -1,4 +1,4 @@
-"""The operator's routes: health, metrics, status, reload and drain."""
+"""The operator's routes: health, metrics, status, reload, drain, start and stop."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ from gateway.api.access import Access, Caller
 from gateway.errors import ClientError, ConfigError, NotFound
 from gateway.fleet.fleet import Fleet
 from gateway.fleet.status import fleet_status
-from gateway.stored.status import FleetStatus
+from gateway.stored.status import FleetStatus, Phase
 from gateway.telemetry.explain import KEPT, RecentRequests
 from gateway.telemetry.metrics import Metrics
 
@@ -55,6 +55,9 @@ def admin_routes(
         status = fleet_status(fleet.router)
         if caller.models is not None and not caller.admin:
             _keep_only(caller.models, status)
+        for backend in status.backends:
+            if backend.lifecycle and caller.admin:
+                backend.lifecycle.last_output = list(fleet.member(backend.name).backend.last_output)
         return Response(msgspec.json.encode(status), media_type="application/json")
 
     @router.get("/requests/{request_id}")
@@ -82,6 +85,17 @@ def admin_routes(
     async def undrain(name: str) -> dict[str, Any]:
         """Puts a drained backend back in service."""
         return set_drained(name, False)
+
+    @router.post("/backends/{name:path}/start", dependencies=admin_only)
+    async def start(name: str) -> dict[str, Any]:
+        """Answers when the engine serves, after its group has made room. `load_s` is 0 if it was running."""
+        load_s = await fleet.engines.start_and_wait(fleet.member(name))
+        return {"name": name, "state": Phase.RUNNING, "load_s": round(load_s, 3)}
+
+    @router.post("/backends/{name:path}/stop", dependencies=admin_only)
+    async def stop(name: str) -> dict[str, Any]:
+        """Answers when its open requests have ended and its processes have gone. The next request starts it again."""
+        return {"name": name, "state": await fleet.engines.stop_and_wait(fleet.member(name))}
 
     def set_drained(name: str, drained: bool) -> dict[str, Any]:
         inflight = fleet.drain(name, drained)

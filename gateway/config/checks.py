@@ -22,6 +22,7 @@ def find_problems(config: Config) -> Iterator[ConfigProblem]:
         if backend.kind == "openvino" and backend.enabled:
             yield from _hidden_checkpoints(config, name)
     yield from _rival_residents(config)
+    yield from _nowhere_to_wait(config)
     yield from _repeated_key_names(config)
     yield from _unknown_models_of_keys(config)
 
@@ -107,6 +108,12 @@ def _rival_residents(config: Config) -> Iterator[ConfigProblem]:
             if first != name:
                 message = f"`{first}` always runs in the group `{backend.group}`, and only one of a group can"
                 yield ConfigProblem(("backends", name, "start"), message)
+
+
+def _nowhere_to_wait(config: Config) -> Iterator[ConfigProblem]:
+    managed = [name for name, backend in config.backends.items() if backend.enabled and backend.is_managed]
+    if managed and not config.routing.max_queue:
+        yield ConfigProblem(("routing", "max_queue"), f"must be above 0, or no request can wait for `{managed[0]}`")
 
 
 def _repeated_key_names(config: Config) -> Iterator[ConfigProblem]:

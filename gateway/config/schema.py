@@ -52,6 +52,7 @@ class Routing(Section):
     policy: Annotated[PolicyName, AnyCase] = "predicted"
     max_queue: NonNegativeInt = 1024
     queue_timeout_s: Seconds = 600
+    max_turn_s: Seconds | None = None  # By default it follows from the learned times to stop and load.
     calibration: Annotated[list[Path], OneOrMany] = []
 
 

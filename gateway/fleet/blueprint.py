@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from gateway.backends.base import Backend
+from gateway.config.remote import HttpBackendConfig
 from gateway.config.schema import Config
 from gateway.routing.catalog.calibration import is_measurement_of
 from gateway.routing.catalog.catalog import Catalog
@@ -25,15 +26,18 @@ class Blueprint:
 def draw_up(
     config: Config, create: CreateBackend, in_service: Catalog | None, started: Mapping[str, Backend]
 ) -> Blueprint:
-    """Takes over each `started` backend whose settings are the same. It changes nothing. Raises ConfigError."""
+    """Takes over each `started` backend whose settings or command stay. It changes nothing. Raises ConfigError."""
     backends = {}
     for name, settings in config.backends.items():
         if not settings.enabled:
             continue
-        if in_service and name in started and _built_from(in_service.config, name) == _built_from(config, name):
+        earlier = in_service.config if in_service and name in started else None
+        if earlier and _built_from(earlier, name) == _built_from(config, name):
             backends[name] = started[name]
         else:
-            backends[name] = create(config, name)
+            backends[name] = create(config, name)  # This also checks the settings that a kept command is to get.
+            if earlier and _runs_the_same_command(earlier, config, name):
+                backends[name] = started[name]
     catalog = Catalog(config, backends, in_service)
     return Blueprint(backends, catalog, _read_measurements(catalog))
 
@@ -41,9 +45,16 @@ def draw_up(
 def _built_from(config: Config, name: str) -> object:
     """What a `Backend` is built from. The other settings can change without new connections or a model's load."""
     settings = config.backends[name]
-    unused = {"role", "optional", "health", "discover"}
+    unused = {"role", "optional", "health", "discover", "start", "idle_stop_s", "group"}
     unused.add("timeouts" if settings.kind == "openvino" else "max_concurrency")
-    return settings.model_dump(exclude=unused), config.checkpoints_on(name)
+    return settings.model_dump(exclude=unused), settings.is_managed, config.checkpoints_on(name)
+
+
+def _runs_the_same_command(earlier: Config, config: Config, name: str) -> bool:
+    one, other = earlier.backends[name], config.backends[name]
+    if not (isinstance(one, HttpBackendConfig) and isinstance(other, HttpBackendConfig) and one.command):
+        return False
+    return one.command == other.command and one.env == other.env
 
 
 def _read_measurements(catalog: Catalog) -> list[MeasuredTarget]:

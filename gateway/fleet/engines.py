@@ -44,6 +44,27 @@ class Engines:
                 if earlier and earlier.backend is not member.backend:
                     self._router.engine_replaced(member.routed)
 
+    def ask_for_lists(self, members: Iterable[Member]) -> None:
+        """An engine that a reload has added must run once before its models can be discovered."""
+        for member in members:
+            routed = member.routed
+            if routed.state.lifecycle and routed.spec.discovers and routed.listed is None:
+                self._router.start_asked(routed)
+
+    async def open(self) -> None:
+        """Begins to take orders. Returns when the engines that run from the start have, or have failed to.
+
+        Those that discover go first, so that one that always runs is left with its group's device.
+        """
+        members = self._members.values()
+        residents = [member for member in members if _lifecycle_of(member).settings.start == "always"]
+        discovering = [member for member in members if member.routed.spec.discovers and member not in residents]
+        for member in discovering + residents:
+            self._router.start_asked(member.routed)
+        self._router.engines_controlled_by(self)
+        for member in discovering + residents:
+            await _until_start_is_over(_lifecycle_of(member))
+
     async def retire(self, member: Member) -> None:
         """Its config's requests have ended. Unless a later config has its engine, that is stopped and forgotten."""
         state = member.routed.state
@@ -57,8 +78,7 @@ class Engines:
         lifecycle = _lifecycle_of(member)
         starts = lifecycle.starts
         self._router.start_asked(member.routed)
-        while lifecycle.asked == "start":  # noqa: ASYNC110 - Routing has no event loop, so its states are polled.
-            await asyncio.sleep(_POLL_S)
+        await _until_start_is_over(lifecycle)
         if lifecycle.starts > starts:
             return lifecycle.last_load_s or 0.0
         if lifecycle.is_serving:
@@ -66,12 +86,13 @@ class Engines:
         cause = "It was stopped meanwhile." if lifecycle.asked or not lifecycle.problem else lifecycle.problem
         raise StartFailed(f"`{member.routed.spec.name}` is not running. {cause}", status=503, code="start_failed")
 
-    async def stop_and_wait(self, member: Member) -> None:
+    async def stop_and_wait(self, member: Member) -> Phase:
         """Returns when its open requests have ended and its processes have gone, or a start has called that off."""
         lifecycle = _lifecycle_of(member)
         self._router.stop_asked(member.routed)
-        while lifecycle.asked == "stop" and lifecycle.phase is not Phase.STOPPED:  # noqa: ASYNC110
+        while lifecycle.asked == "stop" and lifecycle.phase is not Phase.STOPPED:
             await asyncio.sleep(_POLL_S)
+        return lifecycle.phase
 
     async def close(self) -> None:
         """Gives no more orders. Closing the backends then ends their processes."""
@@ -100,8 +121,9 @@ class Engines:
         """One of several checkpoints that fails is left to its supervisor. The run is over when none is left."""
         await backend.start()
         supervisors = backend.supervisors
-        if any(supervisor.is_serving for supervisor in supervisors):
-            probe = await self._members[state].ask_for_probe()
+        has_started = any(supervisor.is_serving for supervisor in supervisors)
+        if has_started:
+            probe = await self._members[state].probe()
             if state not in self._runs:
                 return
             member = self._members[state]
@@ -114,7 +136,10 @@ class Engines:
         if state in self._runs:
             problem = next((one.failure.problem for one in supervisors if one.failure), "it has no model to load")
             pause_s = min((one.pause_s for one in supervisors), default=FIRST_PAUSE_S)
-            self._router.engine_failed(self._members[state].routed, problem, pause_s)
+            routed = self._members[state].routed
+            if not has_started:
+                log.warning("Backend %s failed to start: %s.", routed.spec.name, problem)
+            self._router.engine_failed(routed, problem, pause_s)
 
     async def _end(self, state: BackendState, run: _Run) -> None:
         run.watching.cancel()
@@ -123,6 +148,11 @@ class Engines:
         routed = self._members[state].routed
         self._router.engine_stopped(routed)
         log.info("Backend %s has stopped.", routed.spec.name)
+
+
+async def _until_start_is_over(lifecycle: Lifecycle) -> None:
+    while lifecycle.asked == "start":
+        await asyncio.sleep(_POLL_S)
 
 
 def _lifecycle_of(member: Member) -> Lifecycle:

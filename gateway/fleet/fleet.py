@@ -11,6 +11,7 @@ from gateway.backends.registry import create_backend
 from gateway.config.schema import Config
 from gateway.errors import MAX_QUOTED_CHARS, NotFound
 from gateway.fleet.blueprint import Blueprint, CreateBackend, draw_up
+from gateway.fleet.engines import Engines
 from gateway.fleet.member import Member
 from gateway.routing.catalog.calibration import calibrate
 from gateway.routing.catalog.catalog import Catalog
@@ -47,6 +48,8 @@ class Fleet:
         calibrate(blueprint.catalog.targets, self._measurements, time.monotonic())
         self.router = Router(blueprint.catalog, time.monotonic, _call_later)
         self.members = self._enlist(blueprint)
+        self.engines = Engines(self.router)
+        self.engines.enlisted(self.members.values())
 
     @property
     def catalog(self) -> Catalog:
@@ -64,11 +67,15 @@ class Fleet:
 
         async def join(member: Member) -> None:
             await member.start()
-            member.report(await member.probe())
+            if result := await member.first_probe():
+                member.report(result)
             member.watch()
 
-        async with self._changing:
-            await asyncio.gather(*map(join, self.members.values()))
+        async def join_all() -> None:
+            async with self._changing:
+                await asyncio.gather(*map(join, self.members.values()))
+
+        await asyncio.gather(join_all(), self.engines.open())
         self.discover()
         self.started.set()
 
@@ -102,8 +109,8 @@ class Fleet:
             incoming = self._enlist(blueprint)
             # A start may take minutes, so the probes wait for all of them, or they would be out of date.
             await asyncio.gather(*(member.start() for member in incoming.values()))
-            results = await asyncio.gather(*(member.probe() for member in incoming.values()))
-            first_probes = dict(zip(incoming, results, strict=True))
+            results = await asyncio.gather(*(member.first_probe() for member in incoming.values()))
+            first_probes = {name: result for name, result in zip(incoming, results, strict=True) if result}
 
             self._measurements = blueprint.measurements
             catalog = self._with_listings(blueprint.catalog, first_probes)
@@ -113,26 +120,33 @@ class Fleet:
                 if member.routed.state in continuing:
                     member.stop_watching()
             self.members = incoming
+            self.engines.enlisted(incoming.values())
             self.router.reconfigured(catalog, first_probes)
             for name, member in incoming.items():
+                member.backend.reconfigured(config)
                 member.relisted(catalog.backends[name])
                 member.watch()
+            self.engines.ask_for_lists(incoming.values())
 
             retirement = asyncio.create_task(self._retire(outgoing, set(self.router.open_jobs)))
             self._retirements.add(retirement)
             retirement.add_done_callback(self._retirements.discard)
 
+    def member(self, name: str) -> Member:
+        if name not in self.members:
+            raise NotFound(f"No backend is called `{name[:MAX_QUOTED_CHARS]}`.", code="backend_not_found")
+        return self.members[name]
+
     def drain(self, name: str, is_drained: bool) -> int:
         """A drained backend finishes its open requests, and gets no new ones. Returns how many are open."""
-        backend = self.catalog.backends.get(name)
-        if backend is None:
-            raise NotFound(f"No backend is called `{name[:MAX_QUOTED_CHARS]}`.", code="backend_not_found")
+        backend = self.member(name).routed
         self.router.drained(backend, is_drained)
         return len(backend.state.ledger)
 
     async def close(self) -> None:
         for retirement in self._retirements:
             retirement.cancel()
+        await self.engines.close()
         await self._stop(list(self._in_service.values()))
 
     def _with_listings(self, catalog: Catalog, probes: Mapping[str, ProbeResult | None]) -> Catalog:
@@ -163,6 +177,7 @@ class Fleet:
         while not jobs.isdisjoint(self.router.open_jobs):
             jobs.intersection_update(self.router.open_jobs)  # This frees the bodies of those that have ended.
             await asyncio.sleep(_RETIRE_POLL_S)
+        await asyncio.gather(*map(self.engines.retire, members))
         await asyncio.shield(self._stop(members))
 
     async def _stop(self, members: Collection[Member]) -> None:

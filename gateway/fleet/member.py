@@ -29,7 +29,7 @@ class Member:
         """A backend that a reload has left unchanged is started already. All members share `probe_starts`."""
         self.routed = routed
         self.backend = backend
-        self.is_started = is_started
+        self.is_started = is_started or routed.spec.settings.is_managed
         self._router = router
         self._probe_starts = probe_starts
         self._on_new_listing = on_new_listing
@@ -47,6 +47,10 @@ class Member:
             log.exception("Backend %s failed to start", self._name)
         else:
             self.is_started = True
+
+    async def first_probe(self) -> ProbeResult | None:
+        """A managed backend has none. It counts as able to serve until a start shows otherwise."""
+        return None if self.routed.state.lifecycle else await self.probe()
 
     async def probe(self) -> ProbeResult:
         if not self.is_started:
@@ -89,8 +93,19 @@ class Member:
     async def _keep_probing(self) -> None:
         while True:
             await asyncio.sleep(self._health.interval_s)
-            self.report(await self.probe())
-            self._log.note(self.routed)
+            if (run := self._present_run()) is None:
+                continue
+            result = await self.probe()
+            if run == self._present_run():
+                self.report(result)
+                self._log.note(self.routed)
+
+    def _present_run(self) -> int | None:
+        """Tells one run of its engine from the next. It is None while the gateway has none running."""
+        lifecycle = self.routed.state.lifecycle
+        if lifecycle is None:
+            return 0
+        return lifecycle.starts if lifecycle.is_alive and not lifecycle.is_outdated else None
 
     async def _ask(self, ask: Callable[[], Awaitable[Probe]], timeout_s: float | None) -> ProbeResult:
         self._router.probe_began(self.routed)

@@ -10,8 +10,9 @@ from gateway.routing.catalog.target import Target
 from gateway.routing.health import worst_breaker
 from gateway.routing.prediction.speed import Speed
 from gateway.routing.router import Router
+from gateway.routing.state.lifecycle import Lifecycle
 from gateway.stored.request_log import Source
-from gateway.stored.status import BackendStatus, EngineStatus, FleetStatus, SpeedStatus, TargetStatus
+from gateway.stored.status import BackendStatus, EngineStatus, FleetStatus, LifecycleStatus, Phase, SpeedStatus, TargetStatus
 from gateway.wire.probe import Probe
 
 VERSION = version("paceline")
@@ -36,6 +37,7 @@ def _backend(backend: RoutedBackend, inflight: Counter[TargetId], now: float) ->
     settings = backend.spec.settings
     state = backend.state
     capacity = state.capacity
+    lifecycle = state.lifecycle
     return BackendStatus(
         name=backend.spec.name,
         kind=backend.kind,
@@ -43,7 +45,7 @@ def _backend(backend: RoutedBackend, inflight: Counter[TargetId], now: float) ->
         optional=settings.optional,
         up=backend.condition.is_up,
         state=backend.health(now),
-        problem=backend.condition.problem or backend.failure,
+        problem=backend.condition.problem or backend.failure or (lifecycle.problem if lifecycle else None),
         breaker=worst_breaker(backend.targets, now),
         inflight=len(state.ledger),
         limit=capacity.known_limit,
@@ -53,6 +55,19 @@ def _backend(backend: RoutedBackend, inflight: Counter[TargetId], now: float) ->
         engine=_engine(state.last_probe),
         requests={source: state.attempts[source] for source in get_args(Source)},
         targets=[_target(target, inflight[target.id]) for target in backend.targets],
+        lifecycle=_lifecycle(lifecycle, now) if lifecycle else None,
+    )
+
+
+def _lifecycle(lifecycle: Lifecycle, now: float) -> LifecycleStatus:
+    return LifecycleStatus(
+        phase=lifecycle.phase,
+        group=lifecycle.settings.group,
+        starts=lifecycle.starts,
+        failed_starts=lifecycle.failed_starts,
+        crashes=lifecycle.crashes,
+        load_s=None if lifecycle.last_load_s is None else round(lifecycle.last_load_s, 3),
+        loading_s=round(lifecycle.total_s(Phase.STARTING, now), 3),
     )
 
 
@@ -71,7 +86,7 @@ def _target(target: Target, inflight: int) -> TargetStatus:
         checkpoint=target.spec.checkpoint,
         up=target.is_up,
         problem=target.condition.problem or target.failure,
-        cold=target.state.is_cold,
+        cold=target.state.is_cold or not target.backend.is_serving,
         inputs=sorted(target.inputs) if target.inputs else None,
         context=target.context,
         quality=quality.recovery,

@@ -1,17 +1,19 @@
 """Prices one request on each of its targets. It gathers from the states what the cost model needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 
 from gateway.routing.admission.queue import NO_LINE, Line
 from gateway.routing.catalog.target import Target
 from gateway.routing.prediction.conversations import Conversation
-from gateway.routing.prediction.cost import Estimate, estimate
+from gateway.routing.prediction.cost import Estimate, Swap, estimate
 from gateway.routing.prediction.later_turns import later_turn_s
 from gateway.routing.prediction.prefix import PrefixMatch
 from gateway.routing.prediction.rendezvous import rendezvous_score
 from gateway.routing.prediction.workload import Demand
 from gateway.routing.state.backend import BackendState
+
+PriceSwap = Callable[[BackendState, float], Swap]
 
 _SETTLED_SHARE = 0.15  # A request is settled if one target has this much more of its prompt cached than another.
 _TURNS_GAINED_BY_MOVING = 1.5  # New conversations soon even out the load, so a settled one gains only this many turns.
@@ -38,7 +40,7 @@ class Pricing:
         """The time for which the request would keep an engine from others, on the target where that is least."""
         return min(self._engine_s(target, match) for target, match in self._matches.items())
 
-    def estimates(self, lines: Mapping[BackendState, Line]) -> dict[Target, Estimate]:
+    def estimates(self, lines: Mapping[BackendState, Line], price_swap: PriceSwap) -> dict[Target, Estimate]:
         """`lines` holds the queued requests that would reach each backend first."""
         later_turns_s = self._later_turns_s()
         estimates = {}
@@ -50,6 +52,7 @@ class Pricing:
                 match,
                 target.backend.occupancy(self._now, line.requests, line.prefill_s),
                 speed.rates,
+                swap=price_swap(target.backend, self._now),
                 cold_start_s=speed.cold_start_s if target.state.is_cold else 0.0,
                 later_turns_s=later_turns_s.get(target, 0.0),
             )

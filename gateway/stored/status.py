@@ -13,12 +13,34 @@ LimitSource = Literal["config", "engine", "learned"]
 class Health(StrEnum):
     """The state of a backend or a target, in one word."""
 
-    STARTING = "starting"  # Its first probe has not ended.
+    STARTING = "starting"  # Its first probe has not ended, or the gateway is starting its engine.
     UP = "up"
     PAUSED = "paused"  # It has asked for a pause with `Retry-After`.
     FAILING = "failing"  # It passes its probes, but requests fail on it.
     DOWN = "down"
     DRAINED = "drained"
+    STOPPED = "stopped"  # The gateway will start its engine when a request needs it.
+
+
+class Phase(StrEnum):
+    """Where an engine that the gateway starts and stops stands."""
+
+    STOPPED = "stopped"
+    STARTING = "starting"
+    RUNNING = "running"
+    DRAINING = "draining"  # It finishes its open requests, and then stops.
+    STOPPING = "stopping"
+
+
+class LifecycleStatus(Struct, kw_only=True):
+    phase: Phase
+    group: str | None
+    starts: int
+    failed_starts: int
+    crashes: int
+    load_s: float | None  # Its last start took this long.
+    loading_s: float  # All its starts together have taken this long, failed ones included.
+    last_output: list[str] = []  # It printed these lines before it last failed. Only admins get them.
 
 
 class SpeedStatus(Struct, kw_only=True):
@@ -71,6 +93,7 @@ class BackendStatus(Struct, kw_only=True):
     engine: EngineStatus | None
     requests: dict[str, int]  # These are the attempts so far, by source.
     targets: list[TargetStatus]
+    lifecycle: LifecycleStatus | None = None  # There is one if the gateway starts and stops its engine.
 
 
 class FleetStatus(Struct, kw_only=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from gateway.stored.status import BackendStatus, BreakerState, FleetStatus, TargetStatus
+from gateway.stored.status import BackendStatus, BreakerState, FleetStatus, Phase, TargetStatus
 from gateway.telemetry.exposition import NO_LABELS, Family, labels
 
 _BREAKER_CODES: dict[BreakerState, int] = {"closed": 0, "half-open": 1, "open": 2}
@@ -13,6 +13,7 @@ def gauges(status: FleetStatus) -> Iterator[Family]:
     yield from _target_gauges(status)
     yield _backend_info(status)
     yield from _queue_gauges(status)
+    yield from _lifecycles(status)
 
 
 def _backend_gauges(status: FleetStatus) -> Iterator[Family]:
@@ -74,6 +75,28 @@ def _backend_info(status: FleetStatus) -> Family:
         for backend in status.backends
     ]
     return Family("paceline_backend_info", "gauge", "A backend's settings.", [(series, 1) for series in settings])
+
+
+def _lifecycles(status: FleetStatus) -> Iterator[Family]:
+    """Only the backends that the gateway starts and stops have these."""
+    phases = Family("paceline_backend_phase", "gauge", "1 for the phase that the engine is in.", [])
+    starts = Family("paceline_backend_starts_total", "counter", "Starts of the engine, by outcome.", [])
+    crashes = Family("paceline_backend_crashes_total", "counter", "Times that it ended or hung while in service.", [])
+    last_load = Family("paceline_backend_load_seconds", "gauge", "How long its last start took.", [])
+    loading = Family("paceline_backend_loading_seconds_total", "counter", "Time that it has spent starting.", [])
+    for backend in status.backends:
+        if lifecycle := backend.lifecycle:
+            name = backend.name
+            for phase in Phase:
+                series = labels(backend=name, group=lifecycle.group or "", phase=phase)
+                phases.samples.append((series, phase is lifecycle.phase))
+            starts.samples.append((labels(backend=name, outcome="ok"), lifecycle.starts))
+            starts.samples.append((labels(backend=name, outcome="failed"), lifecycle.failed_starts))
+            crashes.samples.append((labels(backend=name), lifecycle.crashes))
+            loading.samples.append((labels(backend=name), lifecycle.loading_s))
+            if lifecycle.load_s is not None:
+                last_load.samples.append((labels(backend=name), lifecycle.load_s))
+    yield from (phases, starts, crashes, last_load, loading)
 
 
 def _queue_gauges(status: FleetStatus) -> Iterator[Family]:

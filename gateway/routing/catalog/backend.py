@@ -8,8 +8,8 @@ from gateway.routing.catalog.specs import BackendSpec
 from gateway.routing.catalog.target import Target
 from gateway.routing.state.backend import BackendState
 from gateway.routing.state.condition import Condition
-from gateway.stored.status import Health
-from gateway.wire.probe import Probe, ProbeResult
+from gateway.stored.status import Health, Phase
+from gateway.wire.probe import Probe, ProbeResult, ServedModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,8 @@ class RoutedBackend:
             return Health.DRAINED
         if not self.condition.is_up:
             return self.condition.health
+        if (lifecycle := self.state.lifecycle) and not lifecycle.is_alive:
+            return Health.STARTING if lifecycle.phase is Phase.STARTING else Health.STOPPED
         if any(target.state.is_paused(now) for target in self.targets):
             return Health.PAUSED
         return Health.FAILING if self.failure else Health.UP
@@ -58,9 +60,11 @@ class RoutedBackend:
             self.state.probe_failed(result, self.spec.settings.health.failures)
 
     def describe_new_targets(self) -> None:
-        """Targets that were discovered after the last probe need not wait for the next."""
+        """Targets that were discovered after the last probe need not wait for the next. A stopped engine gets none."""
         for target in self.targets:
             if target.state.condition.health is Health.STARTING:
+                if self.state.lifecycle:
+                    target.state.probed(ServedModel())
                 self._describe(target)
 
     def is_hung(self, error: BackendError) -> bool:

@@ -61,7 +61,12 @@ class TargetSpec:
 
 
 def is_same_engine(one: BackendConfig, other: BackendConfig) -> bool:
-    """While its kind and its address stay, a backend is the same engine, with the same load and speed."""
+    """While its kind and its address stay, a backend is the same engine, with the same load and speed.
+
+    One that the gateway starts is the same while its name stays, so that its new process waits for the old to end.
+    """
+    if one.is_managed or other.is_managed:
+        return one.is_managed == other.is_managed
     return one.kind == other.kind and _address(one) == _address(other)
 
 

@@ -14,7 +14,18 @@ _MAX_KNOCK_ON = 3.0  # Clients that wait for their replies send less when they a
 _NOISY_SLOWDOWN = 1.5  # Open requests are often this late by chance, so only the slowdown beyond it counts.
 
 
+class Swap(Struct, frozen=True):
+    """What it takes to get a stopped engine serving. `swaps.group` works it out."""
+
+    ready_in_s: float = 0.0  # This covers the turns of the others in its group, their drain and stop, and its own load.
+    delay_to_others_s: float = 0.0
+
+
+NO_SWAP = Swap()
+
+
 class Estimate(Struct, frozen=True, kw_only=True):
+    swap_s: float = 0.0
     wait_s: float
     cold_start_s: float
     prefill_s: float
@@ -28,7 +39,7 @@ class Estimate(Struct, frozen=True, kw_only=True):
 
     @property
     def ttft_s(self) -> float:
-        return self.wait_s + self.cold_start_s + self.prefill_s
+        return self.swap_s + self.wait_s + self.cold_start_s + self.prefill_s
 
     @property
     def finish_s(self) -> float:
@@ -41,6 +52,7 @@ class Estimate(Struct, frozen=True, kw_only=True):
     def parts(self) -> dict[str, float]:
         """The parts that add up to the cost, as a request's explanation names them."""
         return {
+            "swap_s": self.swap_s,
             "wait_s": self.wait_s,
             "cold_start_s": self.cold_start_s,
             "prefill_s": self.prefill_s,
@@ -56,6 +68,7 @@ def estimate(
     occupancy: Occupancy,
     rates: Rates,
     *,
+    swap: Swap = NO_SWAP,
     cold_start_s: float = 0.0,
     later_turns_s: float = 0.0,
 ) -> Estimate:
@@ -71,17 +84,24 @@ def estimate(
     slowdown = max(1.0, occupancy.progress.slowdown / _NOISY_SLOWDOWN)
     # A guess may steer a request away, but must not get it refused for its deadline.
     start_slowdown = max(1.0, slowdown / occupancy.progress.unproven_slowdown)
+    delay_to_others_s = slowdown * _delay_to_others(demand, prompt_s, token_s, occupancy, rates)
     return Estimate(
+        swap_s=swap.ready_in_s,
         wait_s=start_slowdown * _wait(wait_steps * step_s, occupancy, rates),
         cold_start_s=cold_start_s,
         prefill_s=start_slowdown * (rates.call_s + prompt_s + step_s),
         decode_s=slowdown * (demand.output_tokens - 1) * token_s,
-        delay_to_others_s=slowdown * _delay_to_others(demand, prompt_s, token_s, occupancy, rates),
+        delay_to_others_s=delay_to_others_s + swap.delay_to_others_s,
         later_turns_s=later_turns_s,
         match=match,
         uncached_tokens=uncached_tokens,
         start_work=_start_work(wait_steps, context_tokens, occupancy),
     )
+
+
+def delay_by_absence_s(away_s: float, waiting: int, arrivals_per_s: float) -> float:
+    """What an engine's requests lose, added up, while it is away. Those that arrive meanwhile lose half of the time."""
+    return away_s * (waiting + arrivals_per_s * away_s / 2)
 
 
 def _wait(wait_for_slot_s: float, occupancy: Occupancy, rates: Rates) -> float:

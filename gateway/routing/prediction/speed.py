@@ -20,7 +20,7 @@ _PRIORS = Rates(
 # What context costs depends on the model's kind of attention, so those two priors are vaguer than the rest.
 _VAGUENESS = Rates._make([1.0] * len(_PRIORS))._replace(attention_pair_s=4.0, context_token_s=4.0)
 _JITTER_S = 0.01  # Any measured time may be off by this much.
-_PRIOR_COLD_START_S = 15.0
+PRIOR_COLD_START_S = 15.0
 _MIN_COLD_START_S = 0.1
 _CHUNK_WEIGHT = 0.3  # The newest stream has this weight in the tokens per chunk.
 _MAX_CHUNK_GROWTH = 4  # A stream counts as at most this many times the usual, for a tool call may come in one chunk.
@@ -29,7 +29,7 @@ _MAX_CHUNK_GROWTH = 4  # A stream counts as at most this many times the usual, f
 class Speed:
     def __init__(self) -> None:
         self.rates = _PRIORS
-        self.cold_start_s = _PRIOR_COLD_START_S
+        self.cold_start_s = PRIOR_COLD_START_S
         self.tokens_per_chunk = 1.0
         self.measured_at = -inf  # This is when a reply last confirmed or corrected the rates.
         self._fit = Fit(_PRIORS, _JITTER_S, _VAGUENESS)

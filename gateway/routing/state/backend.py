@@ -1,9 +1,11 @@
 """What is known of one backend now: its health, its capacity and its open requests."""
 
 from collections import Counter
+from dataclasses import replace
 from math import inf
 
 from gateway.config.base import BackendSection
+from gateway.config.lifecycle import LifecycleSection
 from gateway.errors import BackendError, OwnTrouble
 from gateway.routing.prediction.conversations import Conversation
 from gateway.routing.prediction.cost import Estimate
@@ -15,6 +17,7 @@ from gateway.routing.state.capacity import Capacity
 from gateway.routing.state.condition import UP, Condition
 from gateway.routing.state.credible import credible_probe
 from gateway.routing.state.ledger import Ledger
+from gateway.routing.state.lifecycle import Lifecycle
 from gateway.routing.state.residents import Residents
 from gateway.routing.state.ticket import Ticket
 from gateway.stored.request_log import Source
@@ -45,10 +48,19 @@ class BackendState:
         self._probe_began_at = -inf
         self._most_open_during_probe = 0
         self._last_output_at = -inf
+        self.lifecycle: Lifecycle | None = None  # It has one if the gateway starts and stops its engine.
+        if isinstance(settings, LifecycleSection) and settings.is_managed:
+            self.lifecycle = Lifecycle(settings)
+            self.condition = UP  # A stopped engine counts as able to serve.
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether a request that is sent now would find its engine running."""
+        return self.lifecycle is None or self.lifecycle.is_serving
 
     @property
     def has_room(self) -> bool:
-        return len(self.ledger) < self.capacity.limit
+        return len(self.ledger) < self.capacity.limit and self.is_serving
 
     @property
     def has_open_trial(self) -> bool:
@@ -103,9 +115,29 @@ class BackendState:
     def reconfigured(self, settings: BackendSection) -> None:
         self.breaker.reconfigured(settings.health.failures, settings.health.cooldown_s)
         self.capacity.reconfigured(settings.max_concurrency)
+        if self.lifecycle and isinstance(settings, LifecycleSection):
+            self.lifecycle.reconfigured(settings)
 
     def drained(self, is_drained: bool) -> None:
         self.is_drained = is_drained
+
+    # These events come from `Swaps`.
+
+    def stop_ordered(self, now: float) -> None:
+        """What was wrong with this run says nothing of the next. But after a failed start it is down for a while."""
+        assert self.lifecycle
+        self.lifecycle.stop_ordered(now)
+        self.condition = Condition(Health.DOWN, self.lifecycle.problem) if self.lifecycle.is_given_up else UP
+        self.last_probe = self.last_probe and replace(self.last_probe, load=None)
+        self._failed_probes = 0
+        self.is_silent = False
+        self.breaker.reset()
+        self.capacity.no_load_reported()
+
+    def back_off_ended(self) -> None:
+        assert self.lifecycle
+        self.lifecycle.back_off_ended()
+        self.condition = UP
 
     # These events come from probes.
 
@@ -198,6 +230,8 @@ class BackendState:
     def _close(self, now: float, ticket: Ticket, *, finished: bool) -> None:
         self._open_trials.discard(ticket)
         self.ledger.closed(now, ticket, finished=finished)
+        if self.lifecycle and self.lifecycle.is_alive and not self.ledger:
+            self.lifecycle.arrivals.fell_idle(now)
         self._recount_batch(now)
         if ticket.demand.conversation:
             self._residents.turn_ended(ticket.demand.conversation, now)

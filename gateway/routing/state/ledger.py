@@ -104,6 +104,14 @@ class Ledger:
         """How much longer the engine needs for the prompts that were sent."""
         return self._prefills.backlog_s(now)
 
+    def drain_s(self, now: float) -> float:
+        """How long the open requests need until the last of them ends."""
+        if self.newest is None:
+            return 0.0
+        rates = self.newest.speed.rates
+        step_s = rates.step_s + rates.in_each_step_s(len(self), self._context_tokens)
+        return self.backlog_s(now) + step_s * max(self.progress(now).remaining_tokens, default=0.0)
+
     def progress(self, now: float, *, exact: bool = False) -> Progress:
         """`exact` is for a caller that needs each request's remaining tokens, and not only the slowdown."""
         if not self._tickets:

@@ -53,6 +53,13 @@ class TargetState:
         self.trials.engine_restarted()
         self.standing = Standing()
 
+    def engine_stopped(self) -> None:
+        """The gateway will start it again as it was, so its speed still holds."""
+        self.condition = UP
+        self.is_cold = False
+        self.prefixes.clear()
+        self.standing = Standing()
+
     def calibrated(self, now: float, samples: Iterable[Sample]) -> None:
         for sample in samples:
             self.speed.observe_sample(sample, now)
