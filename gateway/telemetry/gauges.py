@@ -79,24 +79,25 @@ def _backend_info(status: FleetStatus) -> Family:
 
 def _lifecycles(status: FleetStatus) -> Iterator[Family]:
     """Only the backends that the gateway starts and stops have these."""
-    phases = Family("paceline_backend_phase", "gauge", "1 for the phase that the engine is in.", [])
-    starts = Family("paceline_backend_starts_total", "counter", "Starts of the engine, by outcome.", [])
-    crashes = Family("paceline_backend_crashes_total", "counter", "Times that it ended or hung while in service.", [])
-    last_load = Family("paceline_backend_load_seconds", "gauge", "How long its last start took.", [])
-    loading = Family("paceline_backend_loading_seconds_total", "counter", "Time that it has spent starting.", [])
-    for backend in status.backends:
-        if lifecycle := backend.lifecycle:
-            name = backend.name
-            for phase in Phase:
-                series = labels(backend=name, group=lifecycle.group or "", phase=phase)
-                phases.samples.append((series, phase is lifecycle.phase))
-            starts.samples.append((labels(backend=name, outcome="ok"), lifecycle.starts))
-            starts.samples.append((labels(backend=name, outcome="failed"), lifecycle.failed_starts))
-            crashes.samples.append((labels(backend=name), lifecycle.crashes))
-            loading.samples.append((labels(backend=name), lifecycle.loading_s))
-            if lifecycle.load_s is not None:
-                last_load.samples.append((labels(backend=name), lifecycle.load_s))
-    yield from (phases, starts, crashes, last_load, loading)
+    managed = {backend.name: backend.lifecycle for backend in status.backends if backend.lifecycle}
+    phases = [
+        (labels(backend=name, group=one.group or "", phase=phase), phase is one.phase)
+        for name, one in managed.items()
+        for phase in Phase
+    ]
+    starts = [
+        (labels(backend=name, outcome=outcome), count)
+        for name, one in managed.items()
+        for outcome, count in (("ok", one.starts), ("failed", one.failed_starts))
+    ]
+    crashes = [(labels(backend=name), one.crashes) for name, one in managed.items()]
+    last_loads = [(labels(backend=name), one.load_s) for name, one in managed.items() if one.load_s is not None]
+    loading = [(labels(backend=name), one.loading_s) for name, one in managed.items()]
+    yield Family("paceline_backend_phase", "gauge", "1 for the phase that the engine is in.", phases)
+    yield Family("paceline_backend_starts_total", "counter", "Starts of the engine, by outcome.", starts)
+    yield Family("paceline_backend_crashes_total", "counter", "Times that it ended or hung in service.", crashes)
+    yield Family("paceline_backend_load_seconds", "gauge", "How long its last start took.", last_loads)
+    yield Family("paceline_backend_loading_seconds_total", "counter", "Time that it has spent starting.", loading)
 
 
 def _queue_gauges(status: FleetStatus) -> Iterator[Family]:

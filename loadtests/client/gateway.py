@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gateway.stored.status import BackendStatus, FleetStatus, TargetStatus, decode_status
 from loadtests.client.http import KEY_REFUSED, authorization, http, server_urls
-from loadtests.errors import Failure, UsageError
+from loadtests.errors import Failure, TargetSkipped, UsageError
 
 START_POLL_S = 5
 
@@ -23,6 +23,11 @@ class ServedTarget(NamedTuple):
 
     target: TargetStatus
     backend: BackendStatus
+
+    def answers_to(self, name: str) -> bool:
+        target = self.target
+        forms = (f"{target.model}:{target.variant}", target.model, target.checkpoint)
+        return any(name in (form, f"{form}@{self.backend.name}") for form in forms)
 
 
 class ModelCard(Struct):
@@ -75,6 +80,23 @@ class GatewayClient:
         if not reply.is_success:
             return None
         return msgspec.json.decode(reply.content, type=ModelCard)
+
+    def start(self, backend: str) -> float:
+        """Waits until its engine serves, and returns how long the load took. Raises TargetSkipped with the cause."""
+        url = f"{self.url}/admin/backends/{quote(backend, safe='')}/start"
+        try:
+            reply = http.post(url, headers=authorization(), timeout=httpx.Timeout(None, connect=http.timeout.connect))
+        except httpx.TransportError as error:
+            raise TargetSkipped(f"the gateway did not answer ({error})") from None
+        if reply.is_success:
+            return float(reply.json()["load_s"])
+        if reply.status_code in KEY_REFUSED:
+            raise TargetSkipped(f"starting `{backend}` takes an admin's key in PACELINE_API_KEY")
+        lifecycle = next((one.lifecycle for one in self.status().backends if one.name == backend), None)
+        cause = error_message(reply.content).rstrip(".")
+        if lifecycle and lifecycle.last_output:
+            cause += f". It last printed: {lifecycle.last_output[-1].rstrip('.')}"
+        raise TargetSkipped(cause)
 
     def _get(self, path: str, headers: dict[str, str]) -> httpx.Response:
         try:
