@@ -11,6 +11,7 @@ To play a scenario of testbed/traffic:
 
 import itertools
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import inf
@@ -27,6 +28,7 @@ from gateway.routing.router import Router
 from gateway.wire.chunks import Usage
 from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import parse_request
+from testbed.clocked_control import ClockedControl, Managed
 from testbed.clocked_engine import ClockedEngine, clocked_engines
 from testbed.engine import Generation
 from testbed.fake_clock import FakeClock
@@ -39,7 +41,7 @@ _PROBE_INTERVAL_S = 1.0
 
 
 class FleetModel:
-    """Model `m` on the backends `e0`, `e1` and so on."""
+    """The backends `e0`, `e1` and so on. Each serves its engine's `model`, which is `m` by default."""
 
     def __init__(
         self,
@@ -50,11 +52,13 @@ class FleetModel:
         reports_cached: bool = True,
         timeout_s: float = inf,
         backend: Mapping[str, Any] | None = None,
+        managed: Mapping[str, Managed] | None = None,
         **routing: Any,
     ) -> None:
         """`timeout_s` is the clients' patience. `backend` and `routing` are settings of the config.
 
-        Several `replicas` of the router share nothing, and get the requests in turn.
+        Several `replicas` of the router share nothing, and get the requests in turn. The first starts and stops the
+        backends that are `managed`.
         """
         self.clock = FakeClock()
         self.engines = clocked_engines(engines, self.clock)
@@ -64,10 +68,16 @@ class FleetModel:
         self._gauges = gauges
 
         backends = {name: {"kind": "vllm", "url": name, **(backend or {})} for name in self.engines}
-        models = {"m": {"variants": {"base": {"checkpoint": "m", "backends": list(self.engines)}}}}
+        for name, engine in (managed or {}).items():
+            backends[name] |= {"command": [name], **engine.settings}
+        served_by = defaultdict(list)
+        for name, clocked in self.engines.items():
+            served_by[clocked.options.model].append(name)
+        models = {name: {"variants": {"base": {"checkpoint": name, "backends": on}}} for name, on in served_by.items()}
         config = Config.model_validate({"backends": backends, "models": models, "routing": routing})
         self.routers = [Router(Catalog(config, self.engines), self.clock, self.clock.after) for _ in range(replicas)]
         self.router = self.routers[0]
+        self.control = ClockedControl(self.router, self.clock, managed or {}, self._passed_probe)
         self._balancer = itertools.cycle(self.routers)
         self._probe_all()
 
@@ -126,12 +136,18 @@ class FleetModel:
 
     def _probe(self, router: Router, name: str, engine: ClockedEngine) -> None:
         backend = router.catalog.backends[name]
+        if backend.state.lifecycle and not backend.state.lifecycle.is_alive:
+            return
         router.probe_began(backend)
         if engine.options.fault == "frozen":
             router.probed(backend, BackendTimeout("It did not answer a probe."))
         else:
-            load = engine.load() if self._gauges else None
-            router.probed(backend, Probe({"m": ServedModel(cold=engine.is_cold)}, load=load))
+            router.probed(backend, self._passed_probe(name))
+
+    def _passed_probe(self, name: str) -> Probe:
+        engine = self.engines[name]
+        load = engine.load() if self._gauges else None
+        return Probe({engine.options.model: ServedModel(cold=engine.is_cold)}, load=load)
 
 
 class _Client:
@@ -182,6 +198,7 @@ class _Client:
         name = placement.target.id.backend
         engine = self._fleet.engines[name]
         self._trip.backends.append(name)
+        self._trip.waits = self._router.engine_waits(self._job)
         self._trip.predicted_s = self._elapsed_s + placement.ticket.estimate.finish_s
         self._is_streamed = placement.ticket.streamed
         if error := engine.immediate_error():

@@ -59,7 +59,7 @@ def _state(backend: BackendStatus, target: TargetStatus) -> str:
         return backend.state.value
     if backend.up and not target.up:
         return Health.DOWN.value
-    if target.cold:
+    if target.cold and backend.state is Health.UP:
         return "cold"
     return backend.state.value
 

@@ -10,6 +10,7 @@ from gateway.fleet.fleet import Fleet
 from gateway.routing.decisions import Decision, Declined, Grounds, Placed, Queued
 from gateway.routing.failures import is_refusal, is_target_failure
 from gateway.routing.job import Job
+from gateway.routing.swaps.waits import NO_ENGINE_WAITS
 from gateway.telemetry.record import NO_TOKENS, FailedAttempt, Journey, LastAttempt, TokenCounts
 
 _REFUSED = "request_refused"
@@ -31,6 +32,7 @@ class Dispatch:
         self._failed_attempts: list[FailedAttempt] = []
         self._queue_s = 0.0
         self._key_wait_s = 0.0
+        self._engine_waits = NO_ENGINE_WAITS
         self._grounds = Grounds()
 
     async def run(self) -> bytes:
@@ -56,6 +58,8 @@ class Dispatch:
             grounds=self._grounds,
             queue_s=self._queue_s,
             key_wait_s=self._key_wait_s,
+            swap_wait_s=self._engine_waits.swap_s,
+            load_s=self._engine_waits.load_s,
             attempts=self._attempts,
             failed_attempts=self._failed_attempts,
             last_attempt=_summarize(self._last_attempt) if self._last_attempt else None,
@@ -84,6 +88,7 @@ class Dispatch:
             self._dequeued = None
             self._queue_s += self._router.clock() - began
             self._key_wait_s = min(self._queue_s, self._router.key_wait_s(self._job))
+            self._engine_waits = self._router.engine_waits(self._job).within(self._queue_s - self._key_wait_s)
 
     async def _attempt(self, placement: Placed) -> Decision | bytes:
         """Returns the reply's last bytes, or the router's decision on a failure."""

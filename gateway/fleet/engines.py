@@ -127,8 +127,7 @@ class Engines:
             if state not in self._runs:
                 return
             member = self._members[state]
-            self._router.engine_started(member.routed)
-            member.report(probe)
+            member.report_start(probe)
             log.info("Backend %s is ready after %.1f s.", member.routed.spec.name, _lifecycle_of(member).last_load_s)
         while serving := [one for one in supervisors if one.is_serving and not one.failure]:
             await serving[0].wait_for_failure()

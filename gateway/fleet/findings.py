@@ -99,7 +99,7 @@ def _of_target(target: Target) -> TargetFindings:
 
 def _mistakes(backend: RoutedBackend, probe: Probe) -> Iterator[str]:
     yield from probe.mistakes
-    if not probe.mistakes and backend.spec.discovers and probe.listed is None:
+    if not probe.mistakes and backend.spec.discovers and probe.listed is None and not backend.state.lifecycle:
         yield "It gives no model list, so nothing can be discovered: correct `url`, or name its models under `models`."
 
 
@@ -110,7 +110,8 @@ def _disagreements(backend: RoutedBackend, probe: Probe) -> Iterator[str]:
         yield "No variant lists this backend."
     if backend.listed is not None and not backend.listed:
         yield "It lists no models yet. Each is served as soon as it is listed."
-    if not probe.load and not probe.mistakes and backend.kind in _HOW_TO_REPORT_LOAD:
+    was_asked = not probe.mistakes and not settings.is_managed  # A check starts no engine.
+    if was_asked and not probe.load and backend.kind in _HOW_TO_REPORT_LOAD:
         yield f"It reports no load, so requests that others send it go unseen: {_HOW_TO_REPORT_LOAD[backend.kind]}."
     if probe.slots and settings.max_concurrency and settings.max_concurrency > probe.slots:
         yield f"`max_concurrency` is {settings.max_concurrency}, but the engine runs {probe.slots} at once."

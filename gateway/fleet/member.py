@@ -61,6 +61,13 @@ class Member:
 
     def report(self, result: ProbeResult) -> None:
         self._router.probed(self.routed, result)
+        self._note_listing(result)
+
+    def report_start(self, first_probe: ProbeResult) -> None:
+        self._router.engine_started(self.routed, first_probe)
+        self._note_listing(first_probe)
+
+    def _note_listing(self, result: ProbeResult) -> None:
         if self.routed.spec.discovers and isinstance(result, Probe) and result.listed not in (None, self.routed.listed):
             # The probes of many backends end together, and this way their lists are taken in together.
             asyncio.get_running_loop().call_soon(self._on_new_listing)

@@ -12,7 +12,15 @@ from gateway.routing.prediction.speed import Speed
 from gateway.routing.router import Router
 from gateway.routing.state.lifecycle import Lifecycle
 from gateway.stored.request_log import Source
-from gateway.stored.status import BackendStatus, EngineStatus, FleetStatus, LifecycleStatus, Phase, SpeedStatus, TargetStatus
+from gateway.stored.status import (
+    BackendStatus,
+    EngineStatus,
+    FleetStatus,
+    LifecycleStatus,
+    Phase,
+    SpeedStatus,
+    TargetStatus,
+)
 from gateway.wire.probe import Probe
 
 VERSION = version("paceline")

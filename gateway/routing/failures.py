@@ -1,5 +1,6 @@
 """What a failed attempt means: who is blamed, which target pauses, and whether the job may try again."""
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from gateway.errors import (
     Overloaded,
     OwnTrouble,
     Unfit,
+    Unreachable,
 )
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
@@ -26,6 +28,8 @@ from gateway.wire.request import Request
 
 _REPEATS_PER_REQUEST = 0.1  # An outage then adds at most a tenth to the load on a backend.
 _MAX_SAVED_REPEATS = 5.0
+_RUNS_PER_JOB = 3  # A request that is there when an engine dies this often may be the cause.
+_DROPS_PER_RUN = 2  # The first may come before the engine is known to have died, and the second shows it.
 _QUOTE_CHARS = 12  # A piece of a message that is this long, and also in the prompt, is taken for a quotation.
 _QUOTE_STRIDE = 3
 _MAX_SEARCHED_CHARS = 500_000
@@ -85,6 +89,7 @@ class FailureHistory:
         self._failures: dict[TargetId, GatewayError] = {}
         self._forgiven: set[tuple[TargetId, type[GatewayError]]] = set()
         self._attempts: list[_FailedAttempt] = []
+        self._drops_by_run: defaultdict[TargetId, Counter[int]] = defaultdict(Counter)
 
     @property
     def failures(self) -> Failures:
@@ -123,6 +128,13 @@ class FailureHistory:
     def forgive(self, target: Target, kind: type[GatewayError]) -> None:
         del self._failures[target.id]
         self._forgiven.add((target.id, kind))
+
+    def dropped_by_run(self, target: Target, run: int) -> None:
+        """An engine that the gateway runs has dropped the attempt. It will be started again, so it may be forgiven."""
+        drops = self._drops_by_run[target.id]
+        drops[run] += 1
+        if len(drops) < _RUNS_PER_JOB and drops[run] <= _DROPS_PER_RUN:
+            self.forgive(target, Unreachable)
 
 
 class RepeatBudget:

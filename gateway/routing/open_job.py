@@ -5,19 +5,22 @@ from gateway.routing.decisions import Listener, Placed
 from gateway.routing.failures import FailureHistory
 from gateway.routing.job import Job
 from gateway.routing.prediction.workload import Demand, Workload
+from gateway.routing.swaps.waits import EngineWaitTimer
 
 
 class OpenJob:
-    def __init__(self, job: Job, selection: Selection, listener: Listener) -> None:
+    def __init__(self, job: Job, selection: Selection, listener: Listener, arrived_at: float) -> None:
         self.job = job
         self.selection = selection
         self.listener = listener
+        self.arrived_at = arrived_at
         self.history = FailureHistory()
         self.placement: Placed | None = None  # It has one while an attempt is open.
         self.is_committed = False  # Output has reached the client, so there can be no other attempt.
         self.is_admitted = False  # Its tenant's `max_concurrency` has let it through.
         self.has_waited = False  # It has had a place in the queue.
         self.key_wait_s = 0.0  # It waited this long to be admitted.
+        self.engine_waits = EngineWaitTimer()
         self._demand: Demand | None = None
 
     def demand(self, workload: Workload) -> Demand:

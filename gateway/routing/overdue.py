@@ -10,7 +10,7 @@ from gateway.routing.decisions import Placed
 from gateway.routing.health import is_failing
 from gateway.routing.learning import learn_from_abandoned
 from gateway.routing.open_job import OpenJob
-from gateway.routing.pricing import Pricing
+from gateway.routing.pricing import PriceSwap, Pricing
 from gateway.routing.state.backend import BackendState
 from gateway.routing.state.ticket import Ticket
 
@@ -19,7 +19,7 @@ _MIN_ORDINARY_PATIENCE_S = 10.0
 _LATENESS = 4  # An attempt is overdue once it has taken this many times as long as it should.
 
 
-def move_overdue_jobs(backend: BackendState, open_jobs: Iterable[OpenJob], now: float) -> None:
+def move_overdue_jobs(backend: BackendState, open_jobs: Iterable[OpenJob], price_swap: PriceSwap, now: float) -> None:
     """Fails the backend's attempts whose jobs would do better to start again elsewhere."""
     if not backend.has_open_trial and backend.quiet_s(now) <= _MIN_PATIENCE_S:
         return
@@ -27,14 +27,14 @@ def move_overdue_jobs(backend: BackendState, open_jobs: Iterable[OpenJob], now: 
         placement = open_job.placement
         if placement is None or placement.target.backend is not backend or placement.ticket.first_output:
             continue
-        if _is_overdue(open_job, placement, now):
+        if _is_overdue(open_job, placement, price_swap, now):
             learn_from_abandoned(open_job.job.request, placement, now)
             backend.attempt_was_overdue(placement.ticket)
             waited_s = now - placement.ticket.opened.at
             open_job.listener.on_backend_hung(BackendTimeout(f"The backend gave no output in {waited_s:.0f} s."))
 
 
-def _is_overdue(open_job: OpenJob, placement: Placed, now: float) -> bool:
+def _is_overdue(open_job: OpenJob, placement: Placed, price_swap: PriceSwap, now: float) -> bool:
     ticket = placement.ticket
     backend = placement.target.backend
     is_presumed_hung = backend.is_silent and (ticket.is_trial or backend.breaker.has_tripped)
@@ -52,7 +52,8 @@ def _is_overdue(open_job: OpenJob, placement: Placed, now: float) -> bool:
         return open_job.history.refusal(open_job.job.request) is not None  # That answer is better than none.
     if not any(target.state.speed.observations for target in (placement.target, *alternatives)):
         return False  # The priors may be a hundred times too fast.
-    return waited_s > _soonest_elsewhere_s(ticket, alternatives, now) * (_LATENESS if is_presumed_hung else 1)
+    elsewhere_s = _soonest_elsewhere_s(ticket, alternatives, price_swap, now)
+    return waited_s > elsewhere_s * (_LATENESS if is_presumed_hung else 1)
 
 
 def _alternatives(open_job: OpenJob, backend: BackendState, now: float) -> list[Target]:
@@ -84,6 +85,6 @@ def _expected_s(placement: Placed, output_tokens: float, now: float) -> float:
     return rates.seconds_for(start.plus(decode))
 
 
-def _soonest_elsewhere_s(ticket: Ticket, alternatives: Sequence[Target], now: float) -> float:
-    estimates = Pricing(ticket.demand, alternatives, now).estimates({}).values()
+def _soonest_elsewhere_s(ticket: Ticket, alternatives: Sequence[Target], price_swap: PriceSwap, now: float) -> float:
+    estimates = Pricing(ticket.demand, alternatives, now).estimates({}, price_swap).values()
     return min(estimate.ttft_s if ticket.streamed else estimate.finish_s for estimate in estimates)

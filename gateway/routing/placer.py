@@ -20,7 +20,7 @@ from gateway.routing.job import Job
 from gateway.routing.learning import learn_from_placement
 from gateway.routing.open_job import OpenJob
 from gateway.routing.policies import POLICIES, Pick
-from gateway.routing.pricing import Pricing
+from gateway.routing.pricing import PriceSwap, Pricing
 from gateway.routing.state.backend import BackendState
 
 
@@ -36,10 +36,11 @@ class MustWait(Struct, frozen=True):
 class Placer:
     """It owns the policy."""
 
-    def __init__(self, policy: PolicyName, room: Room, shares: Shares) -> None:
+    def __init__(self, policy: PolicyName, room: Room, shares: Shares, price_swap: PriceSwap) -> None:
         self._policy = POLICIES[policy]()
         self._room = room
         self._shares = shares
+        self._price_swap = price_swap
 
     def try_to_place(self, open_job: OpenJob, ahead: Lines, now: float) -> Placed | Declined | MustWait:
         """`ahead` holds the waiting jobs that come before this one."""
@@ -54,7 +55,7 @@ class Placer:
         pricing = Pricing(demand, shortlist.targets, now)
         candidates = [
             Candidate(target, estimate, self._room.has_room_for(open_job, target.backend, ahead, now))
-            for target, estimate in pricing.estimates(ahead).items()
+            for target, estimate in pricing.estimates(ahead, self._price_swap).items()
         ]
         grounds = Grounds(candidates, screening.excluded | away | shortlist.passed_over)
 
@@ -67,7 +68,7 @@ class Placer:
         best = pick.candidate
         if not best.has_room:
             prefill_s = best.target.state.speed.rates.prefill_s(demand.prompt_tokens, best.estimate.uncached_tokens)
-            return MustWait(best.target.backend, grounds, best.estimate.wait_s, prefill_s)
+            return MustWait(best.target.backend, grounds, best.estimate.swap_s + best.estimate.wait_s, prefill_s)
         return self._place(open_job, pick, candidates, grounds, now)
 
     def _without_a_target(self, open_job: OpenJob, screening: Screening, now: float) -> Declined | MustWait:
@@ -95,6 +96,8 @@ class Placer:
         ticket = target.backend.attempt_began(now, job.source, demand, estimate, target.state.speed, streamed=streamed)
         placement = Placed(target, ticket, pick.is_trial, grounds)
         open_job.placed(placement)
+        if lifecycle := target.backend.lifecycle:
+            lifecycle.arrivals.request_placed(open_job.arrived_at)
         learn_from_placement(open_job, placement, now)
         self._shares.attempt_began(job, placement, now)
         return placement

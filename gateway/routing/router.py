@@ -37,6 +37,8 @@ from gateway.routing.open_job import OpenJob
 from gateway.routing.overdue import move_overdue_jobs
 from gateway.routing.scheduler import Scheduler
 from gateway.routing.second_opinions import worth_asking
+from gateway.routing.swaps.swaps import EngineControl
+from gateway.routing.swaps.waits import EngineWaits
 from gateway.wire.chunks import Usage
 from gateway.wire.probe import ProbeResult
 
@@ -50,6 +52,7 @@ class Router:
         self._scheduler = Scheduler(catalog.config.routing, clock, call_later)
         self._repeats = RepeatBudget()
         self._open: dict[Job, OpenJob] = {}
+        self._take_in_engines()
 
     @property
     def open_jobs(self) -> Collection[Job]:
@@ -66,6 +69,10 @@ class Router:
         """How long an open job has waited behind its own key's `max_concurrency`."""
         return self._scheduler.key_wait_s(self._open[job], self.clock())
 
+    def engine_waits(self, job: Job) -> EngineWaits:
+        """How long an open job has waited for engines to get their turn, and to load."""
+        return self._open[job].engine_waits.read(self.clock())
+
     def attempts_by_target(self) -> Counter[TargetId]:
         """The attempts that are open now."""
         return Counter(one.placement.target.id for one in self._open.values() if one.placement)
@@ -78,8 +85,9 @@ class Router:
             selection = self._select(job)
         except ClientError as error:
             return Declined(error)
-        open_job = self._open[job] = OpenJob(job, selection, listener)
-        return self._scheduler.submit(open_job, self.clock())
+        now = self.clock()
+        open_job = self._open[job] = OpenJob(job, selection, listener, now)
+        return self._scheduler.submit(open_job, now)
 
     def queue_time_ran_out(self, job: Job) -> None:
         self._scheduler.expire(self._open[job], self.clock())
@@ -138,9 +146,11 @@ class Router:
 
         if isinstance(error, DeadlineMissed):  # The gateway gave up on a slow target, as a client might.
             self.abandoned(job)
-        hold_against(target, job.request, error, now, committed=open_job.is_committed)
-        if may_be_outage(error):
-            self._scheduler.outages.attempt_failed(target.backend)
+        lifecycle = target.backend.lifecycle
+        if lifecycle is None or lifecycle.is_alive:  # A run that has ended is not held against the next.
+            hold_against(target, job.request, error, now, committed=open_job.is_committed)
+            if may_be_outage(error):
+                self._scheduler.outages.attempt_failed(target.backend)
         self._release(open_job, now)
         if open_job.is_committed or not is_target_failure(error):
             return Declined(error)
@@ -177,7 +187,7 @@ class Router:
         if isinstance(result, BackendError) and backend.is_hung(result):
             self._move_jobs_off(backend, result, now)
         else:
-            move_overdue_jobs(backend.state, self._open.values(), now)
+            move_overdue_jobs(backend.state, self._open.values(), self._scheduler.swaps.price, now)
         are_up = [target.is_up for target in backend.targets]
         went_down = any(was_up and not is_up for was_up, is_up in zip(were_up, are_up, strict=True))
         has_passed = not isinstance(result, BackendError) and backend.condition.is_up
@@ -198,7 +208,9 @@ class Router:
         self._scheduler.reconfigured(catalog.config.routing, tenants_of(catalog.config.server.api_keys))
         for name, backend in catalog.backends.items():
             backend.state.reconfigured(backend.spec.settings)
-            backend.probed(now, first_probes[name])
+            if name in first_probes:
+                backend.probed(now, first_probes[name])
+        self._take_in_engines()
         self._reselect(now)
 
     def relisted(self, catalog: Catalog) -> None:
@@ -207,6 +219,46 @@ class Router:
         for backend in catalog.backends.values():
             backend.describe_new_targets()
         self._reselect(self.clock())
+
+    # These are the events of the engines that the gateway starts and stops itself.
+
+    def engines_controlled_by(self, control: EngineControl | None) -> None:
+        self._scheduler.swaps.controlled_by(control)
+
+    def start_asked(self, backend: RoutedBackend) -> None:
+        self._scheduler.swaps.start_asked(backend.state, self.clock())
+
+    def stop_asked(self, backend: RoutedBackend) -> None:
+        self._scheduler.swaps.stop_asked(backend.state)
+
+    def engine_replaced(self, backend: RoutedBackend) -> None:
+        """A reload has changed its command, or what it loads."""
+        for target in backend.targets:
+            target.state.engine_restarted()
+        self._scheduler.swaps.engine_replaced(backend.state, self.clock())
+
+    def engine_started(self, backend: RoutedBackend, first_probe: ProbeResult) -> None:
+        self._scheduler.swaps.engine_started(backend.state, self.clock())
+        self.probed(backend, first_probe)
+
+    def engine_failed(self, backend: RoutedBackend, problem: str, pause_s: float) -> None:
+        """It did not get ready, or has ended by itself. It is not to be started for `pause_s`."""
+        self._scheduler.swaps.engine_failed(backend.state, problem, pause_s, self.clock())
+
+    def engine_stopped(self, backend: RoutedBackend) -> None:
+        for target in backend.targets:
+            target.state.engine_stopped()
+        self._scheduler.swaps.engine_stopped(backend.state, self.clock())
+
+    def engine_removed(self, backend: RoutedBackend) -> None:
+        """It has left the config and stopped, and no open job can use it."""
+        self._scheduler.swaps.engine_removed(backend.state)
+
+    def _take_in_engines(self) -> None:
+        managed = [backend for backend in self.catalog.backends.values() if backend.state.lifecycle]
+        for backend in managed:
+            backend.describe_new_targets()
+        self._scheduler.swaps.reconfigured(managed, self.catalog.config.routing.max_turn_s)
 
     def _reselect(self, now: float) -> None:
         alike = defaultdict(list)  # Looking up a name that is gone is slow, so it is done once for all its jobs.
@@ -245,6 +297,9 @@ class Router:
         elif history.may_forgive(target, MediaUnsupported):
             if media_to_leave_out(open_job.job.request, target, now):  # The next call to it will go without.
                 history.forgive(target, MediaUnsupported)
+        elif (lifecycle := target.backend.lifecycle) and isinstance(history.failures[target.id], Unreachable):
+            if not _has_alternative(open_job, now):
+                history.dropped_by_run(target, lifecycle.starts)
         elif open_job.has_waited and may_be_outage(error := history.failures[target.id]):
             # It gets one repeat at once, and one after the outage, so that it does not lose its place to a restart.
             kind = BackendError if target.backend in self._scheduler.outages.away else type(error)

@@ -22,6 +22,7 @@ from gateway.routing.open_job import OpenJob
 from gateway.routing.placer import MustWait, Placer
 from gateway.routing.pricing import Pricing
 from gateway.routing.state.backend import BackendState
+from gateway.routing.swaps.swaps import Swaps
 from gateway.wire.chunks import Usage
 
 _YIELD_FACTOR = 20  # A request lets later ones pass for this many times the engine time that it needs beyond theirs.
@@ -29,12 +30,16 @@ _MAX_YIELD_SHARE = 0.25  # But it lets them pass for no more than this share of 
 
 
 class Scheduler:
-    """It owns the queue, the tenants' shares and the outages."""
+    """It owns the queue, the tenants' shares, the outages and the swaps."""
 
     def __init__(self, settings: Routing, clock: Callable[[], float], call_later: CallLater) -> None:
+        def weigh_again(backend: BackendState) -> None:
+            self.targets_changed(clock(), on=backend)
+
         self._queue = Queue()
         self.shares = Shares(self._queue)
-        self.outages = Outages(call_later, on_change=lambda backend: self.targets_changed(clock(), on=backend))
+        self.outages = Outages(call_later, on_change=weigh_again)
+        self.swaps = Swaps(self._queue, clock, call_later, on_change=weigh_again)
         self._agenda = Agenda(self, clock, call_later)
         self._arrivals = count()
         self._scans: defaultdict[BackendState, Scans] = defaultdict(Scans)
@@ -53,7 +58,7 @@ class Scheduler:
         """The waiting jobs are weighed under these settings once `reselected` is called."""
         self._settings = settings
         self._room = Room(self._queue, settings.max_queue, self.outages, self._agenda.offers)
-        self._placer = Placer(settings.policy, self._room, self.shares)
+        self._placer = Placer(settings.policy, self._room, self.shares, self.swaps.price)
         for tenant in tenants:
             self.shares.accounts.of(tenant).reconfigured(tenant)
 
@@ -100,11 +105,13 @@ class Scheduler:
 
     def fill(self, backend: BackendState, now: float) -> None:
         """Offers a backend's free places to the jobs that are waiting, in their order."""
+        self.swaps.changed(backend)
         if self._queue:
             self._fill([backend], now)
 
     def targets_changed(self, now: float, on: BackendState | None = None) -> None:
         """Weighs again all waiting jobs, or those that could use one backend. One with no target left is declined."""
+        self.swaps.changed(on)
         lanes = [lane for lane in self._queue.lanes if on is None or on in lane.backends]
         for lane in lanes:
             self._agenda.review(self._queue.lanes[lane])
@@ -146,7 +153,7 @@ class Scheduler:
         """Returns whether the job has left the queue."""
         outcome = self._placer.try_to_place(waiter.open_job, self._queue.ahead_of(waiter), now)
         if isinstance(outcome, MustWait):
-            self._redirect(waiter, outcome)
+            self._redirect(waiter, outcome, now)
             return False
         if isinstance(outcome, Placed):
             backend = outcome.target.backend
@@ -182,7 +189,7 @@ class Scheduler:
 
     def _enqueue(self, waiter: Waiter, wait: MustWait, now: float) -> Queued | Declined:
         self._queue.add(waiter)
-        self._redirect(waiter, wait)
+        self._redirect(waiter, wait, now)
         if len(self._queue) > self._settings.max_queue:
             loser = self._queue.first_to_turn_away(newcomer=waiter)
             error = refusals.queue_full(self._settings.max_queue, retry_after_s=loser.wait_s)
@@ -193,15 +200,22 @@ class Scheduler:
         waiter.open_job.queued()
         return Queued(waiter.until, wait.grounds)
 
-    def _redirect(self, waiter: Waiter, wait: MustWait) -> None:
+    def _redirect(self, waiter: Waiter, wait: MustWait, now: float) -> None:
         awaits = wait.backend if waiter.open_job.is_admitted else waiter.lane.account
+        self._note_awaited(waiter, wait.backend if waiter.open_job.is_admitted else None, now)
         self._queue.redirected(waiter, awaits, wait.wait_s, wait.prefill_s)
+
+    def _note_awaited(self, waiter: Waiter, backend: BackendState | None, now: float) -> None:
+        waiter.open_job.engine_waits.awaits(backend.lifecycle if backend else None, now)
+        self.swaps.changed(waiter.lane.awaits)
+        self.swaps.changed(backend)
 
     def _dequeue(self, waiter: Waiter, decision: Placed | Declined, now: float) -> None:
         self._remove(waiter, now)
         waiter.open_job.listener.on_dequeued(decision)
 
     def _remove(self, waiter: Waiter, now: float) -> None:
+        self._note_awaited(waiter, None, now)
         self._queue.remove(waiter)
         self._agenda.left_queue(waiter)
         if not waiter.open_job.is_admitted:

@@ -32,6 +32,8 @@ class LoggedRequest(Struct, kw_only=True):
     attempts: int
     queue_s: float
     key_wait_s: float = 0.0
+    swap_wait_s: float = 0.0
+    load_s: float = 0.0
     ttft_s: float | None
     e2e_s: float
     prompt_tokens: int | None

@@ -43,6 +43,8 @@ class Journey(Struct, frozen=True, kw_only=True):
     grounds: Grounds = Grounds()
     queue_s: float = 0.0
     key_wait_s: float = 0.0  # This part of `queue_s` was spent behind the key's own `max_concurrency`.
+    swap_wait_s: float = 0.0  # In this part, its engine waited for another to drain and stop, or for a back-off.
+    load_s: float = 0.0  # In this part, the gateway was starting its engine.
     attempts: int = 0
     failed_attempts: Sequence[FailedAttempt] = ()
     last_attempt: LastAttempt | None = None

@@ -37,6 +37,8 @@ def log_line(record: Record) -> LoggedRequest:
         attempts=record.journey.attempts,
         queue_s=_rounded(record.journey.queue_s),
         key_wait_s=_rounded(record.journey.key_wait_s),
+        swap_wait_s=_rounded(record.journey.swap_wait_s),
+        load_s=_rounded(record.journey.load_s),
         ttft_s=None if ttft_s is None else _rounded(ttft_s),
         e2e_s=_rounded(record.e2e_s),
         prompt_tokens=tokens.prompt,

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.stored.status import BackendStatus, FleetStatus, TargetStatus, decode_status
+from gateway.wire.chunks import read_error
 from loadtests.client.http import KEY_REFUSED, authorization, http, server_urls
 from loadtests.errors import Failure, TargetSkipped, UsageError
 
@@ -93,7 +94,7 @@ class GatewayClient:
         if reply.status_code in KEY_REFUSED:
             raise TargetSkipped(f"starting `{backend}` takes an admin's key in PACELINE_API_KEY")
         lifecycle = next((one.lifecycle for one in self.status().backends if one.name == backend), None)
-        cause = error_message(reply.content).rstrip(".")
+        cause = read_error(reply.content).message.rstrip(".")
         if lifecycle and lifecycle.last_output:
             cause += f". It last printed: {lifecycle.last_output[-1].rstrip('.')}"
         raise TargetSkipped(cause)

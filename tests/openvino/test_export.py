@@ -88,7 +88,8 @@ def test_a_failure_is_one_line_and_leaves_nothing_behind(tmp_path, code, config,
     assert sorted(file.name for file in tmp_path.iterdir()) == ["My Model", "python"]
 
 
-def test_an_interrupt_ends_the_exporter_and_leaves_nothing_behind(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_the_exporter_does_not_outlive_the_command(tmp_path, ending):
     code = "import os, tempfile, time\ntempfile.mkdtemp()\nif os.fork(): print('working', flush=True)\ntime.sleep(200)"
     with subprocess.Popen(
         export_command(tmp_path, code),
@@ -97,9 +98,10 @@ def test_an_interrupt_ends_the_exporter_and_leaves_nothing_behind(tmp_path):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
     ) as process:
         assert b"working\n" in process.stderr
-        exporter, its_child = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
-    assert not exporter.is_running()
-    eventually(lambda: has_ended(its_child))
-    assert sorted(file.name for file in tmp_path.iterdir()) == ["My Model", "python"]
+        _keeper, *exporters = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(ending)
+    assert len(exporters) == 2
+    eventually(lambda: all(map(has_ended, exporters)))
+    if ending == signal.SIGINT:
+        assert process.returncode == 130
+        assert sorted(file.name for file in tmp_path.iterdir()) == ["My Model", "python"]

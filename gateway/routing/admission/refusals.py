@@ -6,6 +6,8 @@ from gateway.routing.admission.queue import Waiter
 from gateway.routing.catalog.selection import Selection
 from gateway.routing.catalog.target import Target
 from gateway.routing.failures import Failures
+from gateway.routing.state.backend import BackendState
+from gateway.stored.status import Phase
 from gateway.wire.request import Request
 
 _NEXT_PROBES_S = 2.0  # When nothing is up, the next probes will have run by then.
@@ -55,12 +57,22 @@ def queue_full(max_queue: int, retry_after_s: float) -> Refused:
 
 def waited_too_long(waiter: Waiter) -> Refused:
     waited_s = waiter.until - waiter.since
-    limit = waiter.lane.account.tenant.max_concurrency
-    why = "no backend had room" if waiter.lane.is_admitted else f"its key stayed at its `max_concurrency` of {limit}"
+    why = _why_it_waits(waiter)
     if waiter.until == waiter.open_job.job.deadline:
         return deadline_missed(why, waited_s)
     message = f"The request got no place within {waited_s:g} s (`routing.queue_timeout_s`): {why}."
     return Refused(message, status=504, code="queue_timeout")
+
+
+def _why_it_waits(waiter: Waiter) -> str:
+    awaited = waiter.lane.awaits
+    if not isinstance(awaited, BackendState):
+        return f"its key stayed at its `max_concurrency` of {awaited.tenant.max_concurrency}"
+    if awaited.lifecycle is None or awaited.is_serving:
+        return "no backend had room"
+    if awaited.lifecycle.phase is Phase.STARTING:
+        return "its engine was still not ready"
+    return "its engine was still waiting for its turn to start"
 
 
 def _is_normally_down(target: Target) -> bool:

@@ -27,7 +27,7 @@ class Room:
         if not open_job.is_admitted or is_promised_to_others or self._is_out_of_reach(open_job, backend):
             return False
         if open_job.passes_learned_limits:
-            return backend.has_room or backend.capacity.source == "learned"
+            return backend.has_room or (backend.capacity.source == "learned" and backend.is_serving)
         return self._takes_more(backend, now)
 
     def split_by_reach(self, open_job: OpenJob, targets: list[Target]) -> tuple[list[Target], dict[Target, str]]:
@@ -38,11 +38,14 @@ class Room:
         return within_reach, dict.fromkeys(set(targets).difference(within_reach), "has stopped answering")
 
     def may_be_back_soon(self, backend: BackendState) -> bool:
-        return self._outages.is_short(backend) and not backend.is_drained
+        failed_to_start = backend.lifecycle is not None and backend.lifecycle.is_given_up
+        return self._outages.is_short(backend) and not backend.is_drained and not failed_to_start
 
     def _is_out_of_reach(self, open_job: OpenJob, backend: BackendState) -> bool:
-        """A newcomer still tries a backend that is away, unless others already wait for it to come back."""
-        return backend in self._outages.away and (open_job.has_waited or bool(self._queue.lanes_awaiting(backend)))
+        """A newcomer still tries a backend that is away, unless the gateway runs it or others already wait for it."""
+        if backend not in self._outages.away:
+            return False
+        return open_job.has_waited or backend.lifecycle is not None or bool(self._queue.lanes_awaiting(backend))
 
     def _takes_more(self, backend: BackendState, now: float) -> bool:
         return backend.has_room and (not backend.is_saturated(now) or self._must_spill(backend, now))

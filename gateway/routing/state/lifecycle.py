@@ -67,7 +67,7 @@ class Lifecycle:
         """All the time that it has spent in a phase."""
         return self._earlier_phases_s[phase] + (self.in_phase_s(now) if phase is self.phase else 0.0)
 
-    # These events come from the operator.
+    # These events come from the operator, through `Swaps`.
 
     def reconfigured(self, settings: LifecycleSection) -> None:
         self.settings = settings
@@ -79,6 +79,7 @@ class Lifecycle:
         if self.phase in (Phase.STARTING, Phase.RUNNING) and self.asked is None:
             self.start_asked(now)
         self.has_served = False
+        self.problem = None
         self.not_before = -inf
         self._load_times_s.clear()
 

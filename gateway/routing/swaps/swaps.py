@@ -64,7 +64,7 @@ class Swaps:
         self._review_after(0)
 
     def reconfigured(self, backends: Iterable[RoutedBackend], max_turn_s: float | None) -> None:
-        """An engine that has left the config keeps its place in its group until it is `forgotten`."""
+        """An engine that has left the config keeps its place in its group until `engine_removed`."""
         self._max_turn_s = max_turn_s
         left = set(self._engines)
         for backend in backends:
@@ -77,20 +77,40 @@ class Swaps:
             self._engines[state].lifecycle.retired()
         self._regroup()
 
-    def forgotten(self, backend: BackendState) -> None:
-        del self._engines[backend]
-        del self._group_names[backend]
-        self._regroup()
-
     def changed(self, backend: object) -> None:
         """Something has happened on a backend, or to the requests that wait for it."""
         if backend in self._engines:
             self._review_after(0)
 
+    def start_asked(self, backend: BackendState, now: float) -> None:
+        self._engines[backend].lifecycle.start_asked(now)
+        self._review_after(0)
+
+    def stop_asked(self, backend: BackendState) -> None:
+        self._engines[backend].lifecycle.stop_asked()
+        self._review_after(0)
+
+    def engine_replaced(self, backend: BackendState, now: float) -> None:
+        self._engines[backend].lifecycle.replaced(now)
+        self._review_after(0)
+
+    def engine_started(self, backend: BackendState, now: float) -> None:
+        self._engines[backend].lifecycle.got_ready(now)
+        self._review_after(0)
+
     def engine_failed(self, backend: BackendState, problem: str, pause_s: float, now: float) -> None:
         engine = self._engines[backend]
         engine.lifecycle.failed(now, problem, pause_s)
         self._stop(engine, now)
+
+    def engine_stopped(self, backend: BackendState, now: float) -> None:
+        self._engines[backend].lifecycle.has_gone(now)
+        self._review_after(0)
+
+    def engine_removed(self, backend: BackendState) -> None:
+        del self._engines[backend]
+        del self._group_names[backend]
+        self._regroup()
 
     def _regroup(self) -> None:
         members = defaultdict(list)
@@ -103,7 +123,7 @@ class Swaps:
     def _review_after(self, delay_s: float) -> None:
         """Each review asks again for the later ones that it needs, so only the soonest matters."""
         due_at = self._clock() + delay_s
-        if self._engines and due_at < min(self._reviews_due, default=inf):
+        if self._control and self._engines and due_at < min(self._reviews_due, default=inf):
             self._reviews_due.add(due_at)
             self._call_later(delay_s, partial(self._review, due_at))
 

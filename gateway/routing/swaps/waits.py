@@ -10,12 +10,20 @@ class EngineWaits(NamedTuple):
     swap_s: float = 0.0  # Its engine was not running or loading, as when another of its group had the device.
     load_s: float = 0.0  # Its engine was loading.
 
+    def within(self, total_s: float) -> "EngineWaits":
+        """Another clock timed the whole wait, and began a moment later. The parts must not exceed it."""
+        load_s = min(self.load_s, total_s)
+        return EngineWaits(min(self.swap_s, total_s - load_s), load_s)
+
+
+NO_ENGINE_WAITS = EngineWaits()
+
 
 class EngineWaitTimer:
     """A request may wait for one engine and then another, so each stretch is read from that engine's own times."""
 
     def __init__(self) -> None:
-        self._earlier = EngineWaits()
+        self._earlier = NO_ENGINE_WAITS
         self._awaited: Lifecycle | None = None
         self._began_at = 0.0
         self._running_before_s = 0.0

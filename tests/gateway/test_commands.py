@@ -1,0 +1,242 @@
+"""Engines that the gateway runs itself, as real processes."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import yaml
+
+from benchmarks.swap_soak import SERVED, Soak
+from benchmarks.swaps import two_models
+from gateway.config.load import load_config
+from gateway.errors import ConfigError
+from loadtests.client.loading import load_engines
+from loadtests.errors import TargetSkipped
+from testbed.loading_engine import Device
+from testbed.servers import PACELINE, ROOT, eventually
+
+ADMIN = {"authorization": "Bearer admin-key"}
+USER = {"authorization": "Bearer user-key"}
+KEYS = {"api_keys": [{"key": "admin-key", "admin": True}, {"key": "user-key"}]}
+
+
+def python(code, **settings):
+    return {"command": [sys.executable, "-c", code, "{port}"], **settings}
+
+
+def phase(gateway, name):
+    return gateway.backend(name)["lifecycle"]["phase"]
+
+
+@pytest.fixture
+def device(rig):
+    return Device(rig.folder / "device")
+
+
+@pytest.fixture(scope="module")
+def gpu(module_rig):
+    return Device(module_rig.folder / "device")
+
+
+@pytest.fixture(scope="module")
+def gateway(module_rig, gpu):
+    backends = {
+        "a": gpu.backend("a", "--worker", "--step", 0.01, group="gpu"),
+        "stubborn": gpu.backend("stubborn", "--worker", "--ignore-sigterm", group="gpu", timeouts={"stop_s": 0.2}),
+        "missing": {"command": "/no/such/folder/engine --port {port}"},
+        "silent": python("import time; print('downloading', flush=True); time.sleep(99)", timeouts={"start_s": 0.5}),
+        "remote": {"url": module_rig.engine(model="remote").url},
+    }
+    return module_rig.gateway(two_models(backends))
+
+
+def test_listing_probing_and_scraping_start_nothing(gateway, gpu):
+    assert {"a", "stubborn"} <= {card["id"] for card in gateway.get("/v1/models").json()["data"]}
+    assert gateway.metric("paceline_backend_up", backend="a") == 1
+    assert gateway.metric("paceline_backend_phase", backend="a", group="gpu", phase="stopped") == 1
+    assert gateway.backend("a")["state"] == "stopped"
+    assert not gpu.starts
+
+
+def test_engines_take_turns_and_each_finds_the_whole_last_one_gone(gateway, gpu):
+    for model in ("stubborn", "a", "stubborn", "a"):
+        reply = gateway.chat(model=model)
+        assert reply.status_code == 200
+    assert (len(gpu.starts), gpu.clashes) == (4, 0)
+    explanation = gateway.get(f"/admin/requests/{reply.headers['x-request-id']}").json()
+    assert explanation["swap_wait_s"] >= 0.19  # The stubborn one had to be killed.
+    assert 0 < explanation["load_s"] <= explanation["queue_s"] - explanation["swap_wait_s"] + 0.001
+    assert gateway.metric("paceline_backend_starts_total", backend="a", outcome="ok") == 2
+    assert gateway.metric("paceline_backend_load_seconds", backend="a") > 0
+
+
+def test_a_stop_lets_the_open_reply_finish_and_returns_when_nothing_is_left(gateway, gpu):
+    assert gateway.post("/admin/backends/a/start").json()["state"] == "running"
+    assert gateway.post("/admin/backends/a/start").json()["load_s"] == 0
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(gateway.chat, model="a", max_tokens=50)
+        eventually(lambda: gateway.backend("a")["inflight"] or reply.done())
+        assert gateway.post("/admin/backends/a/stop").json() == {"name": "a", "state": "stopped"}
+    assert reply.result().json()["usage"]["completion_tokens"] == 50
+    assert not gpu.users()
+
+
+def test_the_load_tests_have_an_engine_started_only_if_it_is_not_running(gateway):
+    assert load_engines(gateway.url, "a") > 0
+    assert load_engines(gateway.url, "a:base@a") is None
+    assert load_engines(gateway.url, "remote") is None
+    with pytest.raises(TargetSkipped, match=r"not ready within 0.5 s \(`timeouts.start_s`\)"):
+        load_engines(gateway.url, "silent")
+
+
+def test_a_request_survives_the_crash_of_its_engine(gateway, gpu):
+    gateway.post("/admin/backends/a/start")
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(gateway.chat, model="a", max_tokens=100)
+        eventually(lambda: gateway.backend("a")["inflight"] or reply.done())
+        psutil.Process(gpu.starts[-1].pid).kill()
+    assert reply.result().status_code == 200
+    assert eventually(lambda: gateway.metric("paceline_backend_crashes_total", backend="a")) == 1
+    assert not gpu.clashes
+
+
+def test_a_missing_program_is_named_without_its_folder(gateway):
+    reply = gateway.chat(model="missing")
+    assert reply.status_code == 503
+    assert "`engine` could not be run (no such file or directory)" in reply.text
+    assert "/no/such" not in reply.text
+
+
+def test_a_backend_that_the_gateway_does_not_run_cannot_be_started(gateway):
+    assert gateway.post("/admin/backends/remote/start").status_code == 409
+    assert gateway.post("/admin/backends/other/stop").status_code == 404
+
+
+def test_a_commands_last_lines_go_to_the_log_and_to_admins_only(rig):
+    code = "import os, sys; print('x' * 10**6); print(sys.argv[2:], os.environ['HF_TOKEN']); sys.exit('no memory')"
+    backend = python(code, env={"HF_TOKEN": "hf_secret"})
+    backend["command"] += ["; touch", "$(id)"]
+    gateway = rig.gateway(two_models({"m": backend}) | {"server": KEYS})
+    reply = gateway.chat(headers=USER)
+    assert "exited with code 1" in reply.text
+    assert "no memory" not in reply.text + gateway.get("/admin/backends", headers=USER).text
+    [status] = gateway.get("/admin/backends", headers=ADMIN).json()["backends"]
+    assert {"['; touch', '$(id)'] ***", "no memory"} < set(status["lifecycle"]["last_output"])
+    eventually(lambda: "  no memory" in gateway.log.read_text())
+    assert gateway.post("/admin/backends/m/start", headers=USER).status_code == 403
+
+
+@pytest.mark.parametrize("signal_name", ["terminate", "kill"])
+def test_no_process_outlives_the_gateway_and_the_stop_command_runs(rig, device, signal_name):
+    stop_command = [sys.executable, "-c", "open('stopped', 'w').write('{port}')"]
+    settings = {"start": "always", "stop_command": stop_command, "timeouts": {"stop_s": 1}}
+    gateway = rig.gateway(two_models({"m": device.backend("m", "--worker", "--ignore-sigterm", **settings)}))
+    assert len(device.users()) >= 2
+    getattr(gateway.process, signal_name)()
+    gateway.process.wait()
+    assert signal_name == "kill" or not device.users()
+    eventually(lambda: not device.users())
+    assert (rig.folder / "stopped").read_text() == str(device.starts[0].port)
+
+
+def test_a_reload_restarts_only_a_changed_command_and_stops_a_removed_one(rig):
+    devices = {name: Device(rig.folder / name) for name in ("kept", "changed", "removed")}
+    backends = {name: device.backend(name, start="always") for name, device in devices.items()}
+    gateway = rig.gateway(two_models(backends))
+    backends["kept"] |= {"timeouts": {"connect_s": 9}, "group": "new", "kind": "openai"}
+    backends["changed"]["command"] += ["--context", "999"]
+    del backends["removed"]
+    rig.config_file(gateway).write_text(yaml.safe_dump(two_models(backends)))
+    gateway.post("/admin/reload").raise_for_status()
+    assert [gateway.chat(model=name).status_code for name in backends] == [200, 200]
+    assert [len(device.starts) for device in devices.values()] == [1, 2, 1]
+    assert gateway.backend("changed")["targets"][0]["context"] == 999
+    assert not devices["changed"].clashes
+    eventually(lambda: not devices["removed"].users())
+
+
+def test_without_models_each_engine_runs_once_and_its_list_outlasts_it(rig, device):
+    backends = {name: device.backend(f"model-{name}", group="gpu", idle_stop_s=0.1) for name in "ab"}
+    gateway = rig.gateway({"backends": backends})
+    eventually(lambda: not device.users())
+    assert {"model-a", "model-b"} <= {card["id"] for card in gateway.get("/v1/models").json()["data"]}
+    assert gateway.chat(model="model-a").status_code == 200
+
+
+def test_a_server_that_already_has_the_fixed_port_is_not_taken_for_the_engine(rig):
+    backend = {"command": [sys.executable, "-c", "input()"], "url": rig.engine().url}
+    assert "another server already answers" in rig.gateway(two_models({"m": backend})).chat().text
+
+
+@pytest.mark.slow
+def test_an_embedded_engine_takes_turns_with_a_command_and_stops_when_idle(rig, device):
+    embedded = {"kind": "openvino", "group": "gpu", "idle_stop_s": 1, "cache_tokens": 1024}
+    config = two_models({"a": device.backend("a", group="gpu"), "tiny": embedded})
+    config["models"]["tiny"]["variants"]["base"]["checkpoint"] = str(ROOT / "tests/fixtures/tiny-qwen35/dense")
+    gateway = rig.gateway(config)
+    assert len(gateway.family()) == 1
+    for model in ("tiny", "a", "tiny"):
+        assert gateway.chat(model=model).status_code == 200
+        has_worker = any("worker.main" in " ".join(process.cmdline()) for process in gateway.family())
+        assert (has_worker and bool(device.users())) is False
+    eventually(lambda: phase(gateway, "tiny") == "stopped")
+    assert len(gateway.family()) == 1
+
+
+@pytest.mark.slow
+def test_swaps_among_crashes_departures_and_reloads_lose_and_leave_nothing(rig):
+    findings = Soak(rig, swaps=15, seed=1).run()
+    assert not any(findings.faults.values()), findings
+    assert findings.outcomes[SERVED]
+
+
+def loaded(tmp_path, backend, more=""):
+    (tmp_path / "paceline.yaml").write_text(f"backends:\n  e: {backend}\n{more}")
+    return load_config(tmp_path / "paceline.yaml")
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("[run, -fa, off, -t, 0.50, --port, {port}]", ["run", "-fa", "off", "-t", "0.50", "--port", "{port}"]),
+        (
+            """'run -m "My Models/a.gguf" -np ${SLOTS:-4} {port}'""",
+            ["run", "-m", "My Models/a.gguf", "-np", "4", "{port}"],
+        ),
+        (r'"run \\\n  --port={port}\n"', ["run", "--port={port}"]),
+    ],
+)
+def test_a_command_is_read_as_it_was_written(tmp_path, command, words):
+    assert loaded(tmp_path, f"{{command: {command}}}").backends["e"].command == words
+
+
+@pytest.mark.parametrize(
+    ("backend", "more", "advice"),
+    [
+        ("{command: run --port 8000}", "", "put `{port}` where"),
+        ("{command: 'run {port}', url: 'http://a:1'}", "", "leave `url` out"),
+        ("{url: 'http://a:1', group: gpu}", "", "add `command`"),
+        ("""{command: 'run "{port}'}""", "", "no closing quotation"),
+        ("{command: []}", "", "at least one entry"),
+        ("{command: 'run {port}', start: always, idle_stop_s: 5}", "", "remove one"),
+        ("&e {command: 'run {port}', start: always, group: g}", "  f: *e", "only one of a group can"),
+        ("{command: 'run {port}'}", "routing: {max_queue: 0}", "no request can wait"),
+    ],
+)
+def test_a_mistake_is_refused_with_its_fix(tmp_path, backend, more, advice):
+    with pytest.raises(ConfigError) as refusal:
+        loaded(tmp_path, backend, more)
+    assert advice in str(refusal.value)
+
+
+def test_check_looks_for_the_program_and_starts_nothing(tmp_path, device):
+    backends = {"found": device.backend("m"), "lost": {"command": "no-such-engine {port}"}}
+    (tmp_path / "paceline.yaml").write_text(yaml.safe_dump({"backends": backends}))
+    done = subprocess.run([*PACELINE, "check", "--json", "--config", tmp_path / "paceline.yaml"], capture_output=True)
+    found, lost = json.loads(done.stdout)["backends"]
+    assert (found["ok"], found["warnings"]) == (True, [])
+    assert "no program `no-such-engine`" in lost["problem"]
+    assert not device.starts
