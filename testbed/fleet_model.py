@@ -126,6 +126,9 @@ class FleetModel:
 
     def _keep_probing(self) -> None:
         self._probe_all()
+        self.clock.after(0, self._probe_again_unless_idle)  # A probe itself may leave the router something to do.
+
+    def _probe_again_unless_idle(self) -> None:
         if not self.clock.is_idle:
             self.clock.at(self.clock.now + _PROBE_INTERVAL_S, self._keep_probing)
 
