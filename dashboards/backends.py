@@ -4,7 +4,7 @@ from grafana_foundation_sdk.builders import timeseries
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import queries as q
-from dashboards.panels import Column, Row, Unit, board, comparison, graph
+from dashboards.panels import Column, Row, Unit, board, comparison, graph, states
 
 _SERVED = f'{q.CHOSEN}, backend!="none"'
 per_second = q.Traffic(_SERVED, q.PER_SECOND)
@@ -28,6 +28,47 @@ def _percentiles(title: str, description: str, histogram: str) -> list[timeserie
 def _engine_gauge(title: str, description: str, unit: Unit, gauge: str) -> timeseries.Panel:
     lines = {q.BACKEND_LEGEND: q.backend_gauge(gauge)}
     return graph(title, f"{description} An engine that does not report it has no line.", unit, lines)
+
+
+def _turns() -> Row:
+    only = "Only for engines that the gateway starts and stops."
+    phase_colours = {"stopped": "text", "starting": "yellow", "running": "green", "draining": "blue", "stopping": "red"}
+    phase_code = " + ".join(
+        f'{code} * max by (backend) (paceline_backend_phase{{phase="{phase}"}})'
+        for code, phase in enumerate(phase_colours)
+    )
+    starts = 'increase(paceline_backend_starts_total{outcome="%s"}[5m])'
+    return [
+        states(
+            "Turns",
+            f"Which engine has its device. {only}",
+            q.BACKEND_LEGEND,
+            q.backend_gauge(phase_code),
+            phase_colours,
+        ),
+        graph(
+            "Starts in 5 minutes",
+            f"Many starts mean that much of the device's time goes into swaps. {only}",
+            Unit.COUNT,
+            {
+                q.BACKEND_LEGEND: q.backend_gauge(starts % "ok", "sum"),
+                f"{q.BACKEND_LEGEND}, failed": q.backend_gauge(starts % "failed", "sum"),
+                f"{q.BACKEND_LEGEND}, crashed": q.backend_gauge("increase(paceline_backend_crashes_total[5m])", "sum"),
+            },
+        ),
+        graph(
+            "Time to load",
+            f"From the start of the engine to its first passed probe, at its last start. {only}",
+            Unit.SECONDS,
+            {q.BACKEND_LEGEND: q.backend_gauge("paceline_backend_load_seconds")},
+        ),
+        graph(
+            "Time spent loading",
+            f"The share of the time in which the engine was starting. {only}",
+            Unit.SHARE,
+            {q.BACKEND_LEGEND: q.backend_gauge(q.PER_SECOND % "paceline_backend_loading_seconds_total")},
+        ),
+    ]
 
 
 def backends() -> Dashboard:
@@ -105,5 +146,5 @@ def backends() -> Dashboard:
         ),
     ]
     variables = ["model", "variant", "backend", "source"]
-    rows: list[Row] = [[table], traffic, latency, work, engines]
+    rows: list[Row] = [[table], traffic, latency, work, engines, _turns()]
     return board("backends", "Backends compared", "Each variant on each backend, side by side.", variables, rows)

@@ -45,6 +45,22 @@ tests:
           - exp_labels: {severity: warning, backend: never}
             exp_annotations: {summary: "Backend never is down. `paceline status` says why."}
 
+  - name: an engine that keeps failing to start, and one that crashed once
+    interval: 1m
+    input_series:
+      - {series: 'paceline_backend_info{backend="broken", optional="false"}', values: 1x20}
+      - {series: 'paceline_backend_starts_total{backend="broken", outcome="failed"}', values: 0x15 1 2 3 3 3}
+      - {series: 'paceline_backend_crashes_total{backend="broken"}', values: 0x20}
+      - {series: 'paceline_backend_info{backend="unlucky", optional="false"}', values: 1x20}
+      - {series: 'paceline_backend_starts_total{backend="unlucky", outcome="failed"}', values: 0x20}
+      - {series: 'paceline_backend_crashes_total{backend="unlucky"}', values: 0x15 1x4}
+    alert_rule_test:
+      - alertname: PacelineEngineFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, backend: broken}
+            exp_annotations: {summary: "The engine of broken keeps failing. The gateway's log has its last lines."}
+
   - name: a model is down when its last target is, unless all are optional or still loading
     interval: 1m
     input_series:

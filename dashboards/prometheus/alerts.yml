@@ -32,6 +32,17 @@ groups:
         annotations:
           summary: Backend {{ $labels.backend }} is down. `paceline status` says why.
 
+      # Such a backend is up again after each back-off, so that a request can try it.
+      - alert: PacelineEngineFailing
+        expr: |
+          sum by (backend) (increase(paceline_backend_starts_total{outcome="failed"}[15m]))
+          + sum by (backend) (increase(paceline_backend_crashes_total[15m])) >= 2
+          and on (backend) backend:paceline_required:info
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The engine of {{ $labels.backend }} keeps failing. The gateway's log has its last lines.
+
       - alert: PacelineModelDown
         expr: |
           max by (model) (paceline_target_up) == 0

@@ -88,7 +88,7 @@ def _evaluate(args: argparse.Namespace) -> int:
                 "Task %s: %d questions, %d seeds, into %s.", task.name, len(task.questions), len(seeds), folder.path
             )
             interrupted = run_until_interrupted(asker.ask_all(lineup.reachable, seeds))
-            summary = publish(folder, lineup, seeds)
+            summary = publish(folder, lineup, seeds, asker.loads)
             show_summary(summary, folder.path, as_json=args.json)
 
     if interrupted:

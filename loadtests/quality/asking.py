@@ -1,9 +1,10 @@
 """Puts a task's questions to each variant, through the gateway."""
 
 import asyncio
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
 import httpx
@@ -14,9 +15,13 @@ from gateway.wire.caller import direct_connection
 from gateway.wire.chunks import BROKEN_OFF, DecodedMessage, decode_chat, read_error
 from loadtests.client.bad_replies import BadReply, ErrorReply
 from loadtests.client.http import authorization
+from loadtests.client.loading import load_engines
+from loadtests.errors import Failure, TargetSkipped
 from loadtests.quality.display import AskingProgress
 from loadtests.quality.folder import Answer, EvalFolder
+from loadtests.quality.interrupt import in_daemon_thread
 from loadtests.quality.matching import is_correct, without_reasoning
+from loadtests.quality.summary import EngineLoads
 from loadtests.quality.task import MAX_QUESTIONS, Task
 from loadtests.quality.variants import Variant
 
@@ -45,6 +50,8 @@ class Asker:
         keep_replies: bool,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
+        self.loads: defaultdict[str, EngineLoads] = defaultdict(EngineLoads)  # The key is a pin.
+        self._gateway_url = url
         self._url = f"{url}/v1/chat/completions"
         self._task = task
         self._folder = folder
@@ -61,12 +68,23 @@ class Asker:
         with AskingProgress(self._folder.path, total=total, answered=total - left) as progress:
             for variant, seed in rounds:
                 numbers = self._folder.open_questions(variant, seed)
-                if not numbers:
+                if not numbers or not await self._load(variant):
                     continue
                 progress.start_round(f"{variant.pin}, seed {seed} of {len(seeds)}")
                 await self._ask_round(numbers, variant, seed, progress)
                 failed = len(self._folder.open_questions(variant, seed))
                 progress.end_round(answered=len(numbers) - failed, failed=failed)
+
+    async def _load(self, variant: Variant) -> bool:
+        """Returns whether its engine serves. One that has failed to start is not tried again."""
+        loads = self.loads[variant.pin]
+        if variant.needs_loading and not loads.failure:
+            try:
+                if load_s := await in_daemon_thread(partial(load_engines, self._gateway_url, variant.pin)):
+                    loads.times_s.append(load_s)
+            except (TargetSkipped, Failure) as cause:
+                loads.failure = str(cause)
+        return not loads.failure
 
     async def _ask_round(self, numbers: list[int], variant: Variant, seed: int, progress: AskingProgress) -> None:
         queue = deque(numbers)

@@ -104,6 +104,9 @@ def _remarks(summary: EvalSummary, folder: Path) -> Iterator[str]:
         difference = one.comparison.difference_interval
         if difference and not one.is_own_reference:
             yield f"{one.variant.pin} is {_verdict(difference)} {one.reference.pin} on this task."
+    for one in summary.variants:
+        if load_s := one.loads.median_s:
+            yield f"{one.variant.pin} took {load_s:.1f} s to load."
     if not summary.complete:
         yield "Run the same command again to ask what has no answer yet."
     if any(one.record for one in summary.variants):

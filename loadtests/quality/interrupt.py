@@ -2,8 +2,12 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
-from typing import Any
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
 
 
 def run_until_interrupted(work: Coroutine[Any, Any, None]) -> bool:
@@ -26,3 +30,18 @@ def run_until_interrupted(work: Coroutine[Any, Any, None]) -> bool:
             for number in stop_signals:
                 signal.signal(number, signal.default_int_handler)
     return False
+
+
+async def in_daemon_thread(call: Callable[[], _Result]) -> _Result:
+    """Unlike with `asyncio.to_thread`, an interrupted command does not wait for the call to end."""
+    outcome: Future[_Result] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

@@ -1,23 +1,29 @@
 """Writes an eval folder's summary and quality records from its answers."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from gateway.stored.eee.writer import MeasuredScore, write_record
 from gateway.stored.json_file import write_json
 from loadtests.quality.folder import SUMMARY_FILE, Answer, EvalFolder
 from loadtests.quality.scores import VariantScore, compare, score
-from loadtests.quality.summary import EvalSummary, VariantSummary
+from loadtests.quality.summary import EngineLoads, EvalSummary, VariantSummary
 from loadtests.quality.variants import Lineup, Variant
 
 
-def publish(folder: EvalFolder, lineup: Lineup, seeds: range) -> EvalSummary:
-    variants = [_publish_variant(folder, variant, lineup.reference_of(variant), seeds) for variant in lineup.variants]
+def publish(folder: EvalFolder, lineup: Lineup, seeds: range, loads: Mapping[str, EngineLoads]) -> EvalSummary:
+    variants = [
+        _publish_variant(folder, variant, lineup.reference_of(variant), seeds, loads.get(variant.pin, EngineLoads()))
+        for variant in lineup.variants
+    ]
     summary = EvalSummary(evaluation=folder.evaluation, seeds=len(seeds), variants=variants)
     write_json(folder.path / SUMMARY_FILE, summary.to_json())
     return summary
 
 
-def _publish_variant(folder: EvalFolder, variant: Variant, reference: Variant, seeds: range) -> VariantSummary:
+def _publish_variant(
+    folder: EvalFolder, variant: Variant, reference: Variant, seeds: range, loads: EngineLoads
+) -> VariantSummary:
     answers = _answers(folder, variant, seeds)
     variant_score = score(answers, wanted=len(seeds) * folder.evaluation.questions)
     return VariantSummary(
@@ -25,6 +31,7 @@ def _publish_variant(folder: EvalFolder, variant: Variant, reference: Variant, s
         score=variant_score,
         reference=reference,
         comparison=compare(answers, _answers(folder, reference, seeds), with_itself=variant.pin == reference.pin),
+        loads=loads,
         record=_record_score(folder, variant, variant_score),
     )
 

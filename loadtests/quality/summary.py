@@ -1,8 +1,9 @@
 """Everything that an evaluation found, as `summary.json` holds it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from msgspec.structs import asdict
@@ -17,12 +18,25 @@ MAX_TRUNCATED_SHARE = 0.1
 _LISTED_ERRORS = 3
 
 
+@dataclass
+class EngineLoads:
+    """The starts of a variant's engine in this run."""
+
+    times_s: list[float] = field(default_factory=list)
+    failure: str | None = None
+
+    @property
+    def median_s(self) -> float | None:
+        return median(self.times_s) if self.times_s else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class VariantSummary:
     variant: Variant
     score: VariantScore
     reference: Variant
     comparison: PairedComparison
+    loads: EngineLoads
     record: Path | None  # A variant that lacks too many answers gets no record.
 
     @property
@@ -34,6 +48,8 @@ class VariantSummary:
         score = self.score
         if self.variant.problem:
             yield f"{pin} is down, and was not asked: {self.variant.problem}"
+        if self.loads.failure:
+            yield f"{pin} could not be loaded: {self.loads.failure}"
         for error, count in list(score.errors.items())[:_LISTED_ERRORS]:
             yield f"{pin}: {count} calls failed, and are left out of its score: {error}"
         if score.truncated:
@@ -51,6 +67,7 @@ class VariantSummary:
             **asdict(self.score),
             "reference": self.reference.pin,
             **asdict(self.comparison),
+            "load_s": self.loads.median_s,
             "record": str(self.record) if self.record else None,
         }
 

@@ -15,6 +15,7 @@ class Variant:
     variant: str
     checkpoint: str
     backend_kinds: list[str]
+    needs_loading: bool = False  # The gateway starts and stops one of its engines.
     problem: str | None = None  # This says why none of its targets is up.
     configured_reference: str | None = None
 
@@ -128,6 +129,7 @@ def _variant(pin: str, targets: list[ServedTarget]) -> Variant:
         variant=first.variant,
         checkpoint=first.checkpoint,
         backend_kinds=sorted({one.backend.kind for one in targets}),
+        needs_loading=any(one.backend.lifecycle for one in targets),
         problem=None if is_up else first.problem,
         configured_reference=first.reference,
     )

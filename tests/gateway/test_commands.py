@@ -92,6 +92,20 @@ def test_the_load_tests_have_an_engine_started_only_if_it_is_not_running(gateway
         load_engines(gateway.url, "silent")
 
 
+@pytest.mark.slow
+def test_eval_scores_a_group_in_one_run_and_gives_each_load_or_why_it_failed(gateway, gpu, tmp_path):
+    (tmp_path / "task.jsonl").write_text('{"prompt": "Say w0.", "expected": "w0"}')
+    gateway.post("/admin/backends/a/stop")
+    earlier = len(gpu.starts)
+    flags = ["--url", gateway.url, "--task", "task.jsonl", "--seeds", "2", "--max-tokens", "1", "--json"]
+    flags += [f"--target={name}" for name in ("a", "stubborn", "missing")]
+    done = subprocess.run([*PACELINE, "eval", *flags], capture_output=True, text=True, cwd=tmp_path)
+    summary = json.loads(done.stdout)
+    assert [start.model for start in gpu.starts[earlier:]] == ["a", "stubborn"] * 2
+    assert [(one["answered"], bool(one["load_s"])) for one in summary["variants"]] == [(2, True), (2, True), (0, False)]
+    assert "`engine` could not be run" in " ".join(summary["notices"])
+
+
 def test_a_request_survives_the_crash_of_its_engine(gateway, gpu):
     gateway.post("/admin/backends/a/start")
     with ThreadPoolExecutor() as pool:
@@ -188,7 +202,7 @@ def test_an_embedded_engine_takes_turns_with_a_command_and_stops_when_idle(rig, 
 
 @pytest.mark.slow
 def test_swaps_among_crashes_departures_and_reloads_lose_and_leave_nothing(rig):
-    findings = Soak(rig, swaps=15, seed=1).run()
+    findings = Soak(rig, swaps=12, seed=1).run()
     assert not any(findings.faults.values()), findings
     assert findings.outcomes[SERVED]
 

@@ -14,6 +14,7 @@ import pytest
 from gateway.telemetry import traffic_metrics as gateway_metrics
 from loadtests.generator import metrics as load_metrics
 from loadtests.run.launch import LOCUSTFILE
+from testbed.loading_engine import Device
 from testbed.servers import GatewayProcess, Rig, ServerProcess, eventually, free_port, http
 from tests.stack.support import BOARDS, PROMETHEUS, compose, swap, tool
 
@@ -120,6 +121,8 @@ def watched():
             "slow": {"kind": "sglang", "url": slow.url},
         }
         variants = {"a": {"checkpoint": "m", "backends": ["fast"]}, "b": {"checkpoint": "m", "backends": ["slow"]}}
+        backends["own"] = Device(rig.folder / "device").backend("m", start="always", role="manual")
+        variants["b"]["backends"].append("own")
         server = {"api_keys": [{"key": KEY, "admin": True}]}
         gateway = rig.gateway({"backends": backends, "models": {"m": {"variants": variants}}, "server": server})
         metrics_port = free_port()

@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from dashboards.generate import FOLDER, files
 from loadtests.generator.metrics import REGISTRY
+from testbed.loading_engine import Device
 from testbed.servers import config_for, eventually
 from tests.stack.support import BOARDS, OVERLAYS, PROMETHEUS, ROOT, compose_files, read_yaml, run, tool
 
@@ -24,6 +25,7 @@ def rows(heading):
 @pytest.fixture(scope="module")
 def gateway(module_rig):
     config = config_for(module_rig.engine(), max_concurrency=4) | {"server": {"api_keys": ["key"]}}
+    config["backends"]["own"] = Device(module_rig.folder / "device").backend("m", start="always")
     gateway = module_rig.gateway(config)
     gateway.chat(headers={"authorization": "Bearer key"}).raise_for_status()
     return gateway
