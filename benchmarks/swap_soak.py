@@ -4,7 +4,8 @@
 
 Three simulated engines share a device. Each has a worker outside its process group, and one ignores SIGTERM. A request
 may fail only if it could not have been served: its stream had begun when its engine was killed, or that engine was
-killed in so many runs in a row that the gateway rightly gave up. It exits with 1 if anything was lost or left behind.
+killed while loading, for the first time under its command or twice in a row. It exits with 1 if anything else was lost,
+or anything is left behind.
 """
 
 import argparse
@@ -39,7 +40,7 @@ _NOTICE_S = 1.5  # A kill may fail requests until this long after it, which cove
 SERVED = "served"
 LEFT = "the client left"
 CUT = "its engine was killed in mid-stream"
-GIVEN_UP = "its engine was killed again and again"
+GIVEN_UP = "its engine was killed as it loaded"
 
 
 class Kill(NamedTuple):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import inf
 
 from gateway.errors import GatewayError
-from gateway.routing.swaps.waits import NO_ENGINE_WAITS, EngineWaits
+from gateway.routing.state.engine_waits import NO_ENGINE_WAITS, EngineWaits
 
 
 @dataclass

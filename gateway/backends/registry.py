@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from gateway.backends.base import Backend
+from gateway.backends.command import CommandBackend
 from gateway.backends.http.dialects.docker_model_runner import DockerModelRunner
 from gateway.backends.http.dialects.fastflowlm import FastFlowLm
 from gateway.backends.http.dialects.llamacpp import LlamaCpp
@@ -13,7 +14,6 @@ from gateway.backends.http.dialects.sglang import Sglang
 from gateway.backends.http.dialects.vllm import Vllm
 from gateway.backends.http.relay import Relay
 from gateway.backends.litellm.backend import LiteLlm
-from gateway.backends.processes.command import CommandBackend
 from gateway.config.remote import HttpBackendConfig, HttpKind
 from gateway.config.schema import Config
 

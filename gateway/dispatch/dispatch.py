@@ -10,7 +10,7 @@ from gateway.fleet.fleet import Fleet
 from gateway.routing.decisions import Decision, Declined, Grounds, Placed, Queued
 from gateway.routing.failures import is_refusal, is_target_failure
 from gateway.routing.job import Job
-from gateway.routing.swaps.waits import NO_ENGINE_WAITS
+from gateway.routing.state.engine_waits import NO_ENGINE_WAITS
 from gateway.telemetry.record import NO_TOKENS, FailedAttempt, Journey, LastAttempt, TokenCounts
 
 _REFUSED = "request_refused"

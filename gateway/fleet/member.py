@@ -29,7 +29,7 @@ class Member:
         """A backend that a reload has left unchanged is started already. All members share `probe_starts`."""
         self.routed = routed
         self.backend = backend
-        self.is_started = is_started or routed.spec.settings.is_managed
+        self.is_started = is_started or routed.spec.settings.is_managed  # Routing says when a managed one starts.
         self._router = router
         self._probe_starts = probe_starts
         self._on_new_listing = on_new_listing

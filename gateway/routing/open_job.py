@@ -5,7 +5,7 @@ from gateway.routing.decisions import Listener, Placed
 from gateway.routing.failures import FailureHistory
 from gateway.routing.job import Job
 from gateway.routing.prediction.workload import Demand, Workload
-from gateway.routing.swaps.waits import EngineWaitTimer
+from gateway.routing.state.engine_waits import EngineWaitTimer
 
 
 class OpenJob:

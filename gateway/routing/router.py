@@ -37,8 +37,8 @@ from gateway.routing.open_job import OpenJob
 from gateway.routing.overdue import move_overdue_jobs
 from gateway.routing.scheduler import Scheduler
 from gateway.routing.second_opinions import worth_asking
+from gateway.routing.state.engine_waits import EngineWaits
 from gateway.routing.swaps.swaps import EngineControl
-from gateway.routing.swaps.waits import EngineWaits
 from gateway.wire.chunks import Usage
 from gateway.wire.probe import ProbeResult
 

@@ -94,7 +94,7 @@ def test_the_load_tests_have_an_engine_started_only_if_it_is_not_running(gateway
 
 @pytest.mark.slow
 def test_eval_scores_a_group_in_one_run_and_gives_each_load_or_why_it_failed(gateway, gpu, tmp_path):
-    (tmp_path / "task.jsonl").write_text('{"prompt": "Say w0.", "expected": "w0"}')
+    (tmp_path / "task.jsonl").write_text('{"question": "Say w0.", "answer": "w0"}')
     gateway.post("/admin/backends/a/stop")
     earlier = len(gpu.starts)
     flags = ["--url", gateway.url, "--task", "task.jsonl", "--seeds", "2", "--max-tokens", "1", "--json"]

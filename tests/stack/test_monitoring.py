@@ -115,14 +115,12 @@ def watched():
     tool("prometheus")
     with Rig() as rig:
         fast = rig.engine(step=0.006, prefill_rate=20000, cache_tokens=100_000)
-        slow = rig.engine(step=0.025, prefill_rate=4000, cache_tokens=100_000, dialect="sglang", slots=16)
+        slow = ["--step=0.025", "--prefill-rate=4000", "--cache-tokens=100000", "--dialect=sglang", "--slots=16"]
         backends = {
             "fast": {"kind": "vllm", "url": fast.url, "max_concurrency": 32, "health": {"cooldown_s": 0.5}},
-            "slow": {"kind": "sglang", "url": slow.url},
+            "slow": Device(rig.folder / "device").backend("m", *slow, kind="sglang", start="always"),
         }
         variants = {"a": {"checkpoint": "m", "backends": ["fast"]}, "b": {"checkpoint": "m", "backends": ["slow"]}}
-        backends["own"] = Device(rig.folder / "device").backend("m", start="always", role="manual")
-        variants["b"]["backends"].append("own")
         server = {"api_keys": [{"key": KEY, "admin": True}]}
         gateway = rig.gateway({"backends": backends, "models": {"m": {"variants": variants}}, "server": server})
         metrics_port = free_port()

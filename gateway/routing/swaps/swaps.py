@@ -141,9 +141,9 @@ class Swaps:
         for group in dict.fromkeys(self._groups.values()):
             for holder in group.holders:
                 self._review_holder(holder, group, now)
-            if not group.holders and (engine := group.next_to_start(now)):
-                engine.lifecycle.start_ordered(now)
-                self._control.start(engine.backend)
+            if not group.holders and (successor := group.next_to_start(now)):
+                successor.lifecycle.start_ordered(now)
+                self._control.start(successor.backend)
 
     def _waiting_for(self, backend: BackendState) -> Waiting:
         times = [waiter.since for lane in self._queue.lanes_awaiting(backend) for waiter in self._queue.lanes[lane]]
