@@ -4,8 +4,7 @@
 
 Three simulated engines share a device. Each has a worker outside its process group, and one ignores SIGTERM. A request
 may fail only if it could not have been served: its stream had begun when its engine was killed, or that engine was
-killed while loading, for the first time under its command or twice in a row. It exits with 1 if anything else was lost,
-or anything is left behind.
+killed in three runs in a row. It exits with 1 if anything else was lost, or anything is left behind.
 """
 
 import argparse
@@ -26,7 +25,7 @@ import uvloop
 import yaml
 
 from benchmarks.swaps import two_models
-from testbed.loading_engine import Device
+from testbed.loading_engine import Device, Start
 from testbed.servers import Rig, eventually
 
 _MODELS = ("a", "b", "c")
@@ -35,17 +34,17 @@ _TOKENS = 10
 _LEAVING_SHARE = 0.15
 _MEAN_CRASH_GAP_S = 3.0
 _MEAN_RELOAD_GAP_S = 2.0
-_NOTICE_S = 1.5  # A kill may fail requests until this long after it, which covers the first back-off.
+_NOTICE_S = 1.0  # A stream that is cut this soon after a kill was cut by it.
 
 SERVED = "served"
 LEFT = "the client left"
 CUT = "its engine was killed in mid-stream"
-GIVEN_UP = "its engine was killed as it loaded"
+GIVEN_UP = "its engine was killed in three runs in a row"
 
 
 class Kill(NamedTuple):
     at: float
-    model: str
+    start: Start
 
 
 class Findings(NamedTuple):
@@ -117,7 +116,7 @@ class Soak:
             if latest.pid in {process.pid for process in self._device.users()}:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(latest.pid, signal.SIGKILL)
-                    self._kills.append(Kill(time.monotonic(), latest.model))
+                    self._kills.append(Kill(time.monotonic(), latest))
 
     async def _keep_reloading(self, http: aiohttp.ClientSession) -> None:
         """Half of the reloads change a command."""
@@ -144,11 +143,11 @@ class Soak:
             text = await reply.text()
         if reply.status == 200 and f" w{_TOKENS - 1}" in text:
             return SERVED
-        if not any(kill.model == model and time.monotonic() - kill.at < _NOTICE_S for kill in self._kills):
-            return text
-        if " w0" in text:
+        kills = [kill for kill in self._kills if kill.start.model == model]
+        if " w0" in text and kills and time.monotonic() - kills[-1].at < _NOTICE_S:
             return CUT
-        return GIVEN_UP if "It failed to start" in text else text
+        last_runs = [start for start in self._device.starts if start.model == model][-3:]
+        return GIVEN_UP if last_runs == [kill.start for kill in kills[-3:]] else text
 
 
 def _listening(ports: set[int]) -> int:

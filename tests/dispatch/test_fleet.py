@@ -98,6 +98,7 @@ async def test_the_status_has_the_released_json(start, backends):
         "engine": None,
         "requests": {"live": 0, "bench": 0, "eval": 0},
         "targets": [target],
+        "lifecycle": None,
     }
     assert msgspec.to_builtins(fleet_status(fleet.router)) == {
         "version": VERSION,

@@ -73,7 +73,9 @@ def test_interleaved_requests_are_served_in_batches_within_the_bound(rates, max_
 
 
 def test_a_busy_engine_keeps_the_device_from_a_rare_request_until_its_turn_ends():
-    fleet = offer(group(max_turn_s=20), 10, 35, model="a")
+    fleet = group(max_turn_s=20)
+    for number in range(350):
+        ask(fleet, number / 10, "a")
     rare = ask(fleet, 10, "b")
     fleet.run()
     assert 20 + LOAD_S < rare.ttft_s < 21 + LOAD_S
@@ -157,7 +159,7 @@ def test_a_failed_start_fails_its_requests_with_the_cause_until_the_back_off_end
     assert late.e2e_s == pytest.approx(LOAD_S + REPLY_S)
 
 
-def test_an_engine_that_has_worked_gets_a_second_try_while_its_requests_wait():
+def test_an_engine_that_has_run_before_gets_more_tries_while_its_requests_wait():
     engine = Managed(LOAD_S, settings={"idle_stop_s": 1})
     fleet = FleetModel([ENGINE], managed={"e0": engine})
     ask(fleet, 0, "m")
@@ -167,6 +169,16 @@ def test_an_engine_that_has_worked_gets_a_second_try_while_its_requests_wait():
     fleet.run()
     assert trip.waits == pytest.approx((1, 2 * LOAD_S))
     assert not trip.error
+
+
+def test_the_third_failed_start_in_a_row_fails_the_requests():
+    engine = Managed(LOAD_S, settings={"idle_stop_s": 1})
+    fleet = FleetModel([ENGINE], managed={"e0": engine})
+    ask(fleet, 0, "m")
+    trip = ask(fleet, 10, "m")
+    fleet.clock.at(9, lambda: setattr(engine, "fails_to_start", True))
+    fleet.run()
+    assert trip.error_after_s == pytest.approx(3 * LOAD_S + 2 * engine.pause_s)
 
 
 def test_a_request_that_times_out_hears_that_its_engine_was_not_ready():

@@ -11,6 +11,7 @@ from gateway.routing.prediction.speed import PRIOR_COLD_START_S
 from gateway.stored.status import Phase
 
 _PRIOR_STOP_S = 1.0
+_TRIES = 3  # An engine that has run before gets this many starts in a row while its requests wait.
 _KEPT_TIMES = 3  # The median of so many is not carried away by a first load that included a download.
 
 
@@ -39,7 +40,7 @@ class Lifecycle:
         self.last_load_s: float | None = None
         self._load_times_s: deque[float] = deque(maxlen=_KEPT_TIMES)
         self._stop_times_s: deque[float] = deque(maxlen=_KEPT_TIMES)
-        self._last_start_failed = False
+        self._failed_in_a_row = 0
         self._phase_began_at: float | None = None
         self._earlier_phases_s: dict[Phase, float] = dict.fromkeys(Phase, 0.0)
 
@@ -79,6 +80,7 @@ class Lifecycle:
         if self.phase in (Phase.STARTING, Phase.RUNNING) and self.asked is None:
             self.start_asked(now)
         self.has_served = False
+        self._failed_in_a_row = 0
         self.problem = None
         self.not_before = -inf
         self._load_times_s.clear()
@@ -109,7 +111,7 @@ class Lifecycle:
         self.ready_at = now
         self.has_served = not self.is_outdated
         self.problem = None
-        self._last_start_failed = False
+        self._failed_in_a_row = 0
         self.arrivals.fell_idle(now)
         self.resumed(now)
 
@@ -122,14 +124,14 @@ class Lifecycle:
         self._enter(Phase.RUNNING, now)
 
     def failed(self, now: float, problem: str, pause_s: float) -> None:
-        """An engine that has worked gets a second try, since a device may be slow to give back its memory."""
+        """An engine that has run before gets more tries, since a device may be slow to give back its memory."""
         if self.is_outdated:
             return
         if self.phase is Phase.STARTING:
             self.failed_starts += 1
             self.problem = f"It failed to start: {problem}."
-            self.is_given_up = self._last_start_failed or not self.has_served
-            self._last_start_failed = True
+            self._failed_in_a_row += 1
+            self.is_given_up = self._failed_in_a_row >= _TRIES or not self.starts
         else:
             self.crashes += 1
             self.problem = f"It stopped by itself: {problem}."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from statistics import fmean
 
 from msgspec import Struct
 
@@ -136,4 +137,6 @@ class Group:
 
 
 def _round_trip_s(*engines: Engine) -> float:
-    return sum(engine.lifecycle.load_s + engine.lifecycle.stop_s for engine in engines)
+    """The time to load and stop both. One that has yet to run is taken to be like the other."""
+    measured = [engine for engine in engines if engine.lifecycle.has_served] or engines
+    return len(engines) * fmean(engine.lifecycle.load_s + engine.lifecycle.stop_s for engine in measured)
