@@ -134,32 +134,24 @@ class CommandBackend(Backend):
         return text.replace(PORT, str(self._port))
 
     async def _wait_until_ready(self, tree: ProcessTree) -> None:
-        probing = asyncio.create_task(self._probe_until_ready())
-        try:
-            await asyncio.wait([probing, tree.ending], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            probing.cancel()
-            await asyncio.gather(probing, return_exceptions=True)
-        if tree.ending.done():
-            raise CannotServe(f"`{self._program}` {tree.ending.result()}")
-        probing.result()
-
-    async def _probe_until_ready(self) -> None:
         began = time.monotonic()
         limit_s = self._settings.timeouts.start_s
         reason: str | None = "It did not answer."
         try:
             async with asyncio.timeout(limit_s):
                 while reason := await self._why_not_ready():
-                    pause_s = _PAUSE_SHARE * (time.monotonic() - began)
-                    await asyncio.sleep(min(max(pause_s, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S))
+                    pause_s = min(max(_PAUSE_SHARE * (time.monotonic() - began), _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+                    await asyncio.wait([tree.ending], timeout=pause_s)
+                    if tree.ending.done():
+                        raise CannotServe(f"`{self._program}` {tree.ending.result()}")
         except TimeoutError:
             problem = f"`{self._program}` was not ready within {limit_s:g} s (`timeouts.start_s`). {reason}"
             raise CannotServe(problem.rstrip(".")) from None
 
     async def _why_not_ready(self) -> str | None:
         try:
-            await asyncio.wait_for(self.probe(), self._settings.health.timeout_s)
+            async with asyncio.timeout(self._settings.health.timeout_s):
+                await self.probe()
         except BackendError as error:
             return error.message
         except TimeoutError:
