@@ -86,5 +86,7 @@ def _problems(status: FleetStatus) -> list[str]:
     for backend in status.backends:
         if not backend.targets:
             lines.append(f"{backend.name}: {backend.problem or 'It serves no model.'}")
+        elif backend.lifecycle and backend.problem:  # After its back-off it is up again, though the cause may remain.
+            lines.append(f"{backend.name}: {backend.problem}")
         lines += [f"{backend.name}: {target.problem}" for target in backend.targets if target.problem]
     return list(dict.fromkeys(lines))

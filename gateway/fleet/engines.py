@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Iterable
 from dataclasses import dataclass
 
 from gateway.backends.base import Backend
-from gateway.backends.processes.supervisor import FIRST_PAUSE_S
+from gateway.backends.processes.supervisor import LONGEST_PAUSE_S
 from gateway.errors import ClientError, StartFailed
 from gateway.fleet.member import Member
 from gateway.routing.router import Router
@@ -134,7 +134,7 @@ class Engines:
 
         if state in self._runs:
             problem = next((one.failure.problem for one in supervisors if one.failure), "it has no model to load")
-            pause_s = min((one.pause_s for one in supervisors), default=FIRST_PAUSE_S)
+            pause_s = min((one.pause_s for one in supervisors), default=LONGEST_PAUSE_S)
             routed = self._members[state].routed
             if not has_started:
                 log.warning("Backend %s failed to start: %s.", routed.spec.name, problem)

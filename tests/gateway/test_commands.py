@@ -122,6 +122,9 @@ def test_a_missing_program_is_named_without_its_folder(gateway):
     assert reply.status_code == 503
     assert "`engine` could not be run (no such file or directory)" in reply.text
     assert "/no/such" not in reply.text
+    eventually(lambda: gateway.backend("missing")["up"])
+    status = subprocess.run([*PACELINE, "status", "--url", gateway.url], capture_output=True, text=True)
+    assert "missing: It failed to start: `engine` could not be run" in status.stdout
 
 
 def test_a_backend_that_the_gateway_does_not_run_cannot_be_started(gateway):
@@ -143,7 +146,7 @@ def test_a_commands_last_lines_go_to_the_log_and_to_admins_only(rig):
     assert gateway.post("/admin/backends/m/start", headers=USER).status_code == 403
 
 
-@pytest.mark.parametrize("signal_name", ["terminate", "kill"])
+@pytest.mark.parametrize("signal_name", [pytest.param("terminate", marks=pytest.mark.slow), "kill"])
 def test_no_process_outlives_the_gateway_and_the_stop_command_runs(rig, device, signal_name):
     stop_command = [sys.executable, "-c", "open('stopped', 'w').write('{port}')"]
     settings = {"start": "always", "stop_command": stop_command, "timeouts": {"stop_s": 1}}
@@ -172,6 +175,7 @@ def test_a_reload_restarts_only_a_changed_command_and_stops_a_removed_one(rig):
     eventually(lambda: not devices["removed"].users())
 
 
+@pytest.mark.slow
 def test_without_models_each_engine_runs_once_and_its_list_outlasts_it(rig, device):
     backends = {name: device.backend(f"model-{name}", group="gpu", idle_stop_s=0.1) for name in "ab"}
     gateway = rig.gateway({"backends": backends})
@@ -180,6 +184,7 @@ def test_without_models_each_engine_runs_once_and_its_list_outlasts_it(rig, devi
     assert gateway.chat(model="model-a").status_code == 200
 
 
+@pytest.mark.slow
 def test_a_server_that_already_has_the_fixed_port_is_not_taken_for_the_engine(rig):
     backend = {"command": [sys.executable, "-c", "input()"], "url": rig.engine().url}
     assert "another server already answers" in rig.gateway(two_models({"m": backend})).chat().text
@@ -246,6 +251,7 @@ def test_a_mistake_is_refused_with_its_fix(tmp_path, backend, more, advice):
     assert advice in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_check_looks_for_the_program_and_starts_nothing(tmp_path, device):
     backends = {"found": device.backend("m"), "lost": {"command": "no-such-engine {port}"}}
     (tmp_path / "paceline.yaml").write_text(yaml.safe_dump({"backends": backends}))
