@@ -1,6 +1,6 @@
-"""How far `paceline bench` can be trusted: python -m benchmarks.generator {timing,verdicts,streams,peer}
+"""How far `paceline bench` can be trusted: python -m benchmarks.generator CHECK
 
-The first three run against the simulated engine, whose token times are known. `peer` runs `vllm bench serve` and
+All but `peer` run against the simulated engine, whose token times are known. `peer` runs `vllm bench serve` and
 `paceline bench` in turn on a server of yours. Each exits 1 if it misses its bar.
 """
 
@@ -26,6 +26,8 @@ MAX_PEER_DIFFERENCE = 0.1
 TIMED_TOKENS = 128
 VERDICT_RUNS = 10
 MIN_RIGHT_VERDICTS = 9
+MAX_CAPACITY_ERROR = 0.15
+CAPACITY_SLOTS = 4
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,43 @@ def _compare_engines(rig: Rig, seed: int, rate: float | None) -> RightVerdicts:
     )
 
 
+def crossing(rig: Rig, _: argparse.Namespace) -> bool:
+    """One engine is quick alone and the other better in a batch. Ten runs, five at a time on engines of their own."""
+    with ThreadPoolExecutor(5) as pool:
+        found = sum(pool.map(lambda seed: _finds_crossing(rig, seed), range(VERDICT_RUNS)))
+    print(f"Of {VERDICT_RUNS} runs, {found} found each winner on its side of the crossing")
+    return found == VERDICT_RUNS
+
+
+def _finds_crossing(rig: Rig, seed: int) -> bool:
+    quick = rig.engine(step=0.005, per_seq=0.015, log=0)  # Both take 50 ms a step with three requests.
+    batch = rig.engine(step=0.047, per_seq=0.001, log=0)
+    flags = ["--users=1,3,9", "--duration=2", "--warmup=0.3", "--output-tokens=10", f"--seed={seed}"]
+    run = paceline(rig, "bench", f"--target=quick={quick.url}", f"--target=batch={batch.url}", *flags)
+    verdict = run.summary["verdict"]
+    print(f"seed {seed}: {run.sentence} {verdict['details'][0]} Valid: {run.valid}", flush=True)
+    alone, _level, together = (ranking["winner"] for ranking in verdict["by_load"])
+    return (alone, together) == ("quick", "batch") and len(verdict["crossings"]) == 1
+
+
+def capacity(rig: Rig, args: argparse.Namespace) -> bool:
+    """A sweep's figure against an engine's capacity by its own log, for stages of several durations at once."""
+    with ThreadPoolExecutor(len(args.durations)) as pool:
+        return all(list(pool.map(lambda duration_s: _sweep_is_right(rig, duration_s), args.durations)))
+
+
+def _sweep_is_right(rig: Rig, duration_s: float) -> bool:
+    tokens = 10
+    engine = rig.engine(slots=CAPACITY_SLOTS, step=0.05)
+    flags = ["--profile=sweep", "--rate=3", f"--duration={duration_s}", f"--output-tokens={tokens}"]
+    run = paceline(rig, "bench", f"--target=m={engine.url}", *flags)
+    step_s = median(entry["last_token_at"] - entry["first_token_at"] for entry in engine.requests()) / (tokens - 1)
+    known = CAPACITY_SLOTS / (tokens * step_s)
+    print(f"{duration_s:g} s: the capacity is {known:.2f} a second. {run.sentence} Valid: {run.valid}", flush=True)
+    figure = run.only_target["max_rate"]
+    return "too short" in run.sentence if figure is None else abs(figure / known - 1) <= MAX_CAPACITY_ERROR
+
+
 def streams(rig: Rig, args: argparse.Namespace) -> bool:
     """One Locust process reading many streams of 20 tokens a second."""
     engine = rig.engine(step=0.05, log=0)
@@ -223,6 +262,8 @@ def main() -> None:
 
     add_check(timing)
     add_check(verdicts).add_argument("--rate", type=float, help="an open loop, in place of 4 users")
+    add_check(crossing)
+    add_check(capacity).add_argument("--durations", type=float, nargs="+", default=[5, 10, 30, 60])
     add_check(streams).add_argument("--streams", type=int, default=250)
     peer_parser = add_check(peer)
     peer_parser.add_argument("--url", required=True)

@@ -1,5 +1,8 @@
 """Figures as people read them."""
 
+from collections.abc import Sequence
+from datetime import timedelta
+
 MISSING = "-"
 
 
@@ -41,3 +44,23 @@ def times(ratio: float | None) -> str:
     if ratio is None:
         return "?"
     return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.1f}"
+
+
+def clock_time(value_s: float) -> str:
+    return str(timedelta(seconds=round(value_s)))
+
+
+def listed(items: Sequence[str]) -> str:
+    """For example, `a, b and c`."""
+    *others, last = items
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def load_unit(load: float, *, open_loop: bool) -> str:
+    plural = "" if load == 1 else "s"
+    return f"request{plural} a second" if open_loop else f"user{plural}"
+
+
+def loads(values: Sequence[float], *, open_loop: bool) -> str:
+    """For example, `1 user` or `2 and 4 requests a second`."""
+    return f"{listed([f'{value:g}' for value in values])} {load_unit(values[-1], open_loop=open_loop)}"

@@ -5,9 +5,7 @@ import re
 
 from gateway.config.problem import Keys
 from gateway.config.remote import is_secret_param
-
-_OWN = re.compile(r"\$(?P<escape>\$?)\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}")
-_LITELLM = re.compile(r"os\.environ/(?P<name>[A-Za-z_]\w*)")
+from gateway.stored.variables import LITELLM_VARIABLE, VARIABLE
 
 # These are narrow enough that a generated key is not mistaken for one.
 _FOREIGN = re.compile(
@@ -37,23 +35,23 @@ class BadVariable(Exception):
 
 def expand(text: str, keys: Keys) -> str:
     """The value that stands at `keys`, with its variables replaced. Raises BadVariable."""
-    if "defaults" not in keys and (borrowed := _LITELLM.fullmatch(text.strip())):
+    if "defaults" not in keys and (borrowed := LITELLM_VARIABLE.fullmatch(text.strip())):
         text = f"${{{borrowed['name']}}}"
     if _is_key_or_address(keys) and _has_foreign_placeholder(text):
         raise BadVariable(
             "this looks like another tool's placeholder; write ${NAME} or ${NAME:-default} for a variable, "
             "and put a value that really looks like this into one"
         )
-    return _OWN.sub(_value_of, text)
+    return VARIABLE.sub(_value_of, text)
 
 
 def literal(text: str) -> str:
     """How to write a text so that no variable in it is expanded."""
-    return _OWN.sub(lambda variable: f"${variable.group()}", text)
+    return VARIABLE.sub(lambda variable: f"${variable.group()}", text)
 
 
 def is_one_variable(text: str) -> bool:
-    return _OWN.fullmatch(text) is not None
+    return VARIABLE.fullmatch(text) is not None
 
 
 def _is_key_or_address(keys: Keys) -> bool:
@@ -74,7 +72,7 @@ def _is_key_or_address(keys: Keys) -> bool:
 
 def _has_foreign_placeholder(text: str) -> bool:
     """It looks only at what the file has, defaults included, and not at what variables hold."""
-    written = _OWN.sub(lambda variable: "" if variable["escape"] else variable["default"] or "", text)
+    written = VARIABLE.sub(lambda variable: "" if variable["escape"] else variable["default"] or "", text)
     names_a_variable = any(name in os.environ for name in _LONE_WORD.findall(written))
     return names_a_variable or _FOREIGN.search(written) is not None
 

@@ -54,6 +54,7 @@ class _BackendActivity:
 
 
 def measured_targets(run: Run, measurements: list[Measurement]) -> list[MeasuredTarget]:
+    """Speeds belong to one setting of an engine, so a run that varied its settings has none to teach."""
     targets = {target.name: target for target in run.targets}
     usable: dict[_ServedBy, list[Measurement]] = defaultdict(list)
     by_stage_and_backend: dict[tuple[int, str | None], list[Measurement]] = defaultdict(list)
@@ -72,7 +73,7 @@ def measured_targets(run: Run, measurements: list[Measurement]) -> list[Measured
 
 def _shows_speed(measurement: Measurement) -> bool:
     has_token_counts = bool(measurement.prompt_tokens and measurement.output_tokens)
-    return measurement.ok and has_token_counts and not measurement.warmup
+    return measurement.ok and has_token_counts and not measurement.warmup and not measurement.settings
 
 
 def _served_by(measurement: Measurement, target: BenchTarget) -> _ServedBy:

@@ -34,6 +34,8 @@ class Figures(Struct):
     mean_prompt_tokens: float | None
     mean_output_tokens: float | None
     times: Row  # Its names are like `ttft_p95_s`.
+    prompt_tokens_per_s: float | None
+    cache_hit_rate: float | None  # This is the share of prompt tokens that the engine says it had cached.
     errors: dict[str, int]  # The most common comes first.
 
     def row(self) -> Row:
@@ -64,8 +66,18 @@ def figures(
         mean_prompt_tokens=_mean(prompt_tokens),
         mean_output_tokens=_mean(output_tokens),
         times=_times(succeeded, pacing),
+        prompt_tokens_per_s=_ratio(sum(prompt_tokens), seconds) if len(prompt_tokens) == len(succeeded) else None,
+        cache_hit_rate=_cache_hit_rate(succeeded),
         errors=dict(Counter(errors).most_common()),
     )
+
+
+def _cache_hit_rate(succeeded: Sequence[Measurement]) -> float | None:
+    """Some engines leave the count out when it is zero, so one reply that has it stands for all."""
+    cached_tokens = [each.cached_tokens for each in succeeded if each.cached_tokens is not None]
+    if not cached_tokens:
+        return None
+    return _ratio(sum(cached_tokens), sum(each.prompt_tokens or 0 for each in succeeded))
 
 
 def _times(measurements: Sequence[Measurement], pacing: Pacing) -> Row:
@@ -131,13 +143,6 @@ def is_good(measurement: Measurement, objective: Objective) -> bool:
 
 def _is_within(value: float | None, limit: float | None) -> bool:
     return value is None or limit is None or value <= limit
-
-
-def objective_holds(measurements: Sequence[Measurement], objective: Objective) -> bool:
-    if not measurements:
-        return False
-    good = sum(is_good(measurement, objective) for measurement in measurements)
-    return good / len(measurements) >= objective.share
 
 
 def elapsed_s(stages: Sequence[Stage], measurements: Iterable[Measurement]) -> float:

@@ -1,50 +1,78 @@
-"""How many times faster one target is than another, with a 95% interval.
+"""95% intervals of a target's figures, and of how many times faster one target is than another.
 
-Requests in one stage share a queue and a batch, so they are not independent samples. The interval is therefore taken
-over repeats: in each, both targets got the same arrivals, and the ratio of their medians is one observation.
+Requests in one stage share a queue and a batch, so they are not independent samples. Intervals are therefore taken
+over repeats: in each, all targets got the same arrivals, and a median or a ratio of medians is one observation.
 """
 
+import functools
 import math
 import statistics
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from loadtests.analysis.figures import SIGNIFICANCE
+
 MIN_OBSERVATIONS = 3
 STAND_IN_BATCHES = 6  # Too few repeats are cut into this many batches in all.
-# This is the 97.5th percentile of Student's t, by degrees of freedom.
-T_975 = {2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 8: 2.306, 9: 2.262}
+INTEGRATION_STEPS = 100_000
+
+TimesByRepeat = dict[int, list[float]]  # Each repeat's times are in order of arrival, and none is empty.
 
 
-class RatioInterval(NamedTuple):
-    ratio: float
+class Interval(NamedTuple):
+    estimate: float
     low: float
     high: float
 
 
-def t_975(freedom: int) -> float:
-    """Student's t for a 95% interval, with two degrees of freedom or more. Beyond the table it is approximated."""
-    return T_975.get(freedom, 1.96 + 2.7 / freedom)
+@functools.cache
+def student_t(freedom: int, error_rate: float) -> float:
+    """The value that Student's t passes, in either direction, with this probability. It has a table's precision."""
+    # With t = √freedom · tan(angle), the density is proportional to a power of the angle's cosine.
+    edges = np.linspace(0, math.pi / 2, INTEGRATION_STEPS + 1)
+    density = np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1)
+    angle = np.interp(1 - error_rate, density.cumsum() / density.sum(), edges[1:])
+    return round(math.sqrt(freedom) * math.tan(angle), 3)
 
 
-def ratio_interval(leader: list[list[float]], other: list[list[float]]) -> RatioInterval | None:
-    """The ratio of `other` to `leader`, from each one's times by repeat, in order of arrival.
+def geometric_interval(observations: Sequence[float], *, claims: int = 1) -> Interval | None:
+    """The geometric mean's interval. None means that there are too few observations.
 
-    With fewer than three repeats, each is cut into consecutive batches that stand in for them. None means that there
-    are too few requests even for that.
+    So many `claims` share the 5% chance of error (Bonferroni's rule), so that all their intervals hold together.
     """
-    repeats = [(ours, theirs) for ours, theirs in zip(leader, other, strict=False) if ours and theirs]
-    log_ratios = []
-    for ours, theirs in repeats:
-        batches = 1
-        if len(repeats) < MIN_OBSERVATIONS:
-            batches = min(STAND_IN_BATCHES // len(repeats), len(ours), len(theirs))
-        for our_batch, their_batch in zip(np.array_split(ours, batches), np.array_split(theirs, batches), strict=True):
-            log_ratios.append(math.log(np.median(their_batch) / np.median(our_batch)))
-
-    count = len(log_ratios)
+    count = len(observations)
     if count < MIN_OBSERVATIONS:
         return None
-    mean = statistics.fmean(log_ratios)
-    half_width = t_975(count - 1) * statistics.stdev(log_ratios) / math.sqrt(count)
-    return RatioInterval(math.exp(mean), math.exp(mean - half_width), math.exp(mean + half_width))
+    logarithms = [math.log(observation) for observation in observations]
+    mean = statistics.fmean(logarithms)
+    half_width = student_t(count - 1, SIGNIFICANCE / claims) * statistics.stdev(logarithms) / math.sqrt(count)
+    return Interval(math.exp(mean), math.exp(mean - half_width), math.exp(mean + half_width))
+
+
+def median_interval(times: TimesByRepeat) -> Interval | None:
+    medians = []
+    for values in times.values():
+        medians += _medians(values, min(_batches_per_repeat(len(times)), len(values)))
+    return geometric_interval(medians)
+
+
+def ratio_interval(leader: TimesByRepeat, other: TimesByRepeat, *, claims: int = 1) -> Interval | None:
+    """The ratio of `other` to `leader`, over the repeats that both have."""
+    repeats = sorted(leader.keys() & other.keys())
+    ratios = []
+    for repeat in repeats:
+        batches = min(_batches_per_repeat(len(repeats)), len(leader[repeat]), len(other[repeat]))
+        for ours, theirs in zip(_medians(leader[repeat], batches), _medians(other[repeat], batches), strict=True):
+            ratios.append(theirs / ours)
+    return geometric_interval(ratios, claims=claims)
+
+
+def _batches_per_repeat(repeats: int) -> int:
+    """With fewer than three repeats, each is cut into consecutive batches that stand in for them."""
+    return 1 if repeats >= MIN_OBSERVATIONS else STAND_IN_BATCHES // repeats
+
+
+def _medians(values: list[float], batches: int) -> list[float]:
+    return [float(np.median(batch)) for batch in np.array_split(values, batches)]

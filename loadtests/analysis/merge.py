@@ -11,9 +11,11 @@ from loadtests.errors import UsageError
 from loadtests.records.folder import MeasuredRun
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run
+from loadtests.workload.profile import Profile
 
 # These change how a run is judged or how long it goes on, not what a repeat sends.
 FREE_KEYS = {"description", "warmup_s", "repeats", "metric", "thresholds"}
+LOAD_KEYS = ("users", "rate")  # Runs are compared at the loads that they share, so these need only overlap.
 
 
 def merge(by_folder: dict[Path, MeasuredRun]) -> MeasuredRun:
@@ -21,15 +23,31 @@ def merge(by_folder: dict[Path, MeasuredRun]) -> MeasuredRun:
     runs = {folder: measured.run for folder, measured in by_folder.items()}
     _check_same_workload(runs)
     first = next(iter(runs.values()))
-    profile = replace(first.profile, repeats=min(run.profile.repeats for run in runs.values()))
-    merged = replace(first, profile=profile, setups=[], targets=[], notices=[], faults=[], stages=[], complete=True)
+    merged = Run(
+        setups=[],
+        profile_name=first.profile_name,
+        profile=_joint_profile([run.profile for run in runs.values()]),
+        prompts=first.prompts,
+        trace=first.trace,
+        targets=[],
+        complete=True,
+    )
 
-    uses = Counter(target.name for run in runs.values() for target in run.targets)
+    uses = Counter(name for run in runs.values() for name in {target.name for target in run.targets})
     shared_names = {name for name, count in uses.items() if count > 1}
     measurements = []
     for measured, label in zip(by_folder.values(), _labels(runs), strict=True):
         measurements.append(_append(merged, measured, label, shared_names))
     return MeasuredRun(merged, chain.from_iterable(measurements))
+
+
+def _joint_profile(profiles: list[Profile]) -> Profile:
+    first = profiles[0]
+    joint = replace(first, repeats=min(profile.repeats for profile in profiles))
+    loads = sorted({load for profile in profiles for load in profile.loads})
+    if loads == first.loads:
+        return joint
+    return replace(joint, rate=loads) if first.rate else replace(joint, users=loads)
 
 
 def _append(run: Run, part: MeasuredRun, label: str, shared_names: set[str]) -> Iterator[Measurement]:
@@ -45,10 +63,18 @@ def _append(run: Run, part: MeasuredRun, label: str, shared_names: set[str]) -> 
         run.targets.append(replace(target, name=renamed(target.name)))
     for stage in part.run.stages:
         run.stages.append(replace(stage, index=earlier_stages + stage.index, target=renamed(stage.target)))
+    for failed in part.run.failed_starts:
+        run.record_failure(renamed(failed.target), failed.settings, failed.cause)
+    for name, values in part.run.varied.items():
+        run.varied[name] = list(dict.fromkeys(run.varied.get(name, []) + values))
     run.notices += part.run.notices
     run.faults += part.run.faults
     run.complete &= part.run.complete
-    return (replace(each, stage=earlier_stages + each.stage, target=renamed(each.target)) for each in part.measurements)
+    loads = {stage.index: stage.load for stage in part.run.stages}
+    return (
+        replace(each, stage=earlier_stages + each.stage, target=renamed(each.target), load=loads.get(each.stage))
+        for each in part.measurements
+    )
 
 
 def _check_same_workload(runs: dict[Path, Run]) -> None:
@@ -56,9 +82,16 @@ def _check_same_workload(runs: dict[Path, Run]) -> None:
     ours = _workload_settings(runs[first_folder])
     for folder in other_folders:
         theirs = _workload_settings(runs[folder])
-        differences = [f"{key} is {ours[key]} and {theirs[key]}" for key in ours if ours[key] != theirs[key]]
+        keys = [key for key in ours if ours[key] != theirs[key]]
+        if _share_a_load(runs[first_folder].profile, runs[folder].profile):
+            keys = [key for key in keys if key not in LOAD_KEYS]
+        differences = [f"{key} is {ours[key]} and {theirs[key]}" for key in keys]
         if differences:
             raise UsageError(f"The workloads of {first_folder} and {folder} don't match: {'; '.join(differences)}.")
+
+
+def _share_a_load(one: Profile, other: Profile) -> bool:
+    return bool(one.rate) == bool(other.rate) and not set(one.loads).isdisjoint(other.loads)
 
 
 def _workload_settings(run: Run) -> dict[str, object]:

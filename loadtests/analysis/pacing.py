@@ -1,9 +1,8 @@
 """How replies came in chunks. A run has hundreds of gaps between chunks for each request, so they are only counted."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from loadtests.records.measurement import Measurement
 
@@ -28,21 +27,6 @@ class Pacing:
             whole.gaps_s.update(part.gaps_s)
             whole.chunk_biases += part.chunk_biases
         return whole
-
-
-class PacedMeasurements(NamedTuple):
-    measurements: list[Measurement]  # These have lost their gaps.
-    pacing_by_stage: defaultdict[int, Pacing]
-
-
-def count_gaps(measurements: Iterable[Measurement]) -> PacedMeasurements:
-    """Takes the gaps out of each measurement as it is read, so that long replies need no more memory than short."""
-    paced = PacedMeasurements([], defaultdict(Pacing))
-    for measurement in measurements:
-        if measurement.ok:
-            paced.pacing_by_stage[measurement.stage].add(measurement)
-        paced.measurements.append(measurement.without_gaps())
-    return paced
 
 
 def _chunk_bias(tokens: int, chunks: int) -> float:

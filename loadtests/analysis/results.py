@@ -1,110 +1,91 @@
 """Sorts a run's measurements by target and by load."""
 
-from collections import Counter, defaultdict
+import statistics
+from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from loadtests.analysis.figures import Figures, Row, figures, objective_holds
-from loadtests.analysis.pacing import PacedMeasurements, Pacing
-from loadtests.analysis.sweep import bracket
-from loadtests.records.measurement import Measurement
+from loadtests.analysis.capacity import Capacity, capacity
+from loadtests.analysis.figures import Row
+from loadtests.analysis.points import MeasuredStages, Point
 from loadtests.records.run import BenchTarget, Run, Stage
-from loadtests.workload.profile import Objective, Profile
-
-MAX_ERROR_RATE = 0.05  # Past this, a target's figures describe only the requests that it chose to answer.
+from loadtests.workload.profile import Load, Profile
 
 
-class _ByStage(NamedTuple):
-    measurements: defaultdict[int, list[Measurement]]
-    pacing: defaultdict[int, Pacing]
-
-
-@dataclass
-class Point:
-    """Stages of one target taken together."""
-
-    rate: float | None
-    stages: list[Stage]
-    measurements: list[Measurement]
-    pacing: Pacing
-    figures: Figures
-
-    @property
-    def succeeded(self) -> list[Measurement]:
-        return [measurement for measurement in self.measurements if measurement.ok]
-
-
-@dataclass
+@dataclass(kw_only=True)
 class TargetResult:
-    target: BenchTarget
-    overall: Point  # The table shows this: all repeats, or in a sweep those at the highest rate that held.
-    points: list[Point]  # There is one for each repeat, or in a sweep for each rate.
-    max_rate: float | None = None  # This is the highest rate of a sweep that held.
-    failed_rate: float | None = None  # This is the lowest one that did not.
+    """One target, with one combination of settings."""
 
-    @property
-    def name(self) -> str:
-        return self.target.name
+    name: str  # This is what reports call it.
+    target: BenchTarget
+    profile: Profile
+    by_load: list[Point]  # The lowest load comes first.
+    overall: Point  # This is the one at the highest load that held, or else at the lowest load.
+    capacity: Capacity
+    load_s: float | None  # This is the median time that its engine took to load.
 
     @property
     def stages(self) -> list[Stage]:
-        return [stage for point in self.points for stage in point.stages]
+        return [stage for point in self.by_load for stage in point.stages]
+
+    @property
+    def points(self) -> list[Point]:
+        """What is plotted: each load, or each repeat if there is only one load."""
+        return self.by_load if self.profile.has_several_loads else self.overall.repeats
+
+    @property
+    def rows(self) -> list[Point]:
+        """What is tabulated. A target that was never measured still has a row."""
+        return self.by_load or [self.overall]
+
+    @property
+    def judged(self) -> list[Point]:
+        """What thresholds and notices concern. A sweep overloads its target on purpose, so most of it is left out."""
+        return [self.overall] if self.profile.sweep else self.rows
 
     @property
     def errors(self) -> Counter[str]:
-        """Those at every rate of a sweep, not only at the one shown."""
         errors: Counter[str] = Counter()
-        for point in self.points:
+        for point in self.by_load:
             errors.update(point.figures.errors)
         return errors
 
     @property
-    def is_reliable(self) -> bool:
-        error_rate = self.overall.figures.error_rate
-        return error_rate is None or error_rate <= MAX_ERROR_RATE
+    def highest_load(self) -> Load | None:
+        """One load shows no limit, so a run of one load has none."""
+        return self.capacity.highest_held if self.profile.has_several_loads else None
 
     @property
-    def lacks_usage(self) -> bool:
-        return any(measurement.output_tokens is None for measurement in self.overall.succeeded)
+    def max_rate(self) -> float | None:
+        return self.highest_load if self.profile.rate else None
 
-    def row(self) -> Row:
-        return self.overall.figures.row() | {"max_rate": self.max_rate}
+    def at(self, load: Load) -> Point | None:
+        return next((point for point in self.by_load if point.load == load), None)
 
-
-def target_results(run: Run, paced: PacedMeasurements) -> list[TargetResult]:
-    """Leaves out warm-ups, and requests that were cancelled when the run was stopped."""
-    by_stage = _ByStage(defaultdict(list), paced.pacing_by_stage)
-    for measurement in sorted(paced.measurements, key=lambda each: each.offset_s):
-        if not measurement.cancelled:
-            by_stage.measurements[measurement.stage].append(measurement)
-    results = []
-    for target in run.targets:
-        stages = [stage for stage in run.stages if stage.target == target.name and not stage.warmup]
-        results.append(_result(target, stages, by_stage, run.profile))
-    return results
+    def row(self, point: Point | None = None) -> Row:
+        limits = {"max_rate": self.max_rate, "max_users": self.highest_load if self.profile.users else None}
+        return (point or self.overall).figures.row() | limits
 
 
-def _result(target: BenchTarget, stages: list[Stage], by_stage: _ByStage, profile: Profile) -> TargetResult:
-    objective = profile.objective
-    if profile.sweep and (points := _points_by_rate(stages, by_stage, objective)):
-        held, failed = bracket({rate: objective_holds(point.measurements, objective) for rate, point in points.items()})
-        shown_rate = min(points) if held is None else held
-        return TargetResult(target, points[shown_rate], list(points.values()), max_rate=held, failed_rate=failed)
-    repeats = [_point([stage], by_stage, objective) for stage in stages]
-    return TargetResult(target, _point(stages, by_stage, objective), repeats)
+def target_results(run: Run, measured: MeasuredStages) -> list[TargetResult]:
+    """A target that never started has no result, only its failure."""
+    targets = [each for each in run.targets if run.stages_of(each) or not run.has_failed(each.name, each.settings)]
+    return [_result(run, target, measured) for target in targets]
 
 
-def _points_by_rate(stages: list[Stage], by_stage: _ByStage, objective: Objective) -> dict[float, Point]:
-    """The lowest rate comes first. Stages that were cut short are left out."""
-    stages_by_rate = defaultdict(list)
-    for stage in stages:
-        if stage.rate and stage.complete:
-            stages_by_rate[stage.rate].append(stage)
-    return {rate: _point(stages_by_rate[rate], by_stage, objective) for rate in sorted(stages_by_rate)}
-
-
-def _point(stages: list[Stage], by_stage: _ByStage, objective: Objective) -> Point:
-    measurements = [measurement for stage in stages for measurement in by_stage.measurements[stage.index]]
-    pacing = Pacing.joined(by_stage.pacing[stage.index] for stage in stages)
-    rate = stages[0].rate if stages else None
-    return Point(rate, stages, measurements, pacing, figures(stages, measurements, pacing, objective))
+def _result(run: Run, target: BenchTarget, measured: MeasuredStages) -> TargetResult:
+    profile = run.profile
+    stages = run.stages_of(target)
+    # A stage that was cut short lacks its slowest requests, and could make a load seem to hold.
+    by_load = measured.points(stage for stage in stages if stage.complete or not profile.has_several_loads)
+    limit = capacity(by_load, profile)
+    shown = [point for point in by_load if point.load == limit.highest_held] or by_load
+    load_times_s = [stage.load_s for stage in stages if stage.load_s]
+    return TargetResult(
+        name=run.title(target.name, target.settings),
+        target=target,
+        profile=profile,
+        by_load=by_load,
+        overall=shown[0] if shown else measured.point([], profile.loads[0], open_loop=bool(profile.rate)),
+        capacity=limit,
+        load_s=statistics.median(load_times_s) if load_times_s else None,
+    )

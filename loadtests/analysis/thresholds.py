@@ -9,11 +9,11 @@ from loadtests.analysis.figures import Row, figures
 from loadtests.analysis.pacing import Pacing
 from loadtests.analysis.results import TargetResult
 from loadtests.errors import UsageError
-from loadtests.workload.profile import Objective
+from loadtests.workload.profile import Objective, Profile
 
 RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 # Even the figures of no requests have every column.
-COLUMNS = [*figures([], [], Pacing(), Objective()).row(), "max_rate"]
+COLUMNS = [*figures([], [], Pacing(), Objective()).row(), "max_rate", "max_users"]
 
 _RULE = re.compile(r"(?P<column>\w+)\s*(?P<relation>[<>]=?)\s*(?P<limit>\d+\.?\d*|\.\d+)")
 
@@ -43,11 +43,13 @@ class Threshold(NamedTuple):
         return f"{self.column} {found}, and must be {self.relation} {self.limit:g}"
 
 
-def missed_thresholds(rules: list[str], results: list[TargetResult]) -> list[str]:
+def missed_thresholds(profile: Profile, results: list[TargetResult]) -> list[str]:
     missed = []
-    for rule in rules:
+    for rule in profile.thresholds:
         threshold = Threshold.parse(rule)
         for result in results:
-            if miss := threshold.miss(result.row()):
-                missed.append(f"{result.name}: {miss}.")
+            for point in result.judged:
+                if miss := threshold.miss(result.row(point)):
+                    where = f" at {point.describe_load()}" if len(result.judged) > 1 else ""
+                    missed.append(f"{result.name}{where}: {miss}.")
     return missed

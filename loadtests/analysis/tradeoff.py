@@ -9,7 +9,7 @@ from loadtests.analysis.results import TargetResult
 class Standing:
     result: TargetResult
     quality: float
-    figure: float  # This is the median time that the verdict rests on, or a sweep's highest rate.
+    figure: float  # This is the verdict's median time at the lowest load, or a sweep's highest rate.
     unbeaten: bool = False
 
 
@@ -26,13 +26,9 @@ def standings(results: list[TargetResult], metric: str) -> list[Standing]:
 
 
 def _speed_figure(result: TargetResult, metric: str) -> float | None:
-    if not result.is_reliable:
-        return None
     if metric == "max_rate":
         return result.max_rate
-    if metric == "e2e" and result.lacks_usage:  # It may be quick only because it writes less.
-        return None
-    return result.row()[f"{metric}_p50_s"]
+    return result.by_load[0].comparable_median_s(metric) if result.by_load else None
 
 
 def _beats(one: Standing, other: Standing, metric: str) -> bool:

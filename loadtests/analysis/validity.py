@@ -32,7 +32,7 @@ def lag_p99_s(result: TargetResult) -> float:
     for stage in result.stages:
         ticks_by_lag_ms.update(stage.loop_lag_ms)
     timer_lags_s = np.repeat(list(ticks_by_lag_ms), list(ticks_by_lag_ms.values())) / 1000
-    send_lags_s = np.array([measurement.lag_s for point in result.points for measurement in point.measurements])
+    send_lags_s = np.array([measurement.lag_s for point in result.by_load for measurement in point.measurements])
     return max(_p99(timer_lags_s), _p99(send_lags_s))
 
 

@@ -1,24 +1,16 @@
 """`paceline bench`"""
 
 import argparse
-import contextlib
 import logging
-from datetime import timedelta
-from pathlib import Path
 
+from loadtests.cli.bench_run import BenchRun
 from loadtests.cli.common import INTERRUPTED_EXIT_CODE, add_gateway_flags, between
-from loadtests.cli.progress import follow
-from loadtests.client import targets
-from loadtests.client.connect import find_gateway
-from loadtests.client.gateway import GatewayClient
 from loadtests.errors import Failure
 from loadtests.records.folder import has_run, read_run
-from loadtests.records.run import Run
-from loadtests.report.load import describe_load
 from loadtests.report.publish import publish
-from loadtests.run.launch import DEFAULT_MASTER_PORT, LocustLayout, locust
-from loadtests.run.options import OPTIONS, read_workload
-from loadtests.run.prepare import PreparedRun, prepare_run
+from loadtests.run.launch import DEFAULT_MASTER_PORT
+from loadtests.run.options import OPTIONS, load_list
+from loadtests.run.resume import interrupted_run
 from loadtests.workload.profile_files import built_in
 
 log = logging.getLogger(__name__)
@@ -27,9 +19,14 @@ log = logging.getLogger(__name__)
 def configure(parser: argparse.ArgumentParser) -> None:
     add_gateway_flags(parser)
     parser.add_argument("--profile", metavar="NAME|FILE", help=f"a file, or one of {', '.join(built_in())}")
-    parser.add_argument("--users", type=int, metavar="N", help="who each wait for their reply (closed loop)")
+    parser.add_argument(
+        "--users", type=load_list(int), metavar="N,...", help="who each wait for their reply (closed loop)"
+    )
     for flag, settings in OPTIONS.items():
         parser.add_argument(flag, **settings)
+    parser.add_argument(
+        "--vary", action="append", metavar="NAME=A,B", help="run --config with each value of ${NAME}; repeatable"
+    )
     parser.add_argument("--json", action="store_true", help="print summary.json in place of the table")
 
     port = between(0, 65535)
@@ -54,52 +51,21 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _bench(args: argparse.Namespace) -> int:
-    workload = read_workload(args)
-    with _gateway_if_needed(args) as gateway:
-        prepared = prepare_run(args, workload, gateway)
-        _announce(prepared.run)
-        interrupted = _measure(prepared, _layout(args))
-    folder = Path(prepared.folder)
+    bench_run = BenchRun(args)
+    folder = bench_run.folder
+    interrupted = False
+    try:
+        bench_run.play()
+    except KeyboardInterrupt:
+        if not bench_run.has_begun or not has_run(folder):
+            raise
+        interrupted = True
+
     exit_code = publish(folder, as_json=args.json)
+    if interrupted_run(folder):
+        log.warning("To resume, give the same command with --out %s", folder)
     if interrupted:
         return INTERRUPTED_EXIT_CODE
     if exit_code == 0 and not read_run(folder).complete:
         return Failure.exit_code
     return exit_code
-
-
-def _gateway_if_needed(args: argparse.Namespace) -> contextlib.AbstractContextManager[GatewayClient | None]:
-    if targets.needs_gateway(args.target or []):
-        return find_gateway(args.url, args.config, or_default=not args.target)
-    return contextlib.nullcontext()
-
-
-def _layout(args: argparse.Namespace) -> LocustLayout:
-    return LocustLayout(
-        local_workers=args.workers,
-        remote_workers=args.remote_workers,
-        bind=args.bind,
-        master_port=args.master_port,
-        metrics_port=args.metrics_port,
-    )
-
-
-def _announce(run: Run) -> None:
-    for notice in run.notices:
-        log.warning("%s", notice)
-    per_target_s = run.profile.warmup_s + run.profile.repeats * run.profile.duration_s
-    shortest = timedelta(seconds=round(len(run.targets) * per_target_s))
-    log.warning("Load: %s. That takes at least %s.", describe_load(run), shortest)
-
-
-def _measure(prepared: PreparedRun, layout: LocustLayout) -> bool:
-    """Returns whether Ctrl-C cut the run short. If it came before there was anything to report, it is raised."""
-    folder = Path(prepared.folder)
-    try:
-        with locust(prepared, layout) as processes:
-            follow(folder, processes.is_running)
-    except KeyboardInterrupt:
-        if not has_run(folder):
-            raise
-        return True
-    return False

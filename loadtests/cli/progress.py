@@ -13,20 +13,23 @@ from loadtests.records.folder import MeasurementReader, has_run, read_run
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run, Stage
 from loadtests.report.terminal import plain_console
-from loadtests.wording import seconds
+from loadtests.run.estimate import share_done
+from loadtests.run.prepare import PreparedRun
+from loadtests.wording import loads, seconds
 
 REFRESH_S = 0.5
 FULLEST_BAR = 0.99  # A stage outlasts its duration while requests are open, so its bar never looks finished.
 
 
-def follow(folder: Path, is_running: Callable[[], bool]) -> None:
+def follow(prepared: PreparedRun, is_running: Callable[[], bool]) -> None:
     """Returns when `is_running` turns false."""
+    folder = Path(prepared.folder)
     console = plain_console(stderr=True)
     columns = [TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()]
     with Progress(
         *columns, console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
     ) as bar:
-        display = _StageDisplay(folder, bar)
+        display = _StageDisplay(prepared, bar)
         running = True
         while running:
             time.sleep(REFRESH_S)
@@ -39,13 +42,15 @@ def follow(folder: Path, is_running: Callable[[], bool]) -> None:
 class _StageDisplay:
     """Prints a line for each stage that has ended, and keeps the bar on the one that is playing."""
 
-    def __init__(self, folder: Path, bar: Progress) -> None:
-        self._folder = folder
-        self._reader = MeasurementReader(folder)
+    def __init__(self, prepared: PreparedRun, bar: Progress) -> None:
+        self._folder = Path(prepared.folder)
+        self._workload = prepared.workload
+        self._reader = MeasurementReader(self._folder)
+        self._reader.skip_to_end()
         self._bar = bar
         self._task = bar.add_task("Starting Locust", total=None)
         self._by_stage: dict[int, list[Measurement]] = defaultdict(list)
-        self._stages_printed = 0
+        self._stages_printed = len(prepared.run.stages)
         self._stage_started_at = time.monotonic()
 
     def update(self, *, running: bool) -> None:
@@ -60,7 +65,10 @@ class _StageDisplay:
             self._show_playing(run, playing)
 
     def _print_ended(self, run: Run, stage: Stage) -> None:
-        self._bar.console.print(_describe(run, stage, self._by_stage.pop(stage.index, [])), soft_wrap=True)
+        line = _describe(run, stage, self._by_stage.pop(stage.index, []))
+        if not run.profile.sweep:  # A sweep does not know how many rates it will need.
+            line = f"{share_done(run, self._workload, stages=stage.index + 1):4.0%} {line}"
+        self._bar.console.print(line, soft_wrap=True)
         self._stages_printed += 1
         self._stage_started_at = time.monotonic()
 
@@ -76,8 +84,9 @@ class _StageDisplay:
 
 def _describe(run: Run, stage: Stage, measurements: list[Measurement]) -> str:
     first_tokens_s = samples(measurements, "ttft")
+    succeeded = sum(measurement.ok for measurement in measurements)
     failed = sum(measurement.outcome == "error" for measurement in measurements)
-    line = f"{stage.target}, {_stage_name(run, stage)}: {len(first_tokens_s)} ok"
+    line = f"{run.title(stage.target, stage.settings)}, {_stage_name(run, stage)}: {succeeded} ok"
     if failed:
         line += f", {failed} failed"
     if first_tokens_s:
@@ -88,6 +97,9 @@ def _describe(run: Run, stage: Stage, measurements: list[Measurement]) -> str:
 def _stage_name(run: Run, stage: Stage) -> str:
     if stage.warmup:
         return "warm-up"
-    if run.profile.sweep:
-        return f"{stage.rate:g} a second"
-    return f"repeat {stage.repeat + 1} of {run.profile.repeats}"
+    words = []
+    if run.profile.has_several_loads:
+        words.append(loads([stage.load], open_loop=bool(stage.rate)))
+    if run.profile.repeats > 1 or not words:
+        words.append(f"repeat {stage.repeat + 1} of {run.profile.repeats}")
+    return ", ".join(words)

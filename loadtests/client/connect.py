@@ -3,8 +3,11 @@
 import contextlib
 import logging
 import os
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from gateway.wire.caller import DEFAULT_GATEWAY_URL
 from loadtests.client.gateway import GatewayClient
@@ -12,28 +15,56 @@ from loadtests.client.processes import child_process, free_port
 from loadtests.errors import Failure, UsageError
 
 START_POLL_S = 0.2
+CAUSE_LINES = 3
 
 log = logging.getLogger(__name__)
+
+
+class GatewaySource(NamedTuple):
+    """It has at most one of these."""
+
+    url: str | None
+    config: Path | None
+
+
+def gateway_source(url: str | None, config: str | None) -> GatewaySource:
+    """Flags win over the environment, and a URL wins over a config."""
+    if not url and not config:
+        url = os.environ.get("PACELINE_URL")
+        config = os.environ.get("PACELINE_CONFIG")
+    return GatewaySource(url, Path(config) if config and not url else None)
 
 
 def find_gateway(
     url: str | None, config: str | None, *, or_default: bool
 ) -> contextlib.AbstractContextManager[GatewayClient]:
-    """The gateway at `url`, one started on `config`, or the one on the default port. Flags win over the environment.
+    """The gateway at `url`, one started on `config`, or the one on the default port.
 
     With `or_default`, finding none starts the zero-config one. A gateway that is started here stops on leaving.
     """
-    if not url and not config:
-        url = os.environ.get("PACELINE_URL")
-        config = os.environ.get("PACELINE_CONFIG")
-    if url:
-        return _running_gateway(url)
-    if config:
-        return _own_gateway("--config", config)
+    source = gateway_source(url, config)
+    if source.url:
+        return _running_gateway(source.url)
+    if source.config:
+        return _own_gateway("--config", str(source.config))
     if or_default and not GatewayClient(DEFAULT_GATEWAY_URL).readiness():
         log.warning("No gateway answers at %s, so the default one is started for this run.", DEFAULT_GATEWAY_URL)
         return _own_gateway()
     return _running_gateway(DEFAULT_GATEWAY_URL)
+
+
+@contextlib.contextmanager
+def gateway_with(config: Path, variables: dict[str, str]) -> Iterator[GatewayClient]:
+    """Starts a gateway with these variables set. It prints nothing, but its last words explain a failure to start."""
+    with contextlib.ExitStack() as stack:
+        output = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        starting = _own_gateway("--config", str(config), env=os.environ | variables, stderr=output)
+        try:
+            gateway = stack.enter_context(starting)
+        except Failure as failure:
+            output.seek(0)
+            raise Failure(" ".join(output.read().splitlines()[-CAUSE_LINES:]) or str(failure)) from None
+        yield gateway
 
 
 @contextlib.contextmanager
@@ -44,9 +75,9 @@ def _running_gateway(url: str) -> Iterator[GatewayClient]:
 
 
 @contextlib.contextmanager
-def _own_gateway(*flags: str) -> Iterator[GatewayClient]:
+def _own_gateway(*flags: str, **process_options: Any) -> Iterator[GatewayClient]:
     port = free_port()
-    with child_process(["gateway", "serve", "--port", str(port), *flags]) as process:
+    with child_process(["gateway", "serve", "--port", str(port), *flags], **process_options) as process:
         gateway = GatewayClient(f"http://127.0.0.1:{port}")
         while gateway.readiness() in (None, "starting"):
             exit_code = process.poll()

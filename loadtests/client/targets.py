@@ -1,6 +1,7 @@
 """Turns `--target` values into targets that are up and can take the workload."""
 
 from collections import Counter
+from typing import NamedTuple, Self
 
 from gateway.stored.status import BackendStatus
 from loadtests.client.bare_server import bare_target
@@ -19,19 +20,28 @@ def needs_gateway(specs: list[str]) -> bool:
     return not specs or not all(is_bare(spec) for spec in specs)
 
 
-def resolve(
-    specs: list[str], gateway: GatewayClient | None, workload: BenchWorkload
-) -> tuple[list[BenchTarget], list[str]]:
-    """The targets to measure, and a notice for each one skipped.
+class FoundTargets(NamedTuple):
+    usable: list[BenchTarget]
+    skipped: dict[str, str]  # This has the reason for each one that is left out, by its name.
 
-    No specs means all of the gateway's, or those of the model whose part of a mixed log is played.
-    """
+    @property
+    def notices(self) -> list[str]:
+        return [f"Skipped {name}: {reason}." for name, reason in self.skipped.items()]
+
+    def or_fail(self) -> Self:
+        if not self.usable:
+            raise Failure("\n".join([*self.notices, "No target is left to measure."]))
+        return self
+
+
+def resolve(specs: list[str], gateway: GatewayClient | None, workload: BenchWorkload) -> FoundTargets:
+    """No specs means all of the gateway's targets, or those of the model whose part of a mixed log is played."""
     served = gateway.targets() if gateway else []
     if not specs:
         traced = [each for each in served if each.target.model in workload.models]
         specs = [each.target.name for each in traced or served]
     targets = []
-    notices = []
+    skipped = {}
     for spec in dict.fromkeys(specs):
         name, _, url = spec.partition("=")
         try:
@@ -40,10 +50,8 @@ def resolve(
             else:
                 targets.append(bare_target(name, url))
         except TargetSkipped as reason:
-            notices.append(f"Skipped {name or url}: {reason}.")
-    if not targets:
-        raise Failure("\n".join([*notices, "No target is left to measure."]))
-    return _with_unique_names(targets), notices
+            skipped[spec if name in skipped else name or url] = str(reason)
+    return FoundTargets(_with_unique_names(targets), skipped)
 
 
 def _with_unique_names(targets: list[BenchTarget]) -> list[BenchTarget]:

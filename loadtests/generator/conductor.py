@@ -2,24 +2,26 @@
 
 import logging
 import secrets
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 import gevent
 import msgspec
 from gevent.queue import Empty, Queue
 from locust.runners import MasterRunner, Runner
+from msgspec.structs import replace
 
-from loadtests.analysis.figures import objective_holds
+from loadtests.analysis.capacity import Bracket, capacity
+from loadtests.analysis.points import MeasuredStages
 from loadtests.client.gateway import GatewayClient
-from loadtests.errors import Failure
+from loadtests.errors import Failure, TargetSkipped
 from loadtests.generator import metrics
 from loadtests.generator.messages import HALT, ORDER, StageOrder, WorkerReport
-from loadtests.records.folder import append_measurements, write_run
-from loadtests.records.measurement import Measurement
+from loadtests.records.folder import MeasurementReader, append_measurements, write_run
 from loadtests.records.run import BenchTarget, Stage
 from loadtests.run.prepare import PreparedRun
-from loadtests.run.schedule import stages
+from loadtests.run.schedule import Step, steps
+from loadtests.workload.profile import Load
 
 WORKER_POLL_S = 0.05
 SILENCE_S = 0.2  # After this long without a report, the conductor looks for lost workers.
@@ -28,29 +30,32 @@ log = logging.getLogger(__name__)
 
 
 class Conductor:
-    """Owns the `Run` while it is played, and is the only writer of its folder."""
+    """Owns the `Run` while a part of it is played, and is the only writer of its folder."""
 
     def __init__(self, prepared: PreparedRun, runner: Runner) -> None:
         self._run = prepared.run
         self._workload = prepared.workload
         self._folder = Path(prepared.folder)
         self._runner = runner
-        self._targets = {target.name: target for target in prepared.run.targets}
+        self._targets = {target.name: target for target in prepared.targets}
+        self._repeats = prepared.repeats
+        self._warm: set[str] = set()
         self._reports: Queue[WorkerReport] = Queue()
-        # A sweep keeps each target's measurements at its present rate, until that rate has been judged.
-        self._unjudged: dict[tuple[str, float | None], list[Measurement]] = defaultdict(list)
+        # Only a sweep reads these. It takes them from the folder, which also has those from before an interruption.
+        self._measured = MeasuredStages(self._run.profile.objective)
+        self._reader = MeasurementReader(self._folder)
         self._halted = False
 
     def conduct(self) -> None:
         for name in self._targets:
             metrics.declare(name)
         try:
-            for stage in stages(self._run.profile, list(self._targets), self._holds):
-                worker_ids = self._await_workers()
+            for step in steps(self._run.profile, list(self._targets), self._repeats, self._find_bracket):
+                if self._is_due(step):
+                    self._take(step)
                 if self._halted:
                     return
-                self._play(stage, worker_ids)
-            self._run.complete = all(stage.complete for stage in self._run.stages)
+            self._run.end_part()
         finally:
             write_run(self._folder, self._run)
 
@@ -66,8 +71,47 @@ class Conductor:
         self._run.faults.append(fault)
         self.halt()
 
-    def _holds(self, target: str, rate: float) -> bool:
-        return objective_holds(self._unjudged.pop((target, rate), []), self._run.profile.objective)
+    def _find_bracket(self, name: str, rates: list[Load]) -> Bracket:
+        self._measured.add(self._reader.read_new())
+        stages = [stage for stage in self._run.stages_of(self._targets[name]) if stage.rate in rates]
+        return capacity(self._measured.points(stages), self._run.profile).bracket
+
+    def _is_due(self, step: Step) -> bool:
+        """A resumed run has played some steps already, and a target that failed to start plays no more."""
+        target = self._targets[step.target]
+        played = {(stage.load, stage.repeat) for stage in self._run.stages_of(target) if not stage.warmup}
+        return (step.load, step.repeat) not in played and not self._run.has_failed(target.name, target.settings)
+
+    def _take(self, step: Step) -> None:
+        """Warms the target up first, if it is new to this part of the run or its engine has just been loaded."""
+        target = self._targets[step.target]
+        try:
+            load_s = self._bring_up(target)
+        except TargetSkipped as cause:
+            self._run.record_failure(target.name, target.settings, str(cause))
+            return
+        profile = self._run.profile
+        if profile.warmup_s and (load_s or target.name not in self._warm):
+            # The highest load reaches the batch sizes that an engine may still have to compile.
+            warmup = self._new_stage(target, step.load if profile.sweep else profile.loads[-1])
+            self._play(replace(warmup, warmup=True, duration_s=profile.warmup_s))
+            self._warm.add(target.name)
+        self._play(replace(self._new_stage(target, step.load), repeat=step.repeat, load_s=load_s))
+
+    def _bring_up(self, target: BenchTarget) -> float | None:
+        """The seconds that the target's engine took to load, if it had to."""
+        return None
+
+    def _new_stage(self, target: BenchTarget, load: Load) -> Stage:
+        rate = load if self._run.profile.rate else None
+        return Stage(
+            index=len(self._run.stages),
+            target=target.name,
+            settings=target.settings,
+            rate=rate,
+            users=None if rate else int(load),
+            duration_s=self._workload.duration_at(rate),
+        )
 
     def _active_workers(self) -> list[str]:
         if isinstance(self._runner, MasterRunner):
@@ -85,7 +129,10 @@ class Conductor:
             return False
         return bool(self._active_workers())
 
-    def _play(self, stage: Stage, worker_ids: list[str]) -> None:
+    def _play(self, stage: Stage) -> None:
+        worker_ids = self._await_workers()
+        if self._halted:
+            return
         target = self._targets[stage.target]
         stage.workers = len(worker_ids)
         self._run.stages.append(stage)
@@ -138,8 +185,6 @@ class Conductor:
             stage.cpu_share = max(stage.cpu_share, round(report.cpu_share, 3))
         if report.fault and not self._halted:
             self._fail(report.fault)
-        if self._run.profile.sweep and not stage.warmup:
-            self._unjudged[stage.target, stage.rate] += [each.without_gaps() for each in report.measurements]
 
 
 def _other_requests(target: BenchTarget) -> Counter[str]:

@@ -1,6 +1,7 @@
 """Prepares a run from Locust's command line or its web form."""
 
 import argparse
+import contextlib
 import logging
 import os
 from pathlib import Path
@@ -11,8 +12,10 @@ import msgspec
 from gateway.wire.caller import DEFAULT_GATEWAY_URL
 from loadtests.client import targets
 from loadtests.client.gateway import GatewayClient
-from loadtests.run.options import OPTIONS, read_workload
-from loadtests.run.prepare import PreparedRun, prepare_run
+from loadtests.records.folder import prepare_folder
+from loadtests.run.options import OPTIONS, load_list, read_workload
+from loadtests.run.prepare import PreparedRun, chosen_folder, new_run
+from loadtests.workload.conversations import BenchWorkload
 from loadtests.workload.profile import Profile
 
 IN_WEB_FORM = ("--target", "--rate", "--duration", "--repeats", "--label")
@@ -25,6 +28,8 @@ log = logging.getLogger(__name__)
 def add_options(parser: Any, **_: Any) -> None:
     for flag, settings in (OPTIONS | METRICS_OPTION).items():
         variable = "LOCUST_" + flag.removeprefix("--").replace("-", "_").upper()
+        if flag == "--rate":  # The web form can only hold it as text.
+            settings = settings | {"type": str}
         parser.add_argument(flag, env_var=variable, include_in_web_ui=flag in IN_WEB_FORM, **settings)
     # With this, `paceline bench` names the file that holds its PreparedRun.
     parser.add_argument("--plan", help=argparse.SUPPRESS, include_in_web_ui=False)
@@ -44,12 +49,18 @@ def prepare_from(locust_options: argparse.Namespace) -> PreparedRun:
         if not gateway:
             options.target = _on_bare_server(options.target, url)
 
-    prepared = prepare_run(options, workload, gateway)
+    found = targets.resolve(options.target, gateway, workload).or_fail()
+    run = new_run(options, workload, gateway)
+    run.targets = found.usable
+    run.notices += found.notices
     if options.run_time and not options.duration:
-        _share_run_time(options, prepared)
-    for notice in prepared.run.notices:
+        _share_run_time(options, workload, len(run.targets))
+    for notice in run.notices:
         log.warning("%s", notice)
-    return prepared
+    folder = chosen_folder(options)
+    prepare_folder(folder)
+    repeats = list(range(run.profile.repeats))
+    return PreparedRun(run=run, workload=workload, folder=str(folder), targets=run.targets, repeats=repeats)
 
 
 def _as_bench_options(locust_options: argparse.Namespace) -> argparse.Namespace:
@@ -58,6 +69,9 @@ def _as_bench_options(locust_options: argparse.Namespace) -> argparse.Namespace:
     for name, value in vars(locust_options).items():
         is_empty = value in ("", [""])
         setattr(options, name, None if is_empty else value)
+    if options.rate:
+        with contextlib.suppress(ValueError):  # The profile refuses text that is no rate.
+            options.rate = load_list(float)(options.rate)
     if options.target is None:
         options.target = []
     elif isinstance(options.target, str):
@@ -89,11 +103,11 @@ def _on_bare_server(specs: list[str], url: str) -> list[str]:
     return [spec if targets.is_bare(spec) else f"{spec}={url}" for spec in specs]
 
 
-def _share_run_time(options: argparse.Namespace, prepared: PreparedRun) -> None:
-    """Locust's --run-time is that of the whole test, so the targets divide it among them."""
-    profile = prepared.workload.profile
-    share_s = options.run_time / len(prepared.run.targets)
+def _share_run_time(options: argparse.Namespace, workload: BenchWorkload, target_count: int) -> None:
+    """Locust's --run-time is that of the whole test, so the targets and the loads divide it among them."""
+    profile = workload.profile
+    share_s = options.run_time / target_count
     if not options.repeats:
         profile.repeats = 1
     profile.warmup_s = min(profile.warmup_s, share_s / WARMUP_DIVISOR)
-    prepared.workload.set_duration((share_s - profile.warmup_s) / profile.repeats)
+    workload.set_duration((share_s - profile.warmup_s) / profile.repeats / len(profile.loads))

@@ -83,8 +83,8 @@ class Player:
         if stage.rate:
             self._play_open_loop(self._order.workload.arrivals(stage.rate, stage.duration_s, stage.draw))
         else:
-            assert self._profile.users, "a profile has a rate or users"
-            self._play_closed_loop(self._profile.users)
+            assert stage.users, "a stage has a rate or users"
+            self._play_closed_loop(stage.users)
 
     def _start_clock(self) -> None:
         self._write_conversation(0)  # Whatever writing has to import is imported before anything is timed.
@@ -134,6 +134,8 @@ class Player:
             self._sleep_until(offset_s)
             measurement = Measurement(
                 target=self._stage.target,
+                load=self._stage.load,
+                settings=self._stage.settings,
                 warmup=self._stage.warmup,
                 stage=self._stage.index,
                 repeat=self._stage.repeat,

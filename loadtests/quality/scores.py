@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from loadtests.analysis.intervals import t_975
-from loadtests.analysis.results import MAX_ERROR_RATE
+from loadtests.analysis.figures import SIGNIFICANCE
+from loadtests.analysis.intervals import student_t
+from loadtests.analysis.points import MAX_ERROR_RATE
 from loadtests.quality.folder import Answer
 
 _TAIL = 0.025  # A 95% interval leaves this much on each side.
@@ -132,5 +133,8 @@ def _interval(centre: float, observations: list[float], min_half_width: float) -
     error = standard_error(observations)
     if error is None or len(observations) < _MIN_OBSERVATIONS:
         return None
-    half_width = max(t_975(len(observations) - 1) * error, min_half_width)
+    freedom = len(observations) - 1
+    # The approximation is within 1%, and it is what stored summaries were made with.
+    multiple = student_t(freedom, SIGNIFICANCE) if freedom < 10 else 1.96 + 2.7 / freedom
+    half_width = max(multiple * error, min_half_width)
     return Interval(centre - half_width, centre + half_width)

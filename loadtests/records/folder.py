@@ -13,7 +13,7 @@ from gateway.stored import calibration
 from gateway.stored.json_file import write_json
 from loadtests.errors import UsageError
 from loadtests.records.measurement import Measurement
-from loadtests.records.run import Run
+from loadtests.records.run import FORMAT_VERSION, Run
 
 RUN_FILE = "run.json"
 MEASUREMENTS_FILE = "requests.jsonl"
@@ -66,12 +66,29 @@ def write_run(folder: Path, run: Run) -> None:
 
 
 def read_run(folder: Path) -> Run:
-    return msgspec.json.decode((folder / RUN_FILE).read_bytes(), type=Run)
+    run = msgspec.json.decode((folder / RUN_FILE).read_bytes(), type=Run)
+    if run.version == 1:  # Only its profile has the number of users.
+        run.version = FORMAT_VERSION
+        for stage in run.stages:
+            stage.users = None if stage.rate else int(run.profile.loads[0])
+    return run
 
 
 def append_measurements(folder: Path, measurements: Iterable[Measurement]) -> None:
     with (folder / MEASUREMENTS_FILE).open("ab") as file:
         file.writelines(msgspec.json.encode(measurement) + b"\n" for measurement in measurements)
+
+
+def drop_measurements(folder: Path, *, from_stage: int) -> None:
+    """Stages are stored in order, so this only shortens the file. A line that was cut short goes too."""
+    decoder = msgspec.json.Decoder(Measurement)
+    with _explaining_errors(folder), (folder / MEASUREMENTS_FILE).open("r+b") as file:
+        kept_bytes = 0
+        for line in file:
+            if not line.endswith(b"\n") or decoder.decode(line).stage >= from_stage:
+                break
+            kept_bytes += len(line)
+        file.truncate(kept_bytes)
 
 
 class MeasurementReader:
@@ -80,6 +97,9 @@ class MeasurementReader:
     def __init__(self, folder: Path) -> None:
         self._path = folder / MEASUREMENTS_FILE
         self._position = 0
+
+    def skip_to_end(self) -> None:
+        self._position = self._path.stat().st_size
 
     def read_new(self) -> Iterator[Measurement]:
         """Those added since the last call. A line is left unread until it has its end."""

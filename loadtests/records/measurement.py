@@ -11,6 +11,8 @@ class Measurement(Struct, kw_only=True, gc=False):
     """One request. Its durations count from when it was due, which is `offset_s` into its stage."""
 
     target: str
+    load: int | float | None = None  # This is its stage's rate or number of users.
+    settings: dict[str, str] = {}  # These are the names that `--vary` gave, and their values in its stage.
     ok: bool = False
     warmup: bool = False
     stage: int = 0

@@ -1,6 +1,7 @@
 """A run's load in words."""
 
 from loadtests.records.run import Run
+from loadtests.wording import listed, loads
 from loadtests.workload.profile import Span, bounds
 
 
@@ -15,7 +16,9 @@ def describe_load(run: Run) -> str:
         parts.append(f"with one {profile.media}")
     if profile.turns != 1:
         parts.append(_count(profile.turns, "turn"))
-    for_each = "at each rate" if profile.sweep else "for each target"
+    for_each = "for each target"
+    if profile.has_several_loads:
+        for_each = "at the lowest rate" if _plays_arrivals(run) else "at each load"
     parts.append(f"{_count(profile.repeats, 'repeat')} of {round(profile.duration_s, 1):g} s {for_each}")
     return ", ".join(parts)
 
@@ -41,13 +44,14 @@ def _plays_arrivals(run: Run) -> bool:
 
 def _arrivals(run: Run) -> str:
     profile = run.profile
+    rates = listed([f"{load:g}" for load in profile.loads])
     if _plays_arrivals(run):
-        return f"a trace at {profile.rate:.3g} requests a second"
+        return f"a trace at {listed([f'{load:.3g}' for load in profile.loads])} requests a second"
     if profile.users:
-        return _count(profile.users, "user")
+        return loads(profile.loads, open_loop=False)
     if profile.sweep:
-        return f"{profile.arrivals} arrivals swept from {profile.rate:g} a second"
-    return f"{profile.arrivals} arrivals at {profile.rate:g} a second"
+        return f"{profile.arrivals} arrivals swept from {rates} a second"
+    return f"{profile.arrivals} arrivals at {rates} a second"
 
 
 def _span(span: Span) -> str:

@@ -7,10 +7,10 @@ import yaml
 from loadtests import wording
 from loadtests.analysis import validity
 from loadtests.analysis.summary import Summary
-from loadtests.analysis.verdict import METRIC_NAMES
-from loadtests.report import charts
+from loadtests.report import charts, curve_charts, table
 from loadtests.report.load import describe_load
-from loadtests.report.table import side_by_side
+from loadtests.report.overview import overview
+from loadtests.report.styles import styles
 from loadtests.workload.profile import Profile
 
 
@@ -22,15 +22,26 @@ def render(summary: Summary) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"seconds": wording.seconds, "percent": wording.percent, "times": wording.times}
+    environment.filters |= {"seconds": wording.seconds, "percent": wording.percent}
+    entries = table.entries(summary)
     return environment.get_template("report.html.jinja").render(
         summary=summary,
         run=summary.run,
         load=describe_load(summary.run),
-        metric=METRIC_NAMES.get(summary.verdict.metric),
-        table=side_by_side(summary),
-        colours=charts.colours(summary),
+        latency_heading=table.TIME_HEADINGS[summary.latency],
+        throughput_heading=table.THROUGHPUT_HEADINGS[summary.throughput],
+        times=table.measured_times(summary),
+        overview=overview(summary),
+        entries=entries,
+        tables={
+            "Latency": table.time_lines(entries),
+            "Throughput": table.throughput_lines(entries),
+            "Requests": table.request_lines(entries) + table.target_lines(entries),
+        },
+        styles=styles(summary),
         charts=charts,
+        curve_charts=curve_charts,
+        wording=wording,
         validity=validity,
         profile_yaml=_as_yaml(summary.run.profile),
     )

@@ -25,20 +25,24 @@ STYLE: dict[Any, Any] = {
     "ytick.color": "#56606b",
     "axes.labelcolor": "#56606b",
 }
-FIGURE_INCHES = (10, 2.9)
+GUIDE_LINE: dict[str, Any] = {"color": "#9aa3ad", "linestyle": "--", "linewidth": 1, "zorder": 1}
+WIDTH_INCHES = 10
+HEIGHT_INCHES = 2.9
 HEADROOM = 1.08  # An axis that starts at zero ends this far past its largest value.
 LOG_SCALE_RATIO = 30  # Times that span more than this factor get a logarithmic axis.
-DECADE_TICKS_RATIO = 300  # Past this factor, only the powers of ten get a tick.
+DECADE_TICKS_RATIO = 100  # Past this factor, only the powers of ten get a tick.
 NO_METADATA = {"Creator": None, "Date": None, "Format": None, "Type": None}
 
 AxisName = Literal["x", "y"]
 
 
-def panels_as_svg(draw: Callable[[Axes, str], None], panels: Sequence[str], ylabel: str) -> str:
+def panels_as_svg(
+    draw: Callable[[Axes, str], object], panels: Sequence[str], ylabel: str, height_inches: float = HEIGHT_INCHES
+) -> str:
     """Draws the panels in one row. The result has no XML prolog, so it can stand within an HTML page."""
     svg = io.StringIO()
     with mpl.rc_context(STYLE):
-        figure = Figure(figsize=FIGURE_INCHES, layout="constrained")
+        figure = Figure(figsize=(WIDTH_INCHES, height_inches), layout="constrained")
         figure.subplots(1, len(panels), gridspec_kw={"wspace": 0.06})
         for axes, panel in zip(figure.axes, panels, strict=True):
             draw(axes, panel)

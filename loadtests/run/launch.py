@@ -48,7 +48,7 @@ class LocustProcesses:
 
 @contextlib.contextmanager
 def locust(prepared: PreparedRun, layout: LocustLayout) -> Iterator[LocustProcesses]:
-    """Leaving early halts the run, and keeps what was measured."""
+    """Plays one part of a run. Leaving early halts it, and keeps what was measured."""
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         prepared_path = scratch / "prepared-run"
@@ -73,7 +73,7 @@ def locust(prepared: PreparedRun, layout: LocustLayout) -> Iterator[LocustProces
         # The master starts last, so that it is stopped first and still hears its workers' last reports.
         master = start(_master_flags(layout, port, prepared_path))
         yield LocustProcesses(master, workers)
-        _explain_early_end(Path(prepared.folder), log_path)
+        _explain_early_end(prepared, log_path)
 
 
 def _master_port(layout: LocustLayout) -> int:
@@ -99,10 +99,11 @@ def _master_flags(layout: LocustLayout, port: int, prepared_path: Path) -> list[
     return flags
 
 
-def _explain_early_end(folder: Path, log_path: Path) -> None:
+def _explain_early_end(prepared: PreparedRun, log_path: Path) -> None:
+    folder = Path(prepared.folder)
     if not has_run(folder):
         raise Failure(f"Locust did not start:\n{_log_tail(log_path)}")
-    if not read_run(folder).complete:
+    if read_run(folder).parts_done == prepared.run.parts_done:
         log.error("Locust stopped early:\n%s", _log_tail(log_path))
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -9,10 +10,21 @@ from loadtests.analysis.thresholds import Threshold
 from loadtests.errors import UsageError
 from loadtests.workload.agents import agent_rows, clipped, to_sessions
 from loadtests.workload.conversations import BenchWorkload
-from loadtests.workload.profile import Metric
+from loadtests.workload.profile import Load, Metric
 from loadtests.workload.profile_files import AGENT_PROFILE, DEFAULT_PROFILE, read_settings, to_profile
 from loadtests.workload.prompts import read_prompts
 from loadtests.workload.trace import TracedRequest, read_recording, stretched, trace_duration_s
+
+
+def load_list(convert: Callable[[str], Load]) -> Callable[[str], Load | list[Load]]:
+    """An argument type for one load, or for several with commas between them."""
+
+    def loads(text: str) -> Load | list[Load]:
+        values = sorted({convert(word) for word in text.split(",")})
+        return values if len(values) > 1 else values[0]
+
+    return loads
+
 
 # Each flag maps to the keyword arguments of `add_argument`.
 JUDGING_OPTIONS: dict[str, dict[str, Any]] = {
@@ -33,8 +45,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "--trace": {"metavar": "FILE", "help": "replay a gateway's request log, or a Mooncake, Azure or BurstGPT trace"},
     "--trace-model": {"action": "append", "metavar": "NAME", "help": "whose requests in a mixed trace; repeatable"},
     "--shrink": {"type": float, "metavar": "N", "help": "divides the sizes of a trace or of agents' sessions"},
-    "--rate": {"type": float, "help": "requests a second (open loop)"},
-    "--duration": {"type": float, "metavar": "SECONDS", "help": "of arrivals, for each target in each repeat"},
+    "--rate": {"type": load_list(float), "metavar": "RATE,...", "help": "requests a second (open loop)"},
+    "--duration": {"type": float, "metavar": "SECONDS", "help": "of arrivals, for each target, load and repeat"},
     "--warmup": {"type": float, "metavar": "SECONDS", "help": "of load that is not measured, for each target"},
     "--repeats": {"type": int, "metavar": "N", "help": "how often the targets take turns"},
     "--input-tokens": {"type": int, "metavar": "N", "help": "in each prompt, before the chat template"},
@@ -106,7 +118,8 @@ def _traced_workload(options: argparse.Namespace, overrides: dict[str, Any]) -> 
 
     if profile.sweep or "users" in overrides:
         raise UsageError("This trace sets the arrivals: drop --users or sweep.")
-    workload.trace, duration_s = _at_rate(recording.requests(profile.shrink), options.rate)
+    lowest_rate = profile.loads[0] if "rate" in overrides else None
+    workload.trace, duration_s = _at_rate(recording.requests(profile.shrink), lowest_rate)
     settings |= {"users": None, "rate": len(workload.trace) / duration_s, "duration_s": duration_s, "repeats": 1}
     workload.profile = to_profile(settings | overrides, "Options")
     return workload

@@ -1,4 +1,4 @@
-"""Gets a run ready to start: chooses its targets, notes its set-up and makes room in its folder."""
+"""Gets a run ready to start: notes what it will send, and on what set-up."""
 
 import argparse
 import contextlib
@@ -11,37 +11,38 @@ from pathlib import Path
 import psutil
 from msgspec import Struct
 
-from loadtests.client import targets
 from loadtests.client.gateway import GatewayClient
-from loadtests.records.folder import default_folder, prepare_folder
-from loadtests.records.run import Run, RunSetup
+from loadtests.records.folder import default_folder
+from loadtests.records.run import BenchTarget, Run, RunSetup
 from loadtests.workload.conversations import BenchWorkload
 
 
-class PreparedRun(Struct):
-    """Everything that the load generator needs. `paceline bench` hands it to Locust in a file."""
+class PreparedRun(Struct, kw_only=True):
+    """Everything that the load generator needs for one part of a run. `paceline bench` hands it over in a file."""
 
     run: Run
     workload: BenchWorkload
     folder: str
+    targets: list[BenchTarget]  # These are the run's targets that this part plays, at their present addresses.
+    repeats: list[int]
 
 
-def prepare_run(options: argparse.Namespace, workload: BenchWorkload, gateway: GatewayClient | None) -> PreparedRun:
-    """The run and the workload share one `Profile`, so a change to either shows in both."""
-    label = options.label or ""
-    chosen, notices = targets.resolve(options.target or [], gateway, workload)
-    run = Run(
-        setups=[_setup(label, gateway)],
+def new_run(options: argparse.Namespace, workload: BenchWorkload, gateway: GatewayClient | None) -> Run:
+    """It has no targets yet. It shares the workload's `Profile`, so a change to either shows in both."""
+    return Run(
+        setups=[_setup(options.label or "", gateway)],
         profile_name=workload.profile_name,
         profile=workload.profile,
         prompts=workload.prompts_fingerprint(),
         trace=workload.trace_fingerprint(),
-        targets=chosen,
-        notices=workload.notices + notices,
+        targets=[],
+        notices=list(workload.notices),
     )
-    folder = Path(options.out) if options.out else default_folder(label)
-    prepare_folder(folder)
-    return PreparedRun(run, workload, str(folder.absolute()))
+
+
+def chosen_folder(options: argparse.Namespace) -> Path:
+    folder = Path(options.out) if options.out else default_folder(options.label or "")
+    return folder.absolute()
 
 
 def _setup(label: str, gateway: GatewayClient | None) -> RunSetup:

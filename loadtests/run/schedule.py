@@ -1,63 +1,101 @@
-"""Which stage comes next: warm-ups, interleaved repeats, and a sweep's search for the highest rate."""
+"""What is played next: settings and targets in turn, each load, and a sweep's search for the highest rate."""
 
-import itertools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
-from loadtests.analysis.sweep import bracket
-from loadtests.records.run import Stage
-from loadtests.workload.profile import MAX_ARRIVALS, Profile
+from loadtests.analysis.capacity import SWEEP_PRECISION, Bracket
+from loadtests.records.run import Settings
+from loadtests.workload.conversations import BenchWorkload
+from loadtests.workload.profile import MAX_ARRIVALS, Load, Profile
 
 MAX_SWEEP_RATES = 14  # The limit applies to each target.
-SWEEP_PRECISION = 1.1  # The search ends when the rate that failed is within this factor of the one that held.
+USUAL_SWEEP_RATES = 8
+
+_Item = TypeVar("_Item")
+# Given a target and the rates that it has been tried at, this says where its limit lies.
+FindBracket = Callable[[str, list[Load]], Bracket]
 
 
-def stages(profile: Profile, names: list[str], holds: Callable[[str, float], bool]) -> Iterator[Stage]:
-    """Each stage must have run before the next is asked for; `holds(target, rate)` judges those that have."""
-    indexes = itertools.count()
-    round_numbers = itertools.count()
-    rates = dict.fromkeys(names, profile.rate)  # A target leaves this when its sweep is over.
-    held_by_rate: dict[str, dict[float, bool]] = defaultdict(dict)
+class Part(NamedTuple):
+    """What is played between two starts of the gateway."""
+
+    settings: Settings
+    repeats: list[int]
+
+
+class Step(NamedTuple):
+    """A stage to be measured."""
+
+    target: str
+    load: Load
+    repeat: int
+
+
+def parts(profile: Profile, combinations: list[Settings]) -> list[Part]:
+    """Settings take turns as targets do, so the intervals cover drift and the luck of each start.
+
+    A sweep chooses each rate from all the repeats of the last, so it plays one setting after another.
+    """
+    repeats = list(range(profile.repeats))
+    if profile.sweep or len(combinations) == 1:
+        return [Part(settings, repeats) for settings in combinations]
+    return [Part(settings, [repeat]) for repeat in repeats for settings in _rotated(combinations, repeat)]
+
+
+def steps(profile: Profile, names: list[str], repeats: list[int], find_bracket: FindBracket) -> Iterator[Step]:
+    """Each step must have been played before the next is asked for."""
+    if profile.sweep:
+        yield from _sweep_steps(profile, names, repeats, find_bracket)
+        return
+    for repeat in repeats:
+        # A target plays all its loads in a row, because its engine may have to be loaded for its turn.
+        for name in _rotated(names, repeat):
+            for load in profile.loads:
+                yield Step(name, load, repeat)
+
+
+def seconds_per_target(workload: BenchWorkload) -> float:
+    """How long the measured stages of one target, with one combination of settings, send requests."""
+    profile = workload.profile
+    if profile.sweep:
+        return USUAL_SWEEP_RATES * profile.repeats * profile.duration_s
+    return profile.repeats * sum(workload.duration_at(load if profile.rate else None) for load in profile.loads)
+
+
+def _sweep_steps(profile: Profile, names: list[str], repeats: list[int], find_bracket: FindBracket) -> Iterator[Step]:
+    rates = {name: [profile.loads[0]] for name in names}  # A target leaves this when its sweep is over.
+    round_number = 0
     while rates:
-        for repeat in range(profile.repeats):
-            round_number = next(round_numbers)
-            # In each round another target goes first, so that drift favours none.
+        for repeat in repeats:
             for name in _rotated(list(rates), round_number):
-                rate = rates[name]
-                if round_number == 0 and profile.warmup_s:
-                    yield Stage(index=next(indexes), target=name, warmup=True, rate=rate, duration_s=profile.warmup_s)
-                yield Stage(index=next(indexes), target=name, repeat=repeat, rate=rate, duration_s=profile.duration_s)
-        if not profile.sweep:
-            return
-        for name, rate in list(rates.items()):
-            assert rate is not None, "a sweep is an open loop"
-            held_by_rate[name][rate] = holds(name, rate)
-            next_rate = _next_rate(held_by_rate[name], profile.duration_s)
-            if next_rate is None:
+                yield Step(name, rates[name][-1], repeat)
+            round_number += 1
+        for name, tried in list(rates.items()):
+            rate = _next_rate(find_bracket(name, tried), profile.duration_s)
+            if rate is None or rate in tried or len(tried) >= MAX_SWEEP_RATES:
                 del rates[name]
             else:
-                rates[name] = next_rate
+                tried.append(rate)
 
 
-def _rotated(names: list[str], steps: int) -> list[str]:
-    first = steps % len(names)
-    return names[first:] + names[:first]
+def _rotated(items: list[_Item], steps: int) -> list[_Item]:
+    """In each round another goes first, so that drift favours none."""
+    first = steps % len(items)
+    return items[first:] + items[:first]
 
 
-def _next_rate(held_by_rate: dict[float, bool], duration_s: float) -> float | None:
+def _next_rate(bracket: Bracket, duration_s: float) -> float | None:
     """Doubles or halves the rate until the limit is bracketed, then bisects. None ends the search."""
-    if len(held_by_rate) >= MAX_SWEEP_RATES:
-        return None
-    held, failed = bracket(held_by_rate)
-    if failed is None:
-        rate = max(held_by_rate) * 2
-    elif held is None:
-        rate = min(held_by_rate) / 2
-    elif failed / held > SWEEP_PRECISION:
-        midpoint = math.sqrt(held * failed)
-        rate = float(f"{midpoint:.3g}")  # Reports show these rates, so three figures are enough.
+    passed, failed = bracket
+    if passed and failed:
+        if failed / passed <= SWEEP_PRECISION:
+            return None
+        rate = float(f"{math.sqrt(passed * failed):.3g}")  # Reports show these rates, so three figures are enough.
+    elif passed:
+        rate = passed * 2
+    elif failed:
+        rate = failed / 2
     else:
         return None
-    arrivals = rate * duration_s
-    return rate if 1 <= arrivals <= MAX_ARRIVALS else None
+    return rate if 1 <= rate * duration_s <= MAX_ARRIVALS else None

@@ -43,7 +43,7 @@ class BenchWorkload(Struct):
         """A trace lasts no longer than it is, and its rate is that of the part which is played."""
         if self.trace:
             duration_s = min(duration_s, trace_duration_s(self.trace))
-            if not isinstance(self.profile.rate, list | tuple):
+            if not self.profile.has_several_loads:
                 self.profile.rate = len(self._traced_arrivals(duration_s)) / duration_s
         self.profile.duration_s = duration_s
 

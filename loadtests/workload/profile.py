@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 MAX_ARRIVALS = 1_000_000  # The limit applies to one repeat.
+MAX_LOADS = 50
 MAX_SECONDS = 30 * 24 * 3600
 MAX_TOKENS = 2_000_000
 DEFAULT_USERS = 4
@@ -17,6 +18,9 @@ Limit = Annotated[float, Meta(gt=0, le=MAX_SECONDS)]
 Count = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
 # A span is an exact count, or a range to draw one from. In this union, `tuple[Count, Count]` crashes msgspec 0.23.
 Span = Count | Annotated[tuple[Count, ...], Meta(min_length=2, max_length=2)]
+Users = Annotated[int, Meta(ge=1, le=100_000)]
+Rate = Annotated[float, Meta(gt=0, le=100_000)]
+Load = int | float  # It is a number of users in a closed loop, and a rate in an open one.
 Metric = Literal["ttft", "tpot", "e2e"]
 
 
@@ -40,9 +44,9 @@ class Profile(Struct, forbid_unknown_fields=True):
     version: Literal[1] = 1
     description: str = ""
 
-    users: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    users: Users | Annotated[list[Users], Meta(min_length=1, max_length=MAX_LOADS)] | None = None
     ramp_s: Seconds | None = None
-    rate: Annotated[float, Meta(gt=0, le=100_000)] | None = None
+    rate: Rate | Annotated[list[Rate], Meta(min_length=1, max_length=MAX_LOADS)] | None = None
     arrivals: Literal["poisson", "constant", "bursty"] = "poisson"
     sweep: bool = False
 
@@ -75,9 +79,9 @@ class Profile(Struct, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.users and self.rate:
             raise ValueError("set `users` (closed loop) or `rate` (open loop), not both")
-        if self.sweep and not self.rate:
-            raise ValueError("a sweep needs a `rate` to start from, and no `users`")
-        if self.rate and self.rate * max(self.duration_s, self.warmup_s) > MAX_ARRIVALS:
+        if self.sweep and (not self.rate or len(self.loads) > 1):
+            raise ValueError("a sweep needs a `rate` to start from, only one, and no `users`")
+        if self.rate and max(self.loads) * max(self.duration_s, self.warmup_s) > MAX_ARRIVALS:
             raise ValueError(f"`rate` times `duration_s` is over {MAX_ARRIVALS:,} requests; use more `repeats` instead")
         for key in ("input_tokens", "output_tokens", "turns", "texts"):
             low, high = bounds(getattr(self, key))
@@ -105,6 +109,16 @@ class Profile(Struct, forbid_unknown_fields=True):
         for field in msgspec.structs.fields(self):
             if field.name in keys and getattr(self, field.name) != field.default:
                 raise ValueError(f"`{field.name}` does not go with {load}")
+
+    @property
+    def loads(self) -> list[Load]:
+        """The rates or the numbers of users, from the lowest."""
+        given = self.rate or self.users or DEFAULT_USERS
+        return sorted(set(given)) if isinstance(given, list) else [given]
+
+    @property
+    def has_several_loads(self) -> bool:
+        return self.sweep or len(self.loads) > 1
 
 
 def bounds(span: Span) -> tuple[int, int]:

@@ -32,11 +32,12 @@ def made_up(slowness, *, noise=0.02, seed=0, count=20, **settings):
     )
     for repeat in range(profile.repeats):
         for name, seconds in slowness.items():
-            stage = Stage(index=len(run.stages), target=name, repeat=repeat, duration_s=10, complete=True)
+            load = {"users": profile.users, "rate": profile.rate}
+            stage = Stage(index=len(run.stages), target=name, repeat=repeat, duration_s=10, complete=True, **load)
             run.stages.append(stage)
             for number in range(count):
                 e2e_s = seconds * rng.lognormvariate(0, noise)
-                times = {"offset_s": number / 4, "ttft_s": e2e_s / 5, "tpot_s": e2e_s / 50, "e2e_s": e2e_s}
+                times = {"offset_s": 5 * number / count, "ttft_s": e2e_s / 5, "tpot_s": e2e_s / 50, "e2e_s": e2e_s}
                 tokens = {"prompt_tokens": 9, "output_tokens": 41, "max_tokens": 41, "gaps_s": [0.1] * 40}
                 records.append(Measurement(target=name, ok=True, stage=stage.index, **times, **tokens))
     return folder.MeasuredRun(run, records)
@@ -92,7 +93,7 @@ def test_the_interval_covers_the_truth_95_times_in_100_despite_drift_between_rep
 
     def target(seconds):
         drifts = [rng.lognormvariate(0, 0.1) for _ in range(repeats)]
-        return [[seconds * drift * rng.lognormvariate(0, 0.3) for _ in range(20)] for drift in drifts]
+        return dict(enumerate([seconds * drift * rng.lognormvariate(0, 0.3) for _ in range(20)] for drift in drifts))
 
     found = [ratio_interval(target(1), target(1.2)) for _ in range(1000)]
     assert 930 <= sum(low <= 1.2 <= high for _, low, high in found) <= 970
@@ -113,7 +114,9 @@ def test_the_verdict_in_words():
     assert sentence({"b": 1.8, "a": 1}, metric="ttft") == (
         "a reaches the first token 1.80 times sooner than b, 95% interval 1.80 to 1.80."
     )
-    assert sentence({"a": 1, "b": 1.01, "c": 2}).endswith("1.01 to 1.01; a is clearly ahead of c.")
+    assert sentence({"a": 1, "b": 1.01, "c": 2}).endswith(
+        "1.01 to 1.01, allowing for the 3 tried; a is clearly ahead of c."
+    )
     assert sentence({"a": 1}) == "a has a median end-to-end time of 1.00 s."
     assert sentence({"a": 1, "b": 2}, count=1, repeats=1).startswith("No verdict: too few requests")
 
@@ -182,7 +185,7 @@ def test_a_threshold_fails_when_missed_or_not_measurable(rule, code):
 
 
 def test_a_sweep_shows_each_target_at_the_highest_rate_that_held():
-    run, records = made_up({"a": 1, "b": 1}, sweep=True, rate=1, objective=Objective(ttft_s=1))
+    run, records = made_up({"a": 1, "b": 1}, sweep=True, rate=1, objective=Objective(ttft_s=1), count=30)
     for stage in run.stages:
         stage.rate = 2**stage.repeat
     for record in records:
@@ -190,7 +193,7 @@ def test_a_sweep_shows_each_target_at_the_highest_rate_that_held():
             record.ttft_s = 5
     summary = summarise(run, records)
     assert [(result.max_rate, result.overall.figures.good_share) for result in summary.results] == [(2, 1), (1, 1)]
-    assert summary.verdict.sentence.startswith("a holds the objective up to 2 requests a second, b up to 1")
+    assert summary.verdict.sentence.startswith("a holds the objective up to 2 requests a second; b up to 1")
 
 
 def test_runs_made_apart_give_the_same_verdict_or_say_why_not():

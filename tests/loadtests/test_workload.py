@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from loadtests.run.schedule import stages
 from loadtests.workload.arrivals import arrival_times
 from loadtests.workload.conversations import BenchWorkload
 from loadtests.workload.profile import Profile
@@ -87,20 +86,3 @@ def test_pictures_and_clips_decode_and_are_new_each_time():
     with av.open(io.BytesIO(media("video", "a"))) as clip:
         assert [frame.width for frame in clip.decode(video=0)] == [64] * 8
     assert media("image", "a") != media("image", "b")
-
-
-def test_targets_warm_up_once_and_take_turns_going_first():
-    order = [stage.target + "w" * stage.warmup for stage in stages(Profile(), ["a", "b", "c"], None)]
-    assert " ".join(order) == "aw a bw b cw c b c a c a b"
-
-
-@given(st.floats(0.1, 200))
-def test_a_sweep_brackets_the_limit_from_either_side(limit):
-    profile = Profile(sweep=True, rate=2, repeats=1, duration_s=30)
-    rates = [stage.rate for stage in stages(profile, ["a"], lambda _, rate: rate <= limit)]
-    assert min(rate for rate in rates if rate > limit) / max(rate for rate in rates if rate <= limit) <= 1.1
-
-
-@pytest.mark.parametrize("holds", [True, False])
-def test_a_sweep_ends_when_there_is_no_limit_to_find(holds):
-    assert len(list(stages(Profile(sweep=True, rate=1, repeats=1, warmup_s=0), ["a"], lambda *_: holds))) <= 14

@@ -1,0 +1,106 @@
+"""`paceline bench` over several loads and settings, with real gateways and Locust processes."""
+
+import csv
+import signal
+from collections import Counter
+
+import pytest
+
+from loadtests.run.settings import combinations, read_varied
+from testbed.servers import PACELINE, eventually, free_port
+
+CONFIG = """
+# ${IN_A_COMMENT}
+backends:
+  e: {kind: vllm, url: "http://127.0.0.1:${PORT}", max_concurrency: "${LIMIT:-8}"}
+models:
+  m: {variants: {base: {checkpoint: m, backends: [e], defaults: {stop: "$${ESCAPED}"}}}}
+"""
+
+
+@pytest.fixture
+def config(rig):
+    return rig.write("gateway.yaml", CONFIG)
+
+
+def rows_of(out):
+    return list(csv.DictReader((out.path / "summary.csv").read_text().splitlines()))
+
+
+def test_every_combination_of_values_is_tried_once(config):
+    varied = read_varied(["PORT=1, 2,1", 'LIMIT="a,b",'], config)
+    assert [tuple(settings.values()) for settings in combinations(varied)] == [
+        ("1", "a,b"),
+        ("1", ""),
+        ("2", "a,b"),
+        ("2", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--vary=LIMT=1,2"], "never uses ${LIMT}, so varying it would change nothing. It uses LIMIT and PORT."),
+        (["--vary=IN_A_COMMENT=1,2"], "never uses"),
+        (["--vary=ESCAPED=1,2"], "never uses"),
+        (["--vary=LIMIT"], "write a name and its values"),
+        (["--vary=LIMIT=1", "--vary=LIMIT=2"], "twice"),
+        ([f"--vary={name}={','.join(map(str, range(20)))}" for name in ("LIMIT", "PORT")], "400 combinations"),
+        (["--rate=0,1"], "> 0"),
+        (["--rate=1,nan"], "rate"),
+        (["--rate=1,2", "--profile=sweep"], "only one"),
+    ],
+)
+def test_a_bad_list_is_refused_before_anything_is_written(config, refusal, out, flags, message):
+    assert message in refusal("--config", config, *flags, code=2)
+    assert not out.path.exists()
+
+
+def test_settings_need_a_config(refusal):
+    assert "--vary needs --config" in refusal("--vary=LIMIT=1,2", code=2)
+
+
+def test_each_load_of_a_list_is_played(rig, bench, out):
+    engine = rig.engine(step=0.005)
+    done = bench(f"--target=m={engine.url}", "--rate=40,10", "--duration=0.2", "--warmup=0.1", "--output-tokens=4")
+    assert Counter((record["warmup"], record["load"]) for record in out.records()) == {
+        (True, 40): 4,
+        (False, 10): 2,
+        (False, 40): 8,
+    }
+    assert [(row["target"], row["load"], row["requests"]) for row in rows_of(out)] == [
+        ("m", "10", "2"),
+        ("m", "40", "8"),
+    ]
+    assert " 50% m, 10 requests a second: 2 ok" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_setting_that_fails_is_a_row_and_an_interrupted_run_resumes(rig, config, bench, out):
+    first, second = rig.engine(step=0.002), rig.engine(step=0.002, fault="stall")
+    ports = [first.port, "no-port", free_port(), second.port]
+    flags = ["--config", config, f"--vary=PORT={','.join(map(str, ports))}", "--rate=10,20", "--output-tokens=4"]
+    flags += ["--duration=0.3", "--warmup=0", "--repeats=1"]
+    run = rig.start([*PACELINE, "bench", "--out", out.path, *flags], free_port())
+    eventually(second.requests, 200)
+    run.process.send_signal(signal.SIGINT)
+    assert run.process.wait(60) == 130
+    assert "That takes at least 0:00:02" in run.log.read_text() and "To resume" in run.log.read_text()
+
+    second.set(fault="none")
+    assert "resumed" in bench(*flags).stdout
+    assert len(first.requests()) == 9
+    assert Counter((record["settings"]["PORT"], record["load"], record["ok"]) for record in out.records()) == {
+        (str(engine.port), load, True): count for engine in (first, second) for load, count in [(10, 3), (20, 6)]
+    }
+    *measured, bad_config, down = rows_of(out)
+    assert len(measured) == 4 and out.json("summary")["complete"]
+    assert bad_config["settings"] == "PORT=no-port" and "backends.e.url" in bad_config["outcome"]
+    assert (down["target"], down["settings"]) == ("m:base@e", f"PORT={ports[2]}") and "it is down" in down["outcome"]
+
+
+@pytest.mark.slow
+def test_a_run_in_which_nothing_starts_fails_and_says_why(config, bench, out):
+    done = bench("--config", config, "--vary=LIMIT=1", "--repeats=3", code=1)
+    assert done.stderr.count("the variable PORT is not set") == 1
+    assert "the variable PORT is not set" in (out.path / "report.html").read_text()
