@@ -2,7 +2,7 @@
 #
 #   tests/engines/engines.sh install llamacpp
 #   paceline bench --config examples/settings-cpu.yaml --target smollm2:q8-0 --vary SLOTS=1,2,4 --users 1,2,4
-#   paceline bench --config examples/settings-cpu.yaml --target smollm2:int8 --vary BATCH=1,2,8 --users 1,2,8
+#   paceline bench --config examples/settings-cpu.yaml --target smollm2:int8 --vary BATCH=1,4 --users 1,2,4
 backends:
   llamacpp:
     kind: llamacpp

@@ -50,6 +50,10 @@ def clock_time(value_s: float) -> str:
     return str(timedelta(seconds=round(value_s)))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
 def listed(items: Sequence[str]) -> str:
     """For example, `a, b and c`."""
     *others, last = items

@@ -10,7 +10,7 @@ from loadtests.analysis.intervals import MIN_OBSERVATIONS
 from loadtests.analysis.results import TargetResult
 from loadtests.analysis.verdict import SpeedVerdict
 from loadtests.records.run import Run
-from loadtests.wording import listed, times
+from loadtests.wording import counted, listed, times
 
 MAX_CHUNK_BIAS = 0.03
 HIGHEST_SHOWN_SHARE = 0.99  # No sample can show 100%, so a higher share is checked as this one.
@@ -77,7 +77,7 @@ def _capacity_notices(result: TargetResult) -> Iterator[str]:
     requests = result.overall.figures.requests
     if result.highest_load and not can_show(requests, min(share, HIGHEST_SHOWN_SHARE)):
         yield (
-            f"its highest load rests on {requests} requests, too few to show that {share * 100:g}% are good; "
+            f"its highest load rests on {counted(requests, 'request')}, too few to show that {share * 100:g}% are good; "
             "raise --duration or --repeats"
         )
 

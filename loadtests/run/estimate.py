@@ -3,7 +3,7 @@
 from loadtests.records.run import Run
 from loadtests.run.schedule import seconds_per_target
 from loadtests.run.settings import combinations
-from loadtests.wording import clock_time
+from loadtests.wording import clock_time, counted
 from loadtests.workload.conversations import BenchWorkload
 
 
@@ -16,7 +16,7 @@ def describe_time_needed(run: Run, workload: BenchWorkload, specs: list[str]) ->
     if not targets:
         sentence += " for each of the config's targets"
     if run.varied:
-        sentence += f", and the time to start the config {run.parts - run.parts_done} times"
+        sentence += f", plus {counted(run.parts - run.parts_done, 'start')} of the config"
     return f"{sentence}."
 
 
