@@ -73,7 +73,7 @@ def _gateway_target(
     if not card:
         known = ", ".join(each.target.name for each in served)
         raise UsageError(f"The gateway has no `{name}`. Its targets are {known}. A bare server is NAME=URL.")
-    matches = [each for each in served if _answers_to(each, name)]
+    matches = [each for each in served if each.answers_to(name)]
     if not card.up:
         problem = matches[0].target.problem if matches else None
         raise TargetSkipped(f"it is down ({problem})" if problem else "it is down")
@@ -97,11 +97,6 @@ def _gateway_target(
         target.quality_source = card.quality_source
         target.reference = card.reference
     return target
-
-
-def _answers_to(served: ServedTarget, name: str) -> bool:
-    target = served.target
-    return name in (target.name, f"{target.model}:{target.variant}", target.model)
 
 
 def _open_requests(backend: BackendStatus) -> int:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from loadtests.analysis.capacity import Bracket, capacity
 from loadtests.analysis.points import MeasuredStages
 from loadtests.client.gateway import GatewayClient
+from loadtests.client.loading import load_engines
 from loadtests.errors import Failure, TargetSkipped
 from loadtests.generator import metrics
 from loadtests.generator.messages import HALT, ORDER, StageOrder, WorkerReport
@@ -86,7 +87,7 @@ class Conductor:
         """Warms the target up first, if it is new to this part of the run or its engine has just been loaded."""
         target = self._targets[step.target]
         try:
-            load_s = self._bring_up(target)
+            load_s = load_engines(target.gateway, target.model) if target.gateway else None
         except TargetSkipped as cause:
             self._run.record_failure(target.name, target.settings, str(cause))
             return
@@ -97,10 +98,6 @@ class Conductor:
             self._play(replace(warmup, warmup=True, duration_s=profile.warmup_s))
             self._warm.add(target.name)
         self._play(replace(self._new_stage(target, step.load), repeat=step.repeat, load_s=load_s))
-
-    def _bring_up(self, target: BenchTarget) -> float | None:
-        """The seconds that the target's engine took to load, if it had to."""
-        return None
 
     def _new_stage(self, target: BenchTarget, load: Load) -> Stage:
         rate = load if self._run.profile.rate else None

@@ -6,6 +6,7 @@ import random
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from loadtests.analysis.intervals import ratio_interval, student_t
 from loadtests.analysis.merge import merge
@@ -183,3 +184,14 @@ def test_the_folder_has_a_row_for_each_load_and_setting_and_for_each_failure(tmp
     assert "SLOTS=&lt;b&gt;8" in page and "Did not start: &lt;i&gt;out of memory" in page
     assert "SLOTS=many did not start: <i>out of memory" in capsys.readouterr().out
     assert json.loads((tmp_path / "calibration.json").read_text())["targets"] == []
+
+
+def test_replies_without_output_are_compared_by_requests_a_second(tmp_path, capsys):
+    run, measurements = played(CROSSING, users=[1, 8], duration_s=3, endpoint="embeddings")
+    whole = [replace(each, ttft_s=None, tpot_s=None, output_tokens=0, max_tokens=0, gaps_s=()) for each in measurements]
+    folder.write_run(tmp_path, run)
+    folder.append_measurements(tmp_path, whole)
+    assert publish(tmp_path) == 0
+    assert "quick and batch cross between 1 and 8 users" in capsys.readouterr().out
+    page = (tmp_path / "report.html").read_text()
+    assert "Requests a second" in page and "Output tokens" not in page and "Time to first token" not in page

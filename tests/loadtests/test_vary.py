@@ -1,13 +1,15 @@
 """`paceline bench` over several loads and settings, with real gateways and Locust processes."""
 
 import csv
+import json
 import signal
+import sys
 from collections import Counter
 
 import pytest
 
 from loadtests.run.settings import combinations, read_varied
-from testbed.servers import PACELINE, eventually, free_port
+from testbed.servers import PACELINE, ROOT, eventually, free_port
 
 CONFIG = """
 # ${IN_A_COMMENT}
@@ -104,3 +106,23 @@ def test_a_run_in_which_nothing_starts_fails_and_says_why(config, bench, out):
     done = bench("--config", config, "--vary=LIMIT=1", "--repeats=3", code=1)
     assert done.stderr.count("the variable PORT is not set") == 1
     assert "the variable PORT is not set" in (out.path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_engines_that_take_turns_are_loaded_outside_the_stages_and_one_that_cannot_start_is_a_row(rig, bench, out):
+    def backend(*flags):
+        command = [sys.executable, "-m", "testbed.engine_server", "--port", "{port}", *flags]
+        return {"kind": "vllm", "group": "gpu", "command": command, "env": {"PYTHONPATH": str(ROOT)}}
+
+    backends = {"a": backend(), "b": backend(), "broken": backend("--no-such-flag")}
+    config = {"backends": backends, "models": {"m": {"variants": {"v": {"checkpoint": "m", "backends": [*backends]}}}}}
+    path = rig.write("turns.yaml", json.dumps(config))
+    done = bench("--config", path, "--rate=10", "--duration=0.2", "--warmup=0.1", "--repeats=2", "--output-tokens=4")
+
+    stages = [(stage["target"], stage["warmup"], bool(stage["load_s"])) for stage in out.json("run")["stages"]]
+    warmed_and_measured = [(True, False), (False, True)]
+    assert stages[:4] == [(name, *stage) for name in ("m:v@a", "m:v@b") for stage in warmed_and_measured]
+    assert stages[-2:] == [("m:v@a", *stage) for stage in warmed_and_measured]
+    assert all(record["ok"] for record in out.records()) and "Time to load" in done.stdout
+    [failed] = out.json("summary")["failed_starts"]
+    assert failed["target"] == "m:v@broken" and "--no-such-flag" in failed["cause"]
