@@ -30,6 +30,7 @@ import yaml
 from benchmarks.fleets import Options
 from benchmarks.soak_clients import KEYS, LEFT_EARLY, LOST, SoakClients
 from benchmarks.soak_log import StalledLog
+from gateway.routing.prediction.conversations import MAX_FOLLOWED
 from gateway.telemetry.line_writer import MAX_BACKLOG_LINES
 from testbed.servers import Rig
 
@@ -83,7 +84,7 @@ class Soak:
         connector = aiohttp.TCPConnector(limit=0)
         self._session = aiohttp.ClientSession(self._gateway.url, headers=headers, connector=connector)
         async with self._session, asyncio.TaskGroup() as tasks:
-            await self._fill_the_log_backlog()
+            await self._fill_bounded_stores()
             self._ends_at = time.monotonic() + seconds
             tasks.create_task(self._every(RELOAD_EVERY_S, self._reload))
             tasks.create_task(self._every(RESTART_EVERY_S, self._restart_an_engine))
@@ -100,6 +101,7 @@ class Soak:
         reloads = {"good reloads": log.count("was reloaded"), "bad reloads": log.count("was not reloaded")}
         for name, count in [*self._clients.endings.most_common(), *self._events.items(), *reloads.items()]:
             print(f"{count:8,}  {name}")
+        print(f"{self._clients.held_back:8,}  not sent, because the batch job had enough open")
         failures = self._report_requests() + self._report_log() + self._report_resources()
         if "Traceback" in log:
             failures.append("the gateway logged a fault")
@@ -167,10 +169,10 @@ class Soak:
             },
         }
 
-    async def _fill_the_log_backlog(self) -> None:
-        """Otherwise the memory for it would be taken during the run, and look like a leak."""
-        for _ in range(MAX_BACKLOG_LINES // FILLING_CLIENTS):
-            await asyncio.gather(*(self._clients.ask_for_nothing(self._session) for _ in range(FILLING_CLIENTS)))
+    async def _fill_bounded_stores(self) -> None:
+        """The log's backlog and the table of conversations would take minutes to fill, and look like a leak."""
+        for _ in range(max(MAX_BACKLOG_LINES, MAX_FOLLOWED) // FILLING_CLIENTS):
+            await asyncio.gather(*(self._clients.ask_briefly(self._session) for _ in range(FILLING_CLIENTS)))
 
     async def _every(self, period_s: float, action: Callable[[int], Awaitable[None]]) -> None:
         for turn in itertools.count(1):

@@ -23,7 +23,10 @@ KEYS: dict[str, dict[str, Any]] = {
 }
 
 _RATES = ("requests_per_minute", "tokens_per_minute")
-_MAX_OPEN_PER_KEY = 50  # Without a bound, a busy machine lets the backlog of `batch` grow until the queue is full.
+# On a slow machine `batch` asks for more than its `max_concurrency` lets through, and would rightly fill the queue.
+_MAX_OPEN_OF_BATCH = 50
+_PROMPT_WORDS = (5, 2000)
+_BRIEF_PROMPT_WORDS = (40, 50)  # The gateway follows no conversation that is much shorter.
 _STREAMED_SHARE = 0.7
 _LEAVING_SHARE = 0.1
 _BULK_TOKENS = 29_000  # These tokens make 4 MB at once, which is more than the sockets hold.
@@ -51,6 +54,7 @@ class SoakClients:
     def __init__(self, rng: random.Random, killed_since: Callable[[str, float], bool]) -> None:
         """`killed_since` says whether the engine of a backend was killed after a time."""
         self.endings: Counter[str] = Counter()
+        self.held_back = 0
         self._rng = rng
         self._open: Counter[str] = Counter()
         self._killed_since = killed_since
@@ -60,7 +64,8 @@ class SoakClients:
         leaves = self._rng.random() < _LEAVING_SHARE
         patience_s = self._rng.uniform(0.05, 0.5) if leaves else None
         key = self._rng.choice(list(KEYS))
-        if self._open[key] >= _MAX_OPEN_PER_KEY:
+        if key == "batch" and self._open[key] >= _MAX_OPEN_OF_BATCH:
+            self.held_back += 1
             return
         self._open[key] += 1
         try:
@@ -71,21 +76,27 @@ class SoakClients:
         self._open[key] -= 1
         self.endings[ending] += 1
 
-    async def ask_for_nothing(self, session: aiohttp.ClientSession) -> None:
-        async with session.post(_APIS[0].path, json={}) as reply:
-            await reply.read()
-        self.endings["refused as malformed" if reply.status == 400 else f"{LOST}: {reply.status}"] += 1
+    async def ask_briefly(self, session: aiohttp.ClientSession) -> None:
+        ending = await self._send(session, "team", "m", tokens=2, stream=False, prompt_words=_BRIEF_PROMPT_WORDS)
+        self.endings[ending] += 1
 
     async def read_slowly(self, session: aiohttp.ClientSession) -> None:
         ending = await self._send(session, "team", "bulk", _BULK_TOKENS, stream=True, pause_s=_SLOW_READER_PAUSE_S)
         self.endings[ending] += 1
 
     async def _send(
-        self, session: aiohttp.ClientSession, key: str, model: str, tokens: int, stream: bool, pause_s: float = 0
+        self,
+        session: aiohttp.ClientSession,
+        key: str,
+        model: str,
+        tokens: int,
+        stream: bool,
+        pause_s: float = 0,
+        prompt_words: tuple[int, int] = _PROMPT_WORDS,
     ) -> str:
         """Returns how the request ended."""
         api = self._rng.choice(_APIS)
-        prompt = " ".join(f"p{self._rng.getrandbits(20)}" for _ in range(self._rng.randint(5, 2000)))
+        prompt = " ".join(f"p{self._rng.getrandbits(20)}" for _ in range(self._rng.randint(*prompt_words)))
         messages = [{"role": "user", "content": prompt}]
         body = {"model": model, "stream": stream, api.prompt_field: messages, api.limit_field: tokens}
         began = time.monotonic()
