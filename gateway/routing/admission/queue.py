@@ -60,7 +60,7 @@ class Lane(NamedTuple):
 
 def lane_of(open_job: OpenJob, account: Account, awaits: Awaited) -> Lane:
     rank: Rank = "repeat" if open_job.history.has_failed else open_job.job.priority
-    return Lane(awaits, rank, account, open_job.selection.model, frozenset(open_job.selection.backends))
+    return Lane(awaits, rank, account, open_job.selection.model, open_job.selection.backends)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

@@ -24,8 +24,8 @@ class Selection:
         return [target for group in (self.targets, *self.fallbacks) for target in group]
 
     @cached_property
-    def backends(self) -> set[BackendState]:
-        return {target.backend for target in self.all_targets}
+    def backends(self) -> frozenset[BackendState]:
+        return frozenset(target.backend for target in self.all_targets)
 
     def at_least(self, floor: float | None) -> "Selection":
         """Applies a request's own floor. It holds for a pin too, and cannot lower the floor in the config."""
