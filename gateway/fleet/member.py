@@ -91,6 +91,7 @@ class Member:
     async def wait_stopped(self) -> None:
         if self._watcher:
             await asyncio.wait([self._watcher])
+            self._watcher = None  # The task's traceback holds this member, and through it a whole catalog.
 
     async def check(self) -> None:
         """Looks once at a backend that was not started. One in this process may have to import a library first."""

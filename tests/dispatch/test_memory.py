@@ -1,12 +1,15 @@
-"""Whatever goes wrong, a request's body is freed at once, without the garbage collector."""
+"""Whatever goes wrong, what is no longer needed is freed at once, without the garbage collector."""
 
 import asyncio
 import gc
+import socket
 import weakref
 
 import pytest
 
+from gateway.backends.http.connection import EngineConnection, IdleConnections
 from gateway.errors import ClientError, EngineError, GatewayError, ReplyTooLarge, Unreachable
+from gateway.wire.outbox import Outbox
 from tests.dispatch.support import HELLO, NEVER, ROLE, STOP, MemoryClient
 from tests.routing.support import config
 
@@ -59,4 +62,27 @@ async def test_a_failed_attempt_keeps_no_body(start, backends, script, failing):
         backend.calls.clear()
     await asyncio.sleep(0)
     assert journey.attempts
+    assert is_alive() is None
+
+
+async def test_a_reload_keeps_nothing_of_a_backend_that_is_gone(start):
+    fleet = await start(config(a={}))
+    is_alive = weakref.ref(fleet.catalog.backends["a"].state)
+    await asyncio.sleep(0)  # Its probes begin.
+    await fleet.reload(config(b={}))
+    async with asyncio.timeout(10):
+        while is_alive():
+            await asyncio.sleep(0.01)
+
+
+async def test_a_closed_connection_is_freed():
+    ours, theirs = socket.socketpair()
+    _, connection = await asyncio.get_running_loop().create_connection(
+        lambda: EngineConnection(IdleConnections(), Outbox()), sock=ours
+    )
+    is_alive = weakref.ref(connection)
+    connection.close()
+    theirs.close()
+    del connection
+    await asyncio.sleep(0)
     assert is_alive() is None

@@ -52,12 +52,12 @@ class EngineConnection(asyncio.Protocol):
 
     _socket: asyncio.Transport
     _writer: HoldingTransport
+    _parser: httptools.HttpResponseParser
 
     def __init__(self, idle: IdleConnections, outbox: Outbox) -> None:
         self._loop = asyncio.get_running_loop()
         self._idle = idle
         self._outbox = outbox
-        self._parser = httptools.HttpResponseParser(self)
         self._response: Response | None = None  # A response is held here only while it is still arriving.
         self._bytes_since_body = 0  # This count bounds the head, and whatever else the parser has to buffer.
 
@@ -88,9 +88,11 @@ class EngineConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._socket = cast(asyncio.Transport, transport)
         self._writer = HoldingTransport(self._socket, self._outbox)
+        self._parser = httptools.HttpResponseParser(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._idle.lost(self)
+        del self._parser  # The two hold each other, and would stay until a full garbage collection.
         response = self._response
         if response is None:
             return
