@@ -73,6 +73,23 @@ def test_shares_of_3_and_1_divide_the_engines_time_whatever_the_sizes(large, sma
     assert run.engine_s("large") / run.engine_s("small") == pytest.approx(3, rel=0.1)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("slots", ["gauges", "hidden"])
+def test_shares_hold_where_the_slots_are_learned(slots):
+    run = play(Sender("large", 1.5, USUAL, share=3), Sender("small", 1.5, PROMPT_HEAVY), slots=slots)
+    assert run.engine_s("large") / run.engine_s("small") == pytest.approx(3, rel=0.1)
+
+
+def test_the_learned_limit_of_a_shared_engine_is_still_disproved():
+    fleet = FleetModel([{"step": 0.1, "slots": 2}], max_queue=4)
+    for number in range(480):
+        fleet.send(number / 4, chat(tokens=10), tenant=Tenant(f"key-{number % 2}"))
+    fleet.change(30, "e0", {"slots": 100})
+    fleet.run()
+    assert any(trip.ttft_s > 1 for trip in fleet.between(20, 30))
+    assert all(trip.ttft_s < 0.3 for trip in fleet.between(110))
+
+
 def test_a_burst_on_an_engine_that_is_only_slow_to_start_teaches_no_limit():
     fleet = FleetModel([{"step": 0.3}], gauges=False)
     for number in range(300):

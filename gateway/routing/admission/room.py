@@ -48,7 +48,16 @@ class Room:
         return open_job.has_waited or backend.lifecycle is not None or bool(self._queue.lanes_awaiting(backend))
 
     def _takes_more(self, backend: BackendState, now: float) -> bool:
-        return backend.has_room and (not backend.is_saturated(now) or self._must_spill(backend, now))
+        if not backend.has_room or self._withholds_headroom(backend, now):
+            return False
+        return not backend.is_saturated(now) or self._must_spill(backend, now)
+
+    def _withholds_headroom(self, backend: BackendState, now: float) -> bool:
+        """Requests that wait inside an engine blur the speeds that its tenants are charged by."""
+        capacity = backend.capacity
+        if capacity.source != "learned" or len(backend.ledger) < capacity.slots or capacity.is_under_test(now):
+            return False
+        return self._queue.turns_at(backend).is_shared(now)
 
     def _must_spill(self, backend: BackendState, now: float) -> bool:
         """When the queue is full, a wait in a saturated engine is better than a refusal.

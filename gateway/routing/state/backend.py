@@ -218,7 +218,7 @@ class BackendState:
         self._close(now, ticket, finished=False)
 
     def slots_inferred(self, now: float, slots: int | None) -> None:
-        self.capacity.slots_inferred(slots)
+        self.capacity.slots_inferred(now, slots)
         self._recount_batch(now)
 
     def conversation_left(self, conversation: Conversation) -> None:

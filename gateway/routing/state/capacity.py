@@ -7,6 +7,8 @@ from gateway.wire.gauges import Load
 
 _PEAK_MEMORY_S = 60.0  # A peak that is not seen again stands for this long.
 _HEADROOM = 0.125  # This share is sent beyond a learned limit, so that a guess that is too low gets disproved.
+_TEST_S = 10.0  # A learned limit is put to the test for this long when it is new, and again in each period.
+_TEST_PERIOD_S = 90.0
 _SURPLUS_WEIGHT = 0.5  # The newest reading has this weight. Gauges lag, so one reading is not trusted alone.
 _NEGLIGIBLE_REQUESTS = 0.1
 _MAX_JUMP = 64  # One reading counts for at most this many requests beyond twice the surplus so far.
@@ -24,6 +26,8 @@ class Capacity:
         self._reported_slots: int | None = None
         self._inferred_slots: int | None = None
         self._learner = _SlotLearner()
+        self._learned_slots: int | None = None
+        self._learned_at = 0.0
         self._surplus = 0.0  # The engine has had this many more requests than we sent, on average.
         self.reconfigured(max_concurrency)
 
@@ -36,6 +40,10 @@ class Capacity:
         """The requests on the engine that others sent."""
         return self._surplus if self._surplus > _NEGLIGIBLE_REQUESTS else 0.0
 
+    def is_under_test(self, now: float) -> bool:
+        """Whether it is time to find out if the engine has more slots than were learned."""
+        return (now - self._learned_at) % _TEST_PERIOD_S < _TEST_S
+
     def reconfigured(self, max_concurrency: int | None) -> None:
         self._max_concurrency = max_concurrency
         self._derive_limit()
@@ -44,9 +52,9 @@ class Capacity:
         self._reported_slots = slots
         self._derive_limit()
 
-    def slots_inferred(self, slots: int | None) -> None:
+    def slots_inferred(self, now: float, slots: int | None) -> None:
         self._inferred_slots = slots
-        self._derive_limit()
+        self._learn(now)
 
     def load_reported(self, now: float, load: Load, ours: int, *, is_prefilling: bool) -> None:
         self._note_surplus(load.open_requests - ours)
@@ -58,7 +66,7 @@ class Capacity:
         # Requests also wait behind a prefill, or for memory. That says nothing about the slots.
         has_other_cause = is_prefilling or (load.cache_usage or 0) > _CACHE_NEARLY_FULL
         self._learner.observe(now, load.running, 0 if has_other_cause else load.waiting or 0)
-        self._derive_limit()
+        self._learn(now)
 
     def no_load_reported(self) -> None:
         self._note_surplus(0)
@@ -67,8 +75,15 @@ class Capacity:
         believed = min(surplus, 2 * self.foreign_requests + _MAX_JUMP)
         self._surplus += _SURPLUS_WEIGHT * (believed - self._surplus)
 
+    def _learn(self, now: float) -> None:
+        slots = self._learner.slots or self._inferred_slots
+        if slots != self._learned_slots:
+            self._learned_slots = slots
+            self._learned_at = now
+            self._derive_limit()
+
     def _derive_limit(self) -> None:
-        learned_slots = self._learner.slots or self._inferred_slots
+        learned_slots = self._learned_slots
         engine_slots = self._reported_slots or learned_slots or inf
         self.slots = min(self._max_concurrency or inf, engine_slots)
         if self._max_concurrency:
