@@ -18,6 +18,7 @@ import uvloop
 
 from benchmarks.table import print_header, print_row
 from gateway.api.app import App
+from gateway.api.server import tune_garbage_collection
 from gateway.config.schema import Config
 from gateway.errors import BackendError
 from gateway.routing.decisions import Declined, Placed
@@ -111,7 +112,7 @@ async def _measure(case: Case, engine_url: str) -> list[float]:
     app = App(_config(case, engine_url), read_again=lambda: _config(case, engine_url))
     await app.fleet.start()
     gc.collect()
-    gc.freeze()  # The server does this too, once it has started.
+    tune_garbage_collection()  # The server does this too, once it has started.
     events = _Events(app, case)
     for _ in range(case.models * case.backends_per_model + case.waiting):
         await events.arrive()

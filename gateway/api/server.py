@@ -142,10 +142,14 @@ class GatewayServer(uvicorn.Server):
 
     async def _start_fleet(self) -> None:
         await self._app.fleet.start()
-        gc.freeze()  # What start-up made stays, so collections need not walk it.
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        tune_garbage_collection()
         self.should_exit = not self._on_started()
 
     async def _reload(self) -> None:
         with contextlib.suppress(ConfigError):  # The app has logged it.
             await self._app.reload()
+
+
+def tune_garbage_collection() -> None:
+    gc.freeze()  # What start-up made stays, so collections need not walk it.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)

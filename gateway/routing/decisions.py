@@ -1,5 +1,6 @@
 """What the router answers: a job is placed, queued or declined."""
 
+import heapq
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
@@ -9,6 +10,8 @@ from gateway.errors import BackendError, GatewayError
 from gateway.routing.catalog.target import Target
 from gateway.routing.prediction.cost import Estimate
 from gateway.routing.state.ticket import Ticket
+
+MAX_EXPLAINED = 32  # A request keeps this many of its candidates. A large fleet's would slow each garbage collection.
 
 
 class Candidate(Struct, frozen=True):
@@ -22,6 +25,13 @@ class Grounds(Struct, frozen=True):
 
     candidates: Sequence[Candidate] = ()
     excluded: Mapping[Target, str] = {}  # Each of the other targets has its reason here.
+
+    def abridged(self, chosen: Candidate | None = None) -> "Grounds":
+        """Keeps the chosen candidate, and the cheapest of the others."""
+        if len(self.candidates) <= MAX_EXPLAINED:
+            return self
+        kept = heapq.nsmallest(MAX_EXPLAINED, self.candidates, key=lambda one: (one is not chosen, one.estimate.cost_s))
+        return Grounds(kept, self.excluded)
 
 
 class Placed(Struct, frozen=True):

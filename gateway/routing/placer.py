@@ -66,6 +66,7 @@ class Placer:
 
         pick = self._policy.pick(job, candidates, is_settled=pricing.is_settled)
         best = pick.candidate
+        grounds = grounds.abridged(chosen=best)
         if not best.has_room:
             prefill_s = best.target.state.speed.rates.prefill_s(demand.prompt_tokens, best.estimate.uncached_tokens)
             return MustWait(best.target.backend, grounds, best.estimate.swap_s + best.estimate.wait_s, prefill_s)
@@ -114,4 +115,4 @@ def _too_late(job: Job, grounds: Grounds, now: float) -> Declined:
     soonest_s = min(candidate.estimate.ttft_s for candidate in grounds.candidates)
     missed_by_s = now + soonest_s - job.deadline
     error = refusals.deadline_missed(f"generation would start in about {soonest_s * 1000:.0f} ms", missed_by_s)
-    return Declined(error, grounds)
+    return Declined(error, grounds.abridged())

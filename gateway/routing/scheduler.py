@@ -66,6 +66,7 @@ class Scheduler:
         """The jobs have new selections, from a catalog with these backends."""
         self.outages.reconfigured(backends)
         self._scans.clear()
+        self._agenda.put_off()  # The change of catalog has had this turn's share of time.
         for waiter in self._queue:
             self._queue.move(waiter, lane_of(waiter.open_job, waiter.lane.account, waiter.lane.awaits))
             if not waiter.lane.is_admitted:

@@ -103,6 +103,7 @@ class Desk:
     def reload(self, config):
         catalog = catalog_of(config, self.router.catalog)
         self.router.reconfigured(catalog, dict.fromkeys(catalog.backends, PASSED))
+        self.wait()
 
     def wait(self, seconds=0):
         """Lets time pass, and then the router does all the work that it has put off until then."""

@@ -5,9 +5,10 @@ from collections import Counter
 
 import pytest
 
+from gateway.routing.decisions import MAX_EXPLAINED
 from gateway.routing.prediction.prefix import prefixes_of
 from testbed.fleet_model import FleetModel
-from tests.routing.support import CPU, GPU, chat, offer
+from tests.routing.support import CPU, GPU, Desk, chat, config, offer
 
 
 def capacity(fleet):
@@ -204,3 +205,17 @@ def test_benchmark_traffic_does_not_change_the_typical_length():
     live = fleet.send(700, chat(tokens=2000))
     fleet.run()
     assert live.predicted_s < 2  # 2,000 tokens would take 25 s
+
+
+def test_a_request_keeps_only_its_cheapest_candidates_and_the_chosen_one():
+    names = [f"e{number}" for number in range(MAX_EXPLAINED + 8)]
+    desk = Desk(config({"policy": "round-robin"}, **{name: {} for name in names}))
+    for name in names[:8]:
+        desk.submit(chat("word " * 5000, model=f"m@{name}"))
+    for _ in names[8:]:  # After these, it is the turn of the busy backends again.
+        desk.submit(chat(tokens=1)).finish()
+
+    caller = desk.submit()
+    kept = {candidate.target.id.backend for candidate in caller.decision.grounds.candidates}
+    assert caller.backend == "e0" and len(kept) == MAX_EXPLAINED
+    assert kept.intersection(names[:8]) == {"e0"}

@@ -57,6 +57,11 @@ class Agenda:
         while weighings < budget and not self._is_done:
             weighings += self._do_next(budget, now)
         if not self._is_done:
+            self.put_off()
+
+    def put_off(self) -> None:
+        """No step is taken before the loop's next turn."""
+        if not self._awaits_next_turn:
             self._awaits_next_turn = True
             self._call_later(0, self._resume)
 
