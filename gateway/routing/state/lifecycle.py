@@ -86,8 +86,10 @@ class Lifecycle:
         self._load_times_s.clear()
 
     def retired(self) -> None:
+        """Each reload says so again, while the fleet may be waiting for the stop that it has asked for."""
         self.is_retired = True
-        self.asked = None
+        if self.asked == "start":
+            self.asked = None
 
     def start_asked(self, now: float) -> None:
         self.asked = None if self.is_serving else "start"
