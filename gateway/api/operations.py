@@ -57,7 +57,7 @@ def admin_routes(
             _keep_only(caller.models, status)
         for backend in status.backends:
             if backend.lifecycle and caller.admin:
-                backend.lifecycle.last_output = list(fleet.member(backend.name).backend.last_output)
+                backend.lifecycle.last_output = list(fleet.member(backend.name).output_before_failure)
         return Response(msgspec.json.encode(status), media_type="application/json")
 
     @router.get("/requests/{request_id}")

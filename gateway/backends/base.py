@@ -72,7 +72,7 @@ class Backend(ABC):
     """There is one for each process that the gateway runs for it."""
 
     last_output: Sequence[str] = ()
-    """The last lines that its engine printed, if its last run failed."""
+    """The last lines that its engine printed. They are there from the end of a run until the next begins."""
 
     def reconfigured(self, config: Config) -> None:  # noqa: B027
         """A reload has kept this backend. Only a command's is kept although its settings have changed."""

@@ -15,7 +15,7 @@ from gateway.backends.processes.keeper import Orders
 from gateway.backends.processes.supervisor import CannotServe, Supervisor
 from gateway.backends.processes.tree import ProcessTree
 from gateway.config.lifecycle import PORT
-from gateway.config.remote import HttpBackendConfig
+from gateway.config.remote import HttpBackendConfig, secrets_among
 from gateway.config.schema import Config
 from gateway.errors import BackendError, StartFailed
 from gateway.wire.probe import Probe, ServedModel
@@ -62,10 +62,10 @@ class CommandBackend(Backend):
             self.streams_only = self._relay.streams_only
 
     async def check(self) -> Probe:
-        program = self._orders().command[0]
-        located = str(self._folder / program) if os.sep in program else program
-        if not shutil.which(located, path=self._settings.env.get("PATH")):
-            raise StartFailed(f"There is no program `{program}`: correct `command`.")
+        orders = self._orders()
+        for key, words in (("command", orders.command), ("stop_command", orders.stop_command)):
+            if words and not self._exists(words[0], orders.env.get("PATH")):
+                raise StartFailed(f"There is no program `{words[0]}`: correct `{key}`.")
         return Probe(dict.fromkeys(self._checkpoints, ServedModel(cold=True)))
 
     async def send(self, call: Call, sink: Sink) -> None:
@@ -94,8 +94,9 @@ class CommandBackend(Backend):
         if tree := self._tree:
             await tree.end()
             self._tree = None
-            if problem:
-                self._keep_last_output(tree.last_lines)
+            self.last_output = [self._masked(line) for line in tree.last_lines]
+            if tree.stop_failure and not problem:  # After a crash, it may well find nothing to stop.
+                log.warning("%s: its `stop_command` %s", self.label, self._masked(tree.stop_failure))
         relays, self._relays = self._relays, []
         for relay in relays:
             await relay.close()
@@ -126,6 +127,9 @@ class CommandBackend(Backend):
             stop_command=[self._expanded(word) for word in settings.stop_command or ()],
             grace_s=settings.timeouts.stop_s,
         )
+
+    def _exists(self, program: str, search_path: str | None) -> bool:
+        return bool(shutil.which(self._folder / program if os.sep in program else program, path=search_path))
 
     def _expanded(self, word: str) -> str:
         return self._with_port(str(Path.home()) + word[1:] if word.startswith("~/") else word)
@@ -158,10 +162,9 @@ class CommandBackend(Backend):
             return "It did not answer."
         return None
 
-    def _keep_last_output(self, lines: list[str]) -> None:
-        self.last_output = [mask(line, self._settings.secrets) for line in lines]
-        if lines:
-            log.warning("%s last printed:\n  %s", self.label, "\n  ".join(self.last_output))
+    def _masked(self, output: str) -> str:
+        """A command also gets the gateway's own variables."""
+        return mask(output, [*self._settings.secrets, *secrets_among(os.environ.items())])
 
 
 def _free_port() -> int:

@@ -1,5 +1,6 @@
 """Settings of the backends that the gateway starts and stops itself."""
 
+import re
 import shlex
 from typing import Annotated, Any, Literal, Self
 
@@ -20,6 +21,13 @@ def _as_words(command: Any) -> Any:
     return command
 
 
+def _begins_with_a_program(words: list[str]) -> list[str]:
+    """A failure names the program to clients, and a variable in its place may hold a key."""
+    if re.match(r"\w+=", words[0]):
+        raise ValueError("it must begin with a program, since no shell reads it; put variables under `env`")
+    return words
+
+
 def _port_as_text(value: Any) -> Any:
     """Without quotes, YAML reads `{port}` as a mapping."""
     return PORT if value == {"port": None} else value
@@ -32,7 +40,7 @@ def _without_nul(text: str) -> str:
 
 
 Word = Annotated[str, BeforeValidator(_port_as_text), AfterValidator(_without_nul)]
-Command = Annotated[list[Word], Field(min_length=1), BeforeValidator(_as_words)]
+Command = Annotated[list[Word], Field(min_length=1), BeforeValidator(_as_words), AfterValidator(_begins_with_a_program)]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$")]
 
 

@@ -1,6 +1,8 @@
 """Settings of the backends that are reached over the network."""
 
 import re
+from collections.abc import Iterable
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,6 +21,11 @@ _ANY_PORT = ":54321"  # It stands in for `{port}` while an address is checked.
 def is_secret_param(name: str) -> bool:
     """Each of LiteLLM's providers has its own names for credentials, such as `aws_secret_access_key`."""
     return name.endswith(_SECRET_ENDINGS) and name not in _TEMPLATE_TOKENS
+
+
+def secrets_among(named_values: Iterable[tuple[str, str]]) -> list[str]:
+    """The values of the variables and flags that are named like `HF_TOKEN` or `--api-key`."""
+    return [value for name, value in named_values if is_secret_param(name.lower().lstrip("-").replace("-", "_"))]
 
 
 def _header_value(secret: SecretStr) -> SecretStr:
@@ -118,8 +125,10 @@ class HttpBackendConfig(RemoteBackendConfig, LifecycleSection):
 
     @property
     def secrets(self) -> list[str]:
-        in_env = [value for name, value in self.env.items() if is_secret_param(name.lower())]
-        return [*super().secrets, *in_env]
+        words = [*(self.command or ()), *(self.stop_command or ())]
+        after_flags = [(flag, value) for flag, value in pairwise(words) if flag.startswith("-")]
+        assignments = re.findall(r"([\w-]+)=(.+)", "\n".join(words))
+        return [*super().secrets, *secrets_among([*self.env.items(), *after_flags, *assignments])]
 
 
 class LiteLlmBackendConfig(RemoteBackendConfig):

@@ -144,7 +144,10 @@ class Engines:
         run.watching.cancel()
         await asyncio.wait([run.watching])
         await run.backend.stop()
-        routed = self._members[state].routed
+        member = self._members[state]
+        routed = member.routed
+        if lines := member.output_before_failure:
+            log.warning("Backend %s last printed:\n  %s", routed.spec.name, "\n  ".join(lines))
         self._router.engine_stopped(routed)
         log.info("Backend %s has stopped.", routed.spec.name)
 

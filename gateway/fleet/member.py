@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from gateway.backends.base import Backend
 from gateway.config.remote import HttpBackendConfig
@@ -37,6 +37,12 @@ class Member:
         self._health = routed.spec.settings.health
         self._log = HealthLog(routed)
         self._watcher: asyncio.Task[None] | None = None
+
+    @property
+    def output_before_failure(self) -> Sequence[str]:
+        """The last lines that its engine printed, if its last run failed."""
+        lifecycle = self.routed.state.lifecycle
+        return self.backend.last_output if lifecycle and lifecycle.problem else ()
 
     async def start(self) -> None:
         if self.is_started:

@@ -1,9 +1,11 @@
 """Engines that the gateway runs itself, as real processes."""
 
+import asyncio
 import json
+import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import psutil
 import pytest
@@ -11,6 +13,8 @@ import yaml
 
 from benchmarks.swap_soak import SERVED, Soak
 from benchmarks.swaps import two_models
+from gateway.backends.processes.keeper import Orders
+from gateway.backends.processes.tree import ProcessTree
 from gateway.config.load import load_config
 from gateway.errors import ConfigError
 from loadtests.client.loading import load_engines
@@ -117,6 +121,22 @@ def test_a_request_survives_the_crash_of_its_engine(gateway, gpu):
     assert not gpu.clashes
 
 
+@pytest.mark.slow
+def test_a_failed_stop_command_is_logged_and_so_is_the_output_of_an_engine_that_hangs(rig, device):
+    stop_command = ["sh", "-c", "echo no such container; exit 3"]
+    settings = {"health": {"interval_s": 0.05, "timeout_s": 1, "failures": 2}, "timeouts": {"stop_s": 1}}
+    gateway = rig.gateway(two_models({"unwell": device.backend("unwell", stop_command=stop_command, **settings)}))
+    gateway.post("/admin/backends/unwell/start").raise_for_status()
+    gateway.post("/admin/backends/unwell/stop")
+    eventually(lambda: "unwell: its `stop_command` exited with code 3: no such container" in gateway.log.read_text())
+    assert gateway.backend("unwell")["lifecycle"]["last_output"] == []
+
+    gateway.post("/admin/backends/unwell/start").raise_for_status()
+    psutil.Process(device.starts[-1].pid).suspend()
+    assert "Loading unwell" in eventually(lambda: gateway.backend("unwell")["lifecycle"]["last_output"])
+    eventually(lambda: "unwell last printed:\n  Loading unwell" in gateway.log.read_text())
+
+
 def test_a_missing_program_is_named_without_its_folder(gateway):
     reply = gateway.chat(model="missing")
     assert reply.status_code == 503
@@ -132,23 +152,51 @@ def test_a_backend_that_the_gateway_does_not_run_cannot_be_started(gateway):
     assert gateway.post("/admin/backends/other/stop").status_code == 404
 
 
-def test_a_commands_last_lines_go_to_the_log_and_to_admins_only(rig):
-    code = "import os, sys; print('x' * 10**6); print(sys.argv[2:], os.environ['HF_TOKEN']); sys.exit('no memory')"
-    backend = python(code, env={"HF_TOKEN": "hf_secret"})
-    backend["command"] += ["; touch", "$(id)"]
+def test_a_commands_last_lines_go_to_the_log_and_to_admins_only(rig, monkeypatch):
+    code = """import os, sys
+print("x" * 10**6)
+print(*sys.argv[2:], os.environ["HF_TOKEN"], os.environ["INHERITED_KEY"], flush=True)
+sys.exit("no memory")"""
+    monkeypatch.setenv("INHERITED_KEY", "secret-1")
+    backend = python(code, env={"HF_TOKEN": "secret-2"})
+    backend["command"] += ["; touch", "$(id)", "--api-key", "secret-3", "--hf-token=secret-4", "--tokens", "4096"]
     gateway = rig.gateway(two_models({"m": backend}) | {"server": KEYS})
     reply = gateway.chat(headers=USER)
     assert "exited with code 1" in reply.text
     assert "no memory" not in reply.text + gateway.get("/admin/backends", headers=USER).text
     [status] = gateway.get("/admin/backends", headers=ADMIN).json()["backends"]
-    assert {"['; touch', '$(id)'] ***", "no memory"} < set(status["lifecycle"]["last_output"])
+    masked = "; touch $(id) --api-key *** --hf-token=*** --tokens 4096 *** ***"
+    assert status["lifecycle"]["last_output"][-2:] == [masked, "no memory"]
     eventually(lambda: "  no memory" in gateway.log.read_text())
     assert gateway.post("/admin/backends/m/start", headers=USER).status_code == 403
 
 
+def output_after_stop(script, folder):
+    """It stops the script once that has printed something."""
+
+    async def run():
+        tree = await ProcessTree.spawn(Orders(["sh", "-c", script], dict(os.environ), str(folder), grace_s=30))
+        while not tree.last_lines:
+            await asyncio.sleep(0.01)
+        await tree.end()
+        return tree.last_lines
+
+    return asyncio.run(run())
+
+
+def test_what_a_script_runs_to_clean_up_after_sigterm_is_left_to_finish(tmp_path):
+    script = "trap 'sleep 0.2 && echo clean; exit' TERM; mkfifo never; echo ready; read line <> never"
+    assert output_after_stop(script, tmp_path) == ["ready", "clean"]
+
+
+def test_only_the_last_drawing_of_a_progress_bar_is_kept(tmp_path):
+    script = r"printf 'a 1\ra 2\r\nb 1\rb 2'; exec sleep 99"
+    assert output_after_stop(script, tmp_path) == ["a 2", "b 2"]
+
+
 @pytest.mark.parametrize("signal_name", [pytest.param("terminate", marks=pytest.mark.slow), "kill"])
 def test_no_process_outlives_the_gateway_and_the_stop_command_runs(rig, device, signal_name):
-    stop_command = [sys.executable, "-c", "open('stopped', 'w').write('{port}')"]
+    stop_command = ["sh", "-c", "echo Stopping; printf {port} > stopped"]
     settings = {"start": "always", "stop_command": stop_command, "timeouts": {"stop_s": 1}}
     gateway = rig.gateway(two_models({"m": device.backend("m", "--worker", "--ignore-sigterm", **settings)}))
     assert len(device.users()) >= 2
@@ -173,6 +221,22 @@ def test_a_reload_restarts_only_a_changed_command_and_stops_a_removed_one(rig):
     assert gateway.backend("changed")["targets"][0]["context"] == 999
     assert not devices["changed"].clashes
     eventually(lambda: not devices["removed"].users())
+
+
+@pytest.mark.slow
+def test_a_second_reload_does_not_hand_on_the_device_of_a_removed_engine_that_is_still_stopping(rig, device):
+    slow_to_stop = ["sh", "-c", "until [ -e released ]; do sleep 0.02; done"]
+    old = device.backend("old", group="gpu", start="always", stop_command=slow_to_stop, timeouts={"stop_s": 60})
+    gateway = rig.gateway(two_models({"old": old}))
+    rig.config_file(gateway).write_text(yaml.safe_dump(two_models({"new": device.backend("new", group="gpu")})))
+    for _ in range(2):
+        gateway.post("/admin/reload").raise_for_status()
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(gateway.chat, model="new")
+        wait([reply], timeout=0.5)
+        phase_meanwhile = phase(gateway, "new")
+        (rig.folder / "released").touch()
+    assert (phase_meanwhile, reply.result().status_code, device.clashes) == ("stopped", 200, 0)
 
 
 @pytest.mark.slow
@@ -239,6 +303,7 @@ def test_a_command_is_read_as_it_was_written(tmp_path, command, words):
         ("{command: 'run {port}', url: 'http://a:1'}", "", "leave `url` out"),
         ("{url: 'http://a:1', group: gpu}", "", "add `command`"),
         ("""{command: 'run "{port}'}""", "", "no closing quotation"),
+        ("{command: 'HF_TOKEN=hf_secret run {port}'}", "", "put variables under `env`"),
         ("{command: []}", "", "at least one entry"),
         ("{command: 'run {port}', start: always, idle_stop_s: 5}", "", "remove one"),
         ("&e {command: 'run {port}', start: always, group: g}", "  f: *e", "only one of a group can"),
@@ -249,14 +314,17 @@ def test_a_mistake_is_refused_with_its_fix(tmp_path, backend, more, advice):
     with pytest.raises(ConfigError) as refusal:
         loaded(tmp_path, backend, more)
     assert advice in str(refusal.value)
+    assert "hf_secret" not in str(refusal.value)
 
 
 @pytest.mark.slow
 def test_check_looks_for_the_program_and_starts_nothing(tmp_path, device):
     backends = {"found": device.backend("m"), "lost": {"command": "no-such-engine {port}"}}
+    backends["unstoppable"] = device.backend("m", stop_command="dokker stop m")
     (tmp_path / "paceline.yaml").write_text(yaml.safe_dump({"backends": backends}))
     done = subprocess.run([*PACELINE, "check", "--json", "--config", tmp_path / "paceline.yaml"], capture_output=True)
-    found, lost = json.loads(done.stdout)["backends"]
+    found, lost, unstoppable = json.loads(done.stdout)["backends"]
     assert (found["ok"], found["warnings"]) == (True, [])
     assert "no program `no-such-engine`" in lost["problem"]
+    assert "no program `dokker`: correct `stop_command`" in unstoppable["problem"]
     assert not device.starts

@@ -4,7 +4,7 @@ Its owner holds the other end of its standard input, which the kernel closes how
 on the owner's last moments. The keeper's own end tells the owner that the whole tree has gone.
 
   standard input    a line with the `Orders`, and later a line that asks for a stop
-  standard output   a line with the command's pid, and a line that says how it ended, if it ends by itself
+  standard output   a `Report` with the command's pid, one if it ends by itself, and one if the stop command fails
   standard error    all that the command prints
 
 It is run by its path, and imports nothing of the gateway's, so that it starts quickly.
@@ -32,6 +32,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _ORPHANED_GRACE_S = 1.0  # A gateway that was killed may be restarted at once, and then needs the device.
 _POLL_S = 0.01
+_QUOTED_BYTES = 1000
 
 
 class Orders(NamedTuple):
@@ -49,6 +50,7 @@ class Report(NamedTuple):
     pid: int | None = None
     exit_code: int | None = None  # A negative code is a signal's number.
     error: str | None = None  # This says why the command could not be run at all.
+    stop_failure: str | None = None  # This says how the stop command failed, as in "exited with code 1".
 
     @classmethod
     def decode(cls, line: bytes) -> "Report":
@@ -79,7 +81,7 @@ class _Keeper:
     def __init__(self, orders: Orders) -> None:
         """Raises OSError if the command cannot be run."""
         self._orders = orders
-        self._engine = self._spawn(orders.command)
+        self._engine = self._spawn(orders.command, output=sys.stderr.fileno())
         self._grace_s = orders.grace_s
         self._must_stop = threading.Event()
         self._descendants: set[psutil.Process] = set()
@@ -90,15 +92,16 @@ class _Keeper:
             threading.Thread(target=watch, daemon=True).start()
         self._must_stop.wait()
         self._survivors()  # Outside Linux, a process can be found only while its parent lives.
-        if self._orders.stop_command:
-            self._run_stop_command(self._orders.stop_command)
+        if self._orders.stop_command and (failure := self._run_stop_command(self._orders.stop_command)):
+            _report(Report(stop_failure=failure))
         self._end_tree()
 
-    def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
+    def _spawn(self, command: list[str], output: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
-            stdout=sys.stderr,
+            stdout=output,
+            stderr=subprocess.STDOUT,
             env=self._orders.env,
             cwd=self._orders.cwd,
             start_new_session=True,
@@ -117,24 +120,36 @@ class _Keeper:
             _report(Report(exit_code=exit_code))
             self._must_stop.set()
 
-    def _run_stop_command(self, command: list[str]) -> None:
-        """It also runs after a crash, because a container outlives the client that started it."""
+    def _run_stop_command(self, command: list[str]) -> str | None:
+        """Returns how it failed. It also runs after a crash, because a container outlives the client that started it.
+
+        Its output comes here. On the pipe of an owner that has died, its first word would end it with SIGPIPE.
+        """
         try:
-            self._spawn(command).wait(self._orders.grace_s)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            with contextlib.suppress(OSError):
-                print(f"The stop command failed: {error}", file=sys.stderr, flush=True)
+            process = self._spawn(command, output=subprocess.PIPE)
+            output, _ = process.communicate(timeout=self._orders.grace_s)
+        except OSError as error:
+            return f"could not be run ({error.strerror})"
+        except subprocess.TimeoutExpired:
+            return f"did not end within {self._orders.grace_s:g} s"
+        if process.returncode == 0:
+            return None
+        last_words = output[-_QUOTED_BYTES:].decode(errors="replace").strip()
+        return describe_exit(process.returncode) + (f": {last_words}" if last_words else "")
 
     def _end_tree(self) -> None:
-        """Each process gets one SIGTERM, since many programs take a second as a demand to drop everything."""
+        """Each process gets one SIGTERM, since many programs take a second as a demand to drop everything.
+
+        One that appears later may be cleaning up for those, so it gets its own only when they have gone.
+        """
         began = time.monotonic()
         terminated: set[psutil.Process] = set()
         while survivors := self._survivors():
-            is_overdue = time.monotonic() - began >= self._grace_s
-            for process in survivors if is_overdue else survivors - terminated:
-                with contextlib.suppress(psutil.Error):
-                    process.kill() if is_overdue else process.terminate()
-            terminated |= survivors
+            if time.monotonic() - began >= self._grace_s:
+                _signal_each(survivors, psutil.Process.kill)
+            elif survivors.isdisjoint(terminated):
+                _signal_each(survivors, psutil.Process.terminate)
+                terminated = survivors
             time.sleep(_POLL_S)
         if sys.platform != "linux":  # Orphans were not adopted here, but most are still in the group.
             while signal_group(self._engine.pid, getattr(signal, "SIGKILL", signal.SIGTERM)):
@@ -149,6 +164,12 @@ class _Keeper:
         found = self._descendants.union(psutil.Process().children(recursive=True))
         self._descendants = {process for process in found if process.is_running()}
         return self._descendants
+
+
+def _signal_each(processes: set[psutil.Process], send: Callable[[psutil.Process], None]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            send(process)
 
 
 def _linux_call(option: int, value: int) -> Callable[[], object]:
