@@ -20,9 +20,10 @@ def read_progress(
     """There must be at least one ticket."""
     witnesses = _witnesses(tickets, newest_finished_sent_at)
     length_allowance = 1 + _LONG_REPLY_ALLOWANCE / len(tickets)
-    slowdown = _slowdown([_lateness(one, _likely_most(one, length_allowance), totals, prefilled) for one in witnesses])
+    likely_tokens = {one: _likely_most(one, length_allowance) for one in witnesses}
+    slowdown = _slowdown([_lateness(one, tokens, totals, prefilled) for one, tokens in likely_tokens.items()])
     proven_slowdown = slowdown
-    if slowdown > 1 and not all(ticket.streamed for ticket in witnesses):
+    if slowdown > 1 and any(_surely_most(one) != tokens for one, tokens in likely_tokens.items()):
         proven_slowdown = _slowdown([_lateness(one, _surely_most(one), totals, prefilled) for one in witnesses])
     return Progress(
         slowdown=slowdown,
