@@ -67,10 +67,10 @@ def write_run(folder: Path, run: Run) -> None:
 
 def read_run(folder: Path) -> Run:
     run = msgspec.json.decode((folder / RUN_FILE).read_bytes(), type=Run)
-    if run.version == 1:  # Only its profile has the number of users.
-        run.version = FORMAT_VERSION
-        for stage in run.stages:
-            stage.users = None if stage.rate else int(run.profile.loads[0])
+    run.version = FORMAT_VERSION
+    for stage in run.stages:
+        if not (stage.rate or stage.users):  # In version 1, only the profile has the number of users.
+            stage.users = int(run.profile.loads[0])
     return run
 
 

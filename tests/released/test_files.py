@@ -9,6 +9,7 @@ import subprocess
 import pytest
 import yaml
 
+from loadtests.records.folder import read_run
 from testbed.servers import PACELINE
 from tests.released.support import API_KEY, KEY_HEADER, RELEASE, start_gateway
 
@@ -73,6 +74,15 @@ def test_the_report_gives_the_released_figures(release):
     assert_holds(read_table(folder / "summary.csv"), read_table(RELEASE / "bench/summary.csv"))
     released = json.loads((RELEASE / "bench/summary.json").read_text())
     assert_holds(json.loads((folder / "summary.json").read_text()), released)
+
+
+def test_a_closed_loop_that_names_no_version_is_read_as_the_release_read_it(tmp_path):
+    run = json.loads((RELEASE / "bench/run.json").read_text())
+    run.pop("version")
+    run["profile"] |= {"rate": None, "users": 3}
+    run["stages"] = [stage | {"rate": None} for stage in run["stages"]]
+    (tmp_path / "run.json").write_text(json.dumps(run))
+    assert {stage.load for stage in read_run(tmp_path).stages} == {3}
 
 
 def test_the_eval_folder_resumes_with_nothing_left_to_ask(gateway, engines, release):
