@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import shutil
-import socket
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
@@ -18,6 +17,7 @@ from gateway.config.lifecycle import PORT
 from gateway.config.remote import HttpBackendConfig, secrets_among
 from gateway.config.schema import Config
 from gateway.errors import BackendError, StartFailed
+from gateway.wire.ports import free_port
 from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import Request
 from gateway.wire.secrets import mask
@@ -77,7 +77,7 @@ class CommandBackend(Backend):
     async def load(self) -> None:
         self.last_output = []
         try:
-            self._port = _free_port()
+            self._port = free_port()
             self._open_relay()
             if PORT not in self._settings.address and not await self._why_not_ready():
                 raise CannotServe("another server already answers at its `url`: stop that one, or use `{port}`")
@@ -165,10 +165,3 @@ class CommandBackend(Backend):
     def _masked(self, output: str) -> str:
         """A command also gets the gateway's own variables."""
         return mask(output, [*self._settings.secrets, *secrets_among(os.environ.items())])
-
-
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        _host, port = listener.getsockname()
-        return int(port)

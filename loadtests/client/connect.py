@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gateway.wire.caller import DEFAULT_GATEWAY_URL
+from gateway.wire.ports import free_port
 from loadtests.client.gateway import GatewayClient
-from loadtests.client.processes import child_process, free_port
+from loadtests.client.processes import child_process
 from loadtests.errors import Failure, UsageError
 
 START_POLL_S = 0.2

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import signal
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -12,13 +11,6 @@ from typing import Any
 
 STOP_GRACE_S = 20
 _PR_SET_PDEATHSIG = 1  # This asks Linux to signal a process when its parent ends.
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        _host, port = probe.getsockname()
-        return int(port)
 
 
 @contextlib.contextmanager

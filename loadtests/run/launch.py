@@ -11,7 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from loadtests.client.processes import child_process, free_port
+from gateway.wire.ports import free_port
+from loadtests.client.processes import child_process
 from loadtests.errors import Failure
 from loadtests.records.folder import has_run, read_run
 from loadtests.run.prepare import PreparedRun
