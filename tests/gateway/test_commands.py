@@ -50,6 +50,7 @@ def gateway(module_rig, gpu):
     backends = {
         "a": gpu.backend("a", "--worker", "--step", 0.01, group="gpu"),
         "stubborn": gpu.backend("stubborn", "--worker", "--ignore-sigterm", group="gpu", timeouts={"stop_s": 0.2}),
+        "unstoppable": gpu.backend("unstoppable", group="gpu", stop_command="sh -c 'echo no such container; exit 3'"),
         "missing": {"command": "/no/such/folder/engine --port {port}"},
         "silent": python("import time; print('downloading', flush=True); time.sleep(99)", timeouts={"start_s": 0.5}),
         "remote": {"url": module_rig.engine(model="remote").url},
@@ -122,15 +123,17 @@ def test_a_request_survives_the_crash_of_its_engine(gateway, gpu):
 
 
 @pytest.mark.slow
-def test_a_failed_stop_command_is_logged_and_so_is_the_output_of_an_engine_that_hangs(rig, device):
-    stop_command = ["sh", "-c", "echo no such container; exit 3"]
-    settings = {"health": {"interval_s": 0.05, "timeout_s": 1, "failures": 2}, "timeouts": {"stop_s": 1}}
-    gateway = rig.gateway(two_models({"unwell": device.backend("unwell", stop_command=stop_command, **settings)}))
-    gateway.post("/admin/backends/unwell/start").raise_for_status()
-    gateway.post("/admin/backends/unwell/stop")
-    eventually(lambda: "unwell: its `stop_command` exited with code 3: no such container" in gateway.log.read_text())
-    assert gateway.backend("unwell")["lifecycle"]["last_output"] == []
+def test_a_failed_stop_command_is_logged_but_the_output_of_a_good_run_is_not_shown(gateway):
+    gateway.post("/admin/backends/unstoppable/start").raise_for_status()
+    gateway.post("/admin/backends/unstoppable/stop")
+    eventually(lambda: "its `stop_command` exited with code 3: no such container" in gateway.log.read_text())
+    assert gateway.backend("unstoppable")["lifecycle"]["last_output"] == []
 
+
+@pytest.mark.slow
+def test_the_last_output_of_an_engine_that_hangs_is_shown(rig, device):
+    settings = {"health": {"interval_s": 0.05, "timeout_s": 1, "failures": 2}, "timeouts": {"stop_s": 0.1}}
+    gateway = rig.gateway(two_models({"unwell": device.backend("unwell", **settings)}))
     gateway.post("/admin/backends/unwell/start").raise_for_status()
     psutil.Process(device.starts[-1].pid).suspend()
     assert "Loading unwell" in eventually(lambda: gateway.backend("unwell")["lifecycle"]["last_output"])
