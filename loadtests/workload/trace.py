@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from gateway.stored.traces.files import open_trace
 from gateway.stored.traces.outlines import PREAMBLE, Outline, Passage, outlines, reply_tokens
 from gateway.stored.traces.rows import TraceRow
 from loadtests.errors import UsageError
+from loadtests.wording import listed
 from loadtests.workload.profile import MAX_TOKENS
 
 MAX_PUBLISHED_ROWS = 100_000  # A public trace may span months. The rest of it is not read.
@@ -34,7 +35,7 @@ class TracedRequest(Struct, array_like=True, gc=False):
 class Recording(NamedTuple):
     rows: list[TraceRow]  # These are every model's, since a row may refer to any earlier one.
     is_sessions: bool
-    models: list[str]  # If the trace names several models, only these are played.
+    models: list[str]  # Only these models' requests are played. If it is empty, all are.
     notices: list[str]
 
     def requests(self, shrink: float) -> list[TracedRequest]:
@@ -73,12 +74,19 @@ def read_recording(path: Path, models: Sequence[str] = (), targets: Sequence[str
     notices = [f"{path.name}: only its first {len(rows):,} requests are read."] if is_cut else []
     counts = Counter(row.model for row in rows if row.model)
     chosen = _choose_models(path, counts, models, targets)
-    if others := Counter({model: count for model, count in counts.items() if chosen and model not in chosen}):
+    if len(chosen) > 1 and not models:
         notices.append(
-            f"{path.name} mixes models, so only the requests for {' and '.join(chosen)} are played. "
+            f"A run puts one load on all its targets, so each gets the requests for {listed(chosen)} together. "
+            "To keep them apart, run each model by itself, or choose one with --trace-model."
+        )
+    others = Counter({model: count for model, count in counts.items() if chosen and model not in chosen})
+    if others:
+        notices.append(
+            f"{path.name} mixes models, so only the requests for {listed(chosen)} are played. "
             f"Left out: {_listed(others)}. Choose with --trace-model."
         )
-    return Recording(_with_usual_sizes(rows), trace.layout == "sessions", chosen, notices)
+    played_models = chosen if others else []
+    return Recording(_with_usual_sizes(rows, played_models), trace.layout == "sessions", played_models, notices)
 
 
 def _choose_models(path: Path, counts: Counter[str], models: Sequence[str], targets: Sequence[str]) -> list[str]:
@@ -90,11 +98,6 @@ def _choose_models(path: Path, counts: Counter[str], models: Sequence[str], targ
     if models:
         return list(dict.fromkeys(models))
     served = sorted({name for target in targets if (name := _model_of(target, counts))})
-    if len(served) > 1:
-        raise UsageError(
-            f"{path} has other traffic for each of {' and '.join(served)}, but a run puts one load on all its targets. "
-            "Run each model by itself, or choose the load with --trace-model."
-        )
     return served or [counts.most_common(1)[0][0]]
 
 
@@ -108,26 +111,13 @@ def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{model} ({count:,})" for model, count in counts.most_common())
 
 
-def _with_usual_sizes(rows: list[TraceRow]) -> list[TraceRow]:
-    """A request that was refused or failed has no sizes, yet it was demand. It gets the medians of its model."""
+def _with_usual_sizes(rows: list[TraceRow], played_models: list[str]) -> list[TraceRow]:
+    """A request that was refused or failed has no sizes, yet it was demand. It gets the medians of those played."""
     sized = [row for row in rows if row.prompt and row.output]
-    by_model = defaultdict(list)
-    for row in sized:
-        by_model[row.model].append(row)
-    usual_by_model = {model: _median_row(own) for model, own in by_model.items()}
-    usual_overall = _median_row(sized)
-    filled = []
-    for row in rows:
-        usual = usual_by_model.get(row.model, usual_overall)
-        filled.append(row._replace(prompt=row.prompt or usual.prompt, output=row.output or usual.output))
-    return filled
-
-
-def _median_row(rows: list[TraceRow]) -> TraceRow:
-    return TraceRow(
-        prompt=statistics.median_low(row.prompt for row in rows),
-        output=statistics.median_low(row.output for row in rows),
-    )
+    played = [row for row in sized if row.model in played_models] or sized
+    usual_prompt = statistics.median_low(row.prompt for row in played)
+    usual_output = statistics.median_low(row.output for row in played)
+    return [row._replace(prompt=row.prompt or usual_prompt, output=row.output or usual_output) for row in rows]
 
 
 def trace_duration_s(trace: list[TracedRequest]) -> float:

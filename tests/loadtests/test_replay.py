@@ -161,6 +161,21 @@ def test_the_models_of_a_mixed_log_are_kept_apart(write, flags, outputs, left_ou
     assert [f"Left out: {left_out}." in notice for notice in played.notices] == ([True] if left_out else [])
 
 
+def test_targets_of_two_models_both_get_the_requests_of_both(write):
+    played = workload("--trace", write("log", MIXED + logged(3, model="tiny")), "--target=big", "--target=big:8b")
+    assert [request.output_tokens for request in played.trace] == [1, 5, 5]
+    together, left_out = played.notices
+    assert "each gets the requests for big and big:8b together" in together and "Left out: tiny (1)" in left_out
+
+
+@pytest.mark.parametrize("flag", ["--target", "--trace-model"])
+def test_a_mixed_log_with_all_its_models_chosen_is_played_as_the_release_played_it(write, flag):
+    failed = {"outcome": "refused", "prompt_tokens": None, "output_tokens": None}
+    log = MIXED + logged(3, model="big:8b", **failed) + logged(4, model=None)
+    played = workload("--trace", write("log", log), flag, "big", flag, "big:8b")
+    assert played.trace_fingerprint() == "5 requests, digest d6359eeaeb99"
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
@@ -175,7 +190,6 @@ def test_the_models_of_a_mixed_log_are_kept_apart(write, flags, outputs, left_ou
         (mooncake(0, 5, 5, [0]) + "\n" + mooncake(1, 5, 5, [0])[:20], [], "line 2: not valid JSON"),
         (SESSIONS + "1,0,5,5,1,0\n", [], "line 2: `back` points before"),
         (MIXED, ["--trace-model", "small"], r"no requests for `small`. Its models: big \(2\), big:8b \(1\)"),
-        (MIXED, ["--target", "big", "--target", "big:8b"], "other traffic for each of big and big:8b"),
         (logged(1), ["--users", 2], "--users"),
         (logged(1), ["--profile", "embeddings"], "chat requests"),
     ],
