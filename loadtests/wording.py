@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 MISSING = "-"
+READ_DIFFERENTLY = "If the file is the same, an earlier Paceline read it differently: see docs/workloads.md."
 
 
 def number(value: float | None) -> str:

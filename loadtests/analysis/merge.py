@@ -11,11 +11,13 @@ from loadtests.errors import UsageError
 from loadtests.records.folder import MeasuredRun
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run
+from loadtests.wording import READ_DIFFERENTLY
 from loadtests.workload.profile import Profile
 
 # These change how a run is judged or how long it goes on, not what a repeat sends.
 FREE_KEYS = {"description", "warmup_s", "repeats", "metric", "thresholds"}
 LOAD_KEYS = ("users", "rate")  # Runs are compared at the loads that they share, so these need only overlap.
+FILE_KEYS = ("prompts", "trace")
 
 
 def merge(by_folder: dict[Path, MeasuredRun]) -> MeasuredRun:
@@ -87,7 +89,10 @@ def _check_same_workload(runs: dict[Path, Run]) -> None:
             keys = [key for key in keys if key not in LOAD_KEYS]
         differences = [f"{key} is {ours[key]} and {theirs[key]}" for key in keys]
         if differences:
-            raise UsageError(f"The workloads of {first_folder} and {folder} don't match: {'; '.join(differences)}.")
+            message = f"The workloads of {first_folder} and {folder} don't match: {'; '.join(differences)}."
+            if any(ours[key] and theirs[key] for key in keys if key in FILE_KEYS):
+                message += f" {READ_DIFFERENTLY}"
+            raise UsageError(message)
 
 
 def _share_a_load(one: Profile, other: Profile) -> bool:

@@ -14,6 +14,7 @@ from gateway.stored.json_file import write_json
 from loadtests.errors import UsageError
 from loadtests.quality.task import Task
 from loadtests.quality.variants import Variant
+from loadtests.wording import READ_DIFFERENTLY
 
 EVAL_FILE = "eval.json"
 ANSWERS_FILE = "answers.jsonl"
@@ -106,9 +107,9 @@ class EvalFolder:
         if description.exists():
             earlier = msgspec.json.decode(description.read_bytes(), type=Evaluation)
             if earlier.digest != self.evaluation.digest:
-                raise UsageError(
-                    f"{self.path} holds a run with other questions or settings; give --out another folder."
-                )
+                problem = f"{self.path} holds a run with other questions or settings; give --out another folder."
+                has_same_settings = earlier.settings == self.evaluation.settings
+                raise UsageError(f"{problem} {READ_DIFFERENTLY}" if has_same_settings else problem)
         elif (self.path / SUMMARY_FILE).exists() or (self.path / ANSWERS_FILE).exists():
             raise UsageError(f"{self.path} holds results of another kind; give --out another folder.")
         else:

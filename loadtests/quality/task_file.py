@@ -168,7 +168,9 @@ def _usual_rule(answers: list[str], choices: list[str]) -> MatchRule:
 
 
 def _take_choices(columns: Columns, answers: list[str], rule: MatchRule | None) -> list[str]:
-    given = take_listed_choices(columns) or columns.get("choices")
+    """Choices ask for a letter, so `options` are left out of a question whose `match` expects something else."""
+    is_listed = rule in (None, "choice") or "choices" in columns
+    given = (take_listed_choices(columns) if is_listed else []) or columns.get("choices")
     if not given and _are_choices(lettered_columns(columns), answers, rule):
         given = take_lettered_columns(columns)
     if not given:

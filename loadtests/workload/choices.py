@@ -15,13 +15,18 @@ def take_listed_choices(columns: Columns) -> list[Any]:
     """A list, ARC's object with one under `text`, or an object by letter. Anything else stays in `columns`."""
     for key in ("choices", "options"):
         match columns.get(key):
-            case list(choices) | {"text": list(choices)} if choices:
+            case list(choices) | {"text": list(choices)} if _can_be_lettered(choices):
                 del columns[key]
                 return choices
             case dict(by_letter) if by_letter and list(by_letter) == list(LETTERS[: len(by_letter)]):
                 del columns[key]
                 return list(by_letter.values())
     return []
+
+
+def _can_be_lettered(items: list[Any]) -> bool:
+    """A logged reply has `choices` too, but those are objects."""
+    return 2 <= len(items) <= len(LETTERS) and not any(isinstance(item, dict | list) for item in items)
 
 
 def lettered_columns(columns: Columns) -> list[Any]:

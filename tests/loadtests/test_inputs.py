@@ -212,6 +212,12 @@ def test_columns_that_are_not_sent_are_named_once(write):
     ]
 
 
+@pytest.mark.parametrize("choices", [[{"message": {"content": "Hello"}}] * 2, ["Hello"], list(range(27))])
+def test_choices_that_are_not_those_of_a_question_are_named_as_left_out(write, choices):
+    prompts, [notice] = read_prompts(write("a.jsonl", json.dumps({"messages": [user("Hi")], "choices": choices})))
+    assert prompts == [Prompt([user("Hi")])] and "left out of the prompts: 'choices'" in notice
+
+
 @pytest.mark.parametrize("turns", [["One?", "Two?"], [{"content": "One?"}, {"content": "Two?"}]])
 def test_later_turns_follow_the_replies_and_count_towards_the_rate(write, turns):
     assert only_prompt(write, {"question_id": 1, "turns": turns}) == Prompt([user("One?")], follow_ups=["Two?"])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from loadtests.errors import UsageError
-from loadtests.quality.folder import Evaluation
+from loadtests.quality.folder import EvalFolder, Evaluation
 from loadtests.quality.generated import generated_task
 from loadtests.quality.matching import is_correct, without_reasoning
 from loadtests.quality.settings import request_settings
@@ -200,6 +200,15 @@ def test_the_layouts_of_public_tasks_are_read_whole(tmp_path, row, opening, expe
     assert (task.questions[0].expected, task.notices) == (expected, [])
 
 
+@pytest.mark.parametrize("row", [{"options": ["x", "y"], "match": "exact"}, {"options": [{"seed": 1}, {"seed": 2}]}])
+def test_options_that_no_letter_answers_are_named_as_left_out(tmp_path, row):
+    (tmp_path / "q.jsonl").write_text(json.dumps({"question": "Q?", "answer": "y"} | row))
+    task = read_task(tmp_path / "q.jsonl", None)
+    [question] = task.questions
+    assert (question.messages[0]["content"], question.expected) == ("Q?", ["y"])
+    assert "left out of the prompts: 'options'" in task.notices[0]
+
+
 def test_positions_are_answers_when_the_whole_file_shows_that_they_count_from_zero(tmp_path):
     rows = [{"choices": ["x", "y"], "answer": 0}, {"choices": ["1", "2"], "answer": 1, "hint": "h"}]
     (tmp_path / "q.jsonl").write_text("\n".join(json.dumps({"question": "q"} | row) for row in rows))
@@ -207,6 +216,17 @@ def test_positions_are_answers_when_the_whole_file_shows_that_they_count_from_ze
     assert [question.expected for question in task.questions] == [["A"], ["B"]]
     assert "left out of the prompts: 'hint'" in task.notices[0]
     assert "counted from 0" in task.notices[1]
+
+
+def test_a_folder_whose_questions_were_read_without_their_context_points_to_the_note_on_upgrading(tmp_path):
+    def opened(**columns):
+        (tmp_path / "q.jsonl").write_text(json.dumps({"question": "Q?", "answer": "x"} | columns))
+        return EvalFolder(tmp_path / "out", Evaluation.of(read_task(tmp_path / "q.jsonl", None), {})).opened()
+
+    with opened():
+        pass
+    with pytest.raises(UsageError, match="an earlier Paceline read it differently"), opened(context="Facts."):
+        pass
 
 
 def test_the_generated_task_is_fixed_and_its_answers_are_true():
