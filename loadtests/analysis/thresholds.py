@@ -12,8 +12,9 @@ from loadtests.errors import UsageError
 from loadtests.workload.profile import Objective, Profile
 
 RELATIONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+LIMIT_COLUMNS = ("max_rate", "max_users")  # These describe a target, and not one of its loads.
 # Even the figures of no requests have every column.
-COLUMNS = [*figures([], [], Pacing(), Objective()).row(), "max_rate", "max_users"]
+COLUMNS = [*figures([], [], Pacing(), Objective()).row(), *LIMIT_COLUMNS]
 
 _RULE = re.compile(r"(?P<column>\w+)\s*(?P<relation>[<>]=?)\s*(?P<limit>\d+\.?\d*|\.\d+)")
 
@@ -48,8 +49,9 @@ def missed_thresholds(profile: Profile, results: list[TargetResult]) -> list[str
     for rule in profile.thresholds:
         threshold = Threshold.parse(rule)
         for result in results:
-            for point in result.judged:
+            points = [result.overall] if threshold.column in LIMIT_COLUMNS else result.judged
+            for point in points:
                 if miss := threshold.miss(result.row(point)):
-                    where = f" at {point.describe_load()}" if len(result.judged) > 1 else ""
+                    where = f" at {point.describe_load()}" if len(points) > 1 else ""
                     missed.append(f"{result.name}{where}: {miss}.")
     return missed

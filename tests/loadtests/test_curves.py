@@ -140,6 +140,11 @@ def test_a_threshold_must_be_met_at_every_load():
     assert missed.startswith("quick at 16 users: e2e_p50_s is 1.")
 
 
+def test_a_threshold_on_the_highest_load_is_missed_once_and_at_no_load():
+    summary = summary_of(CROSSING, users=[1, 4, 16], objective=Objective(ttft_s=1), thresholds=["max_users>=16"])
+    assert summary.missed_thresholds == ["quick: max_users is 4, and must be >= 16."]
+
+
 def test_the_cache_hit_rate_is_a_share_of_all_prompt_tokens():
     run, measurements = played({"told": Queue(1, 1, spread=0), "untold": Queue(1, 1)}, users=1, repeats=1)
     measurements[0].cached_tokens = 8
@@ -157,6 +162,13 @@ def test_a_released_run_compares_with_a_new_curve_at_the_load_that_they_share():
     assert {each.load for each in summary.measurements if each.target == "m:big@fast"} == {6}
     with pytest.raises(UsageError, match=r"rate is 6\.0 and"):
         compared([3, 12])
+
+
+def test_runs_that_read_a_file_differently_point_to_the_note_on_upgrading():
+    old, new = played({"old": Queue(1, 1)}), played({"new": Queue(1, 1)})
+    old.run.prompts, new.run.prompts = "2 prompts, digest a", "2 prompts, digest b"
+    with pytest.raises(UsageError, match="an earlier Paceline read it differently"):
+        merge({Path("old"): old, Path("new"): new})
 
 
 def test_the_folder_has_a_row_for_each_load_and_setting_and_for_each_failure(tmp_path, capsys):
