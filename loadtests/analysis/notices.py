@@ -77,7 +77,7 @@ def _capacity_notices(result: TargetResult) -> Iterator[str]:
     requests = result.overall.figures.requests
     if result.highest_load and not can_show(requests, min(share, HIGHEST_SHOWN_SHARE)):
         yield (
-            f"its highest load rests on {counted(requests, 'request')}, "
+            f"the highest load rests on {counted(requests, 'request')}, "
             f"too few to show that {share * 100:g}% are good; raise --duration or --repeats"
         )
 
