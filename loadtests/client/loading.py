@@ -2,6 +2,7 @@
 
 from gateway.stored.status import Phase
 from loadtests.client.gateway import GatewayClient
+from loadtests.errors import Failure
 
 
 def load_engines(gateway_url: str, name: str) -> float | None:
@@ -10,7 +11,10 @@ def load_engines(gateway_url: str, name: str) -> float | None:
     A name may stand for several backends of one group. One of them that runs is then kept, or else the first starts.
     """
     gateway = GatewayClient(gateway_url)
-    backends = [served.backend for served in gateway.targets() if served.answers_to(name)]
+    try:
+        backends = [served.backend for served in gateway.targets() if served.answers_to(name)]
+    except Failure:
+        return None  # The gateway may be restarting. The run goes on, and its requests show whether it is back.
     lifecycles = {backend.name: backend.lifecycle for backend in backends if backend.lifecycle}
     taken = {lifecycle.group for lifecycle in lifecycles.values() if lifecycle.phase is Phase.RUNNING}
     load_times_s = []
