@@ -10,17 +10,11 @@ from pydantic import AfterValidator, SecretStr, field_validator, model_validator
 
 from gateway.config.base import BackendSection, Section
 from gateway.config.lifecycle import PORT, Command, LifecycleSection, VariableName, Word
+from gateway.wire.secrets import is_secret_param
 from gateway.wire.urls import UrlWithSecrets, normalize_url
 
 HttpKind = Literal["vllm", "sglang", "llamacpp", "ollama", "lmstudio", "docker-model-runner", "fastflowlm", "openai"]
-_SECRET_ENDINGS = ("_key", "_key_id", "_token", "_credentials", "secret", "password")
-_TEMPLATE_TOKENS = ("bos_token", "eos_token")
 _ANY_PORT = ":54321"  # It stands in for `{port}` while an address is checked.
-
-
-def is_secret_param(name: str) -> bool:
-    """Each of LiteLLM's providers has its own names for credentials, such as `aws_secret_access_key`."""
-    return name.endswith(_SECRET_ENDINGS) and name not in _TEMPLATE_TOKENS
 
 
 def secrets_among(named_values: Iterable[tuple[str, str]]) -> list[str]:

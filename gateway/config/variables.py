@@ -4,8 +4,8 @@ import os
 import re
 
 from gateway.config.problem import Keys
-from gateway.config.remote import is_secret_param
 from gateway.stored.variables import LITELLM_VARIABLE, VARIABLE
+from gateway.wire.secrets import is_secret_param
 
 # These are narrow enough that a generated key is not mistaken for one.
 _FOREIGN = re.compile(

@@ -1,8 +1,15 @@
-"""Takes keys out of text that someone else wrote, before it is shown or stored."""
+"""Tells which settings hold keys, and takes keys out of others' text before it is shown or stored."""
 
 from collections.abc import Iterable
 
 _MIN_SECRET_CHARS = 4  # Masking a shorter secret would garble ordinary words.
+_SECRET_ENDINGS = ("_key", "_key_id", "_token", "_credentials", "secret", "password")
+_TEMPLATE_TOKENS = ("bos_token", "eos_token")
+
+
+def is_secret_param(name: str) -> bool:
+    """Each of LiteLLM's providers has its own names for credentials, such as `aws_secret_access_key`."""
+    return name.endswith(_SECRET_ENDINGS) and name not in _TEMPLATE_TOKENS
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:

@@ -3,16 +3,21 @@
 import csv
 import itertools
 import math
+import re
 from pathlib import Path
 
 import yaml
 
 from gateway.stored.variables import variables_in
+from gateway.wire.secrets import is_secret_param
 from loadtests.errors import UsageError
 from loadtests.records.run import Settings
 from loadtests.wording import listed
 
 MAX_COMBINATIONS = 256
+
+_SECRET_FIELDS = ("key", "api_keys", "authorization")  # These hold secrets, though their names do not end as most do.
+_URL_WITH_PASSWORD = re.compile(r"://[^/@\s,]*:[^/@\s]*@")
 
 
 def read_varied(flags: list[str], config: Path) -> dict[str, list[str]]:
@@ -28,6 +33,11 @@ def read_varied(flags: list[str], config: Path) -> dict[str, list[str]]:
         if name not in used:
             known = f"It uses {listed(sorted(used))}." if used else "Write that where the value belongs."
             raise UsageError(f"{config} never uses ${{{name}}}, so varying it would change nothing. {known}")
+        if any(map(_names_a_secret, [name, *used[name]])) or _URL_WITH_PASSWORD.search(text):
+            raise UsageError(
+                f"${{{name}}} holds a secret, going by its name, its place or its values, and the results show every "
+                "value that is varied. To compare keys, give each one a backend of its own."
+            )
         [values] = csv.reader([text], skipinitialspace=True)  # A value that holds a comma goes in double quotes.
         varied[name] = list(dict.fromkeys(values))
     count = math.prod(len(values) for values in varied.values())
@@ -48,10 +58,24 @@ def read_config(config: Path) -> bytes:
         raise UsageError(f"{config}: cannot read the config: {error.strerror}") from None
 
 
-def _variables_of(config: Path) -> set[str]:
-    """The file is scanned as YAML, so that a name in a comment does not count."""
+def _names_a_secret(name: str) -> bool:
+    name = name.lower().replace("-", "_")
+    return name in _SECRET_FIELDS or is_secret_param(name)
+
+
+def _variables_of(config: Path) -> dict[str, set[str]]:
+    """Each variable, and the fields and flags that it sets. The file is scanned as YAML, so comments do not count."""
     try:
-        scalars = [token.value for token in yaml.scan(read_config(config)) if isinstance(token, yaml.ScalarToken)]
+        tokens = list(yaml.scan(read_config(config)))
     except yaml.YAMLError:
         raise UsageError(f"{config} is not valid YAML; `paceline check --config {config}` says why.") from None
-    return {name for scalar in scalars for name in variables_in(scalar)}
+    fields_by_variable: dict[str, set[str]] = {}
+    field = ""
+    for before, token in itertools.pairwise(tokens):
+        if isinstance(token, yaml.ScalarToken):
+            if isinstance(before, yaml.KeyToken):
+                field = token.value
+            for name in variables_in(token.value):
+                flags = re.findall(rf"-([\w-]+)[ =]\$\{{{name}\b", token.value)  # As in `--api-key ${NAME}`.
+                fields_by_variable.setdefault(name, set()).update([field, *flags])
+    return fields_by_variable

@@ -8,8 +8,11 @@ from collections import Counter
 
 import pytest
 
+from loadtests.client.loading import load_engines
+from loadtests.errors import UsageError
 from loadtests.run.settings import combinations, read_varied
 from testbed.servers import PACELINE, ROOT, eventually, free_port
+from tests.loadtests.support import web_server
 
 CONFIG = """
 # ${IN_A_COMMENT}
@@ -58,8 +61,38 @@ def test_a_bad_list_is_refused_before_anything_is_written(config, refusal, out, 
     assert not out.path.exists()
 
 
+@pytest.mark.parametrize(
+    ("text", "flag"),
+    [
+        ('backends: {e: {api_key: "${X}"}}', "X=hush1,hush2"),
+        ('backends: {e: {headers: {Authorization: "Bearer ${X}"}}}', "X=hush"),
+        ("backends: {e: {params: {aws_secret_access_key: os.environ/X}}}", "X=hush"),
+        ('backends: {e: {env: {HF_TOKEN: "${X}"}}}', "X=hush"),
+        ('backends: {e: {command: "serve ${ENGINE_KEY}"}}', "ENGINE_KEY=hush"),
+        ('backends: {e: {command: "serve --api-key ${X}"}}', "X=hush"),
+        ('backends: {e: {url: "${X}"}}', "X=http://a,http://me:hush@b"),
+        ('server: {api_keys: ["${X}"]}', "X=hush"),
+        ('server: {api_keys: [{key: "${X}"}]}', "X=hush"),
+    ],
+)
+def test_a_secret_is_not_varied_because_the_results_would_hold_it(write, text, flag):
+    with pytest.raises(UsageError, match="holds a secret") as refused:
+        read_varied([flag], write("gateway.yaml", text))
+    assert "hush" not in str(refused.value)
+
+
+def test_what_stands_beside_a_secret_can_be_varied(write):
+    config = write("gateway.yaml", 'server: &loop {api_keys: [{key: "${KEY}", share: "${SHARE}"}], again: *loop}')
+    assert read_varied(["SHARE=1,2"], config) == {"SHARE": ["1", "2"]}
+
+
 def test_settings_need_a_config(refusal):
     assert "--vary needs --config" in refusal("--vary=LIMIT=1,2", code=2)
+
+
+def test_a_gateway_that_is_away_between_two_stages_does_not_end_the_run():
+    with web_server(lambda request: (502, "Bad gateway")) as url:
+        assert load_engines(url, "m") is None
 
 
 def test_each_load_of_a_list_is_played(rig, bench, out):
