@@ -26,6 +26,9 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    def within(self, lowest: float, highest: float) -> "Interval":
+        return Interval(max(self.low, lowest), min(self.high, highest))
+
 
 class VariantScore(Struct, kw_only=True):
     answered: int
@@ -95,15 +98,16 @@ def compare(answers: Sequence[Answer], reference: Sequence[Answer], *, with_itse
 
     difference = our_score - their_score
     differences = [our - their for our, their in pairs]
-    comparison = PairedComparison(
-        difference=difference, difference_interval=_interval(difference, differences, unseen_share)
-    )
+    comparison = PairedComparison(difference=difference)
+    if interval := t_interval(difference, differences, unseen_share):
+        comparison.difference_interval = interval.within(-1, 1)
     if their_score > 0:
         recovery = our_score / their_score
         # By the delta method, the ratio varies as the mean of these residuals does.
         residuals = [(our - recovery * their) / their_score for our, their in pairs]
         comparison.recovery = recovery
-        comparison.recovery_interval = _interval(recovery, residuals, unseen_share / their_score)
+        if interval := t_interval(recovery, residuals, unseen_share / their_score):
+            comparison.recovery_interval = interval.within(0, math.inf)
     return comparison
 
 
@@ -129,7 +133,7 @@ def _share_correct(marked: Iterable[Answer], by: Callable[[Answer], int]) -> dic
     return {key: statistics.fmean(groups[key]) for key in sorted(groups)}
 
 
-def _interval(centre: float, observations: list[float], min_half_width: float) -> Interval | None:
+def t_interval(centre: float, observations: list[float], min_half_width: float = 0) -> Interval | None:
     error = standard_error(observations)
     if error is None or len(observations) < _MIN_OBSERVATIONS:
         return None

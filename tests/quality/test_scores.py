@@ -58,6 +58,17 @@ def test_full_marks_on_both_sides_are_no_certainty(questions, reach):
     assert found.recovery_interval == pytest.approx((1 - reach, 1 + reach), abs=1e-4)
 
 
+def test_no_interval_leaves_the_range_of_its_figure():
+    rng = random.Random(2)
+    for _ in range(300):
+        questions = rng.randint(3, 8)
+        ours, theirs = (answers([rng.random() < ease for _ in range(questions)]) for ease in rng.sample([0, 0.5, 1], 2))
+        found = compare(ours, theirs)
+        assert -1 <= found.difference_interval.low <= found.difference <= found.difference_interval.high <= 1
+        if found.recovery_interval:
+            assert 0 <= found.recovery_interval.low <= found.recovery <= found.recovery_interval.high
+
+
 def test_the_intervals_hold_the_truth_about_95_times_in_100():
     rng = random.Random(1)
     differences_held = 0
