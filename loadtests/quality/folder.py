@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -32,8 +32,12 @@ class Evaluation(Struct, kw_only=True):
 
     @classmethod
     def of(cls, task: Task, settings: dict[str, Any]) -> Self:
-        digest = hashlib.sha256(msgspec.json.encode([task.questions, settings], order="sorted")).hexdigest()
-        return cls(task=task.name, questions=len(task.questions), settings=settings, digest=digest[:_DIGEST_LENGTH])
+        return cls.of_questions(task.name, task.questions, settings)
+
+    @classmethod
+    def of_questions(cls, name: str, questions: Sequence[Struct], settings: dict[str, Any]) -> Self:
+        digest = hashlib.sha256(msgspec.json.encode([questions, settings], order="sorted")).hexdigest()
+        return cls(task=name, questions=len(questions), settings=settings, digest=digest[:_DIGEST_LENGTH])
 
     @property
     def question_numbers(self) -> range:
@@ -65,26 +69,11 @@ class EvalFolder:
         self.evaluation = evaluation
         self._latest: dict[_Round, dict[int, Answer]] = {}
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        """Takes up what an earlier run left, and keeps other runs out."""
-        with contextlib.ExitStack() as stack:
-            try:
-                self.path.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
-                self._claim()
-                self._read_answers()
-            except filelock.Timeout:
-                raise UsageError(f"Another `paceline eval` is writing to {self.path}.") from None
-            except OSError as error:
-                raise UsageError(f"Cannot write results to {self.path}: {error.strerror}.") from None
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                raise UsageError(f"{self.path} is damaged, or was written by a newer Paceline: {error}") from None
-            yield
+    def opened(self) -> contextlib.AbstractContextManager[None]:
+        return opened_folder(self.path, self.evaluation, self._read_answers)
 
     def add(self, answer: Answer) -> None:
-        with (self.path / ANSWERS_FILE).open("ab") as file:
-            file.write(msgspec.json.encode(answer) + b"\n")
+        append_line(self.path / ANSWERS_FILE, answer)
         self._remember(answer)
 
     def answers(self, variant: Variant, seed: int) -> list[Answer]:
@@ -101,26 +90,55 @@ class EvalFolder:
         latest = self._latest.setdefault(_Round(answer.pin, answer.checkpoint, answer.seed), {})
         latest[answer.question] = answer
 
-    def _claim(self) -> None:
-        """Marks a new folder as this evaluation's, and refuses one that holds anything else."""
-        description = self.path / EVAL_FILE
-        if description.exists():
-            earlier = msgspec.json.decode(description.read_bytes(), type=Evaluation)
-            if earlier.digest != self.evaluation.digest:
-                problem = f"{self.path} holds a run with other questions or settings; give --out another folder."
-                has_same_settings = earlier.settings == self.evaluation.settings
-                raise UsageError(f"{problem} {READ_DIFFERENTLY}" if has_same_settings else problem)
-        elif (self.path / SUMMARY_FILE).exists() or (self.path / ANSWERS_FILE).exists():
-            raise UsageError(f"{self.path} holds results of another kind; give --out another folder.")
-        else:
-            write_json(description, self.evaluation)
-
     def _read_answers(self) -> None:
-        """A kill may have cut the last line short. It is removed, so that the next answer starts a line."""
-        with (self.path / ANSWERS_FILE).open("a+b") as file:
-            file.seek(0)
-            data = file.read()
-            whole_lines = data[: data.rfind(b"\n") + 1]
-            for answer in msgspec.json.Decoder(Answer).decode_lines(whole_lines):
-                self._remember(answer)
-            file.truncate(len(whole_lines))
+        for answer in read_lines(self.path / ANSWERS_FILE, Answer):
+            self._remember(answer)
+
+
+@contextlib.contextmanager
+def opened_folder(path: Path, evaluation: Evaluation, read_earlier: Callable[[], None]) -> Iterator[None]:
+    """Takes up what an earlier run left, and keeps other runs out."""
+    with contextlib.ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(path / ".lock", timeout=0))
+            _claim(path, evaluation)
+            read_earlier()
+        except filelock.Timeout:
+            raise UsageError(f"Another `paceline eval` is writing to {path}.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write results to {path}: {error.strerror}.") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise UsageError(f"{path} is damaged, or was written by a newer Paceline: {error}") from None
+        yield
+
+
+def _claim(path: Path, evaluation: Evaluation) -> None:
+    """Marks a new folder as this evaluation's, and refuses one that holds anything else."""
+    description = path / EVAL_FILE
+    if description.exists():
+        earlier = msgspec.json.decode(description.read_bytes(), type=Evaluation)
+        if earlier.digest != evaluation.digest:
+            problem = f"{path} holds a run with other questions or settings; give --out another folder."
+            has_same_settings = earlier.settings == evaluation.settings
+            raise UsageError(f"{problem} {READ_DIFFERENTLY}" if has_same_settings else problem)
+    elif (path / SUMMARY_FILE).exists() or (path / ANSWERS_FILE).exists():
+        raise UsageError(f"{path} holds results of another kind; give --out another folder.")
+    else:
+        write_json(description, evaluation)
+
+
+def append_line(path: Path, entry: Struct) -> None:
+    with path.open("ab") as file:
+        file.write(msgspec.json.encode(entry) + b"\n")
+
+
+def read_lines(path: Path, entry_type: Any) -> list[Any]:
+    """A kill may have cut the last line short. It is removed, so that the next entry starts a line."""
+    with path.open("a+b") as file:
+        file.seek(0)
+        data = file.read()
+        whole_lines = data[: data.rfind(b"\n") + 1]
+        entries = msgspec.json.Decoder(entry_type).decode_lines(whole_lines)
+        file.truncate(len(whole_lines))
+    return entries

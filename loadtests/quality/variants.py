@@ -1,6 +1,6 @@
 """Turns `--target` and `--reference` into the variants to score."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from gateway.stored.status import TargetStatus
@@ -45,10 +45,12 @@ class Lineup:
         return next(other for other in self.variants if other.model == variant.model)
 
 
-def choose_lineup(gateway: GatewayClient, names: list[str], reference_name: str | None) -> Lineup:
-    variants = find_variants(gateway, names)
+def choose_lineup(
+    gateway: GatewayClient, names: list[str], reference_name: str | None, *, per_backend: bool = False
+) -> Lineup:
+    variants = find_variants(gateway, names, per_backend=per_backend)
     if reference_name:
-        reference = _find_reference(gateway, reference_name, variants)
+        reference = _find_reference(gateway, reference_name, variants, per_backend)
         others = [variant for variant in variants if variant.pin != reference.pin]
         lineup = Lineup([reference, *others], reference)
     else:
@@ -59,11 +61,15 @@ def choose_lineup(gateway: GatewayClient, names: list[str], reference_name: str 
     return lineup
 
 
-def find_variants(gateway: GatewayClient, names: list[str]) -> list[Variant]:
-    """The variants that the names stand for. With no names, it is every variant."""
+def find_variants(gateway: GatewayClient, names: list[str], *, per_backend: bool = False) -> list[Variant]:
+    """The variants that the names stand for. With no names, it is every variant.
+
+    With `per_backend`, a variant that several backends serve is listed once for each.
+    """
     served = gateway.targets()
     if not names:
         names = list(dict.fromkeys(one.target.model for one in served))
+    backend_counts = Counter(_variant_name(one.target) for one in served)
     targets_by_pin: dict[str, list[ServedTarget]] = defaultdict(list)
     for name in names:
         found = _targets_named(name, served)
@@ -72,14 +78,15 @@ def find_variants(gateway: GatewayClient, names: list[str]) -> list[Variant]:
             raise UsageError(f"The gateway has no model, variant or checkpoint `{name}`. Its targets are {known}.")
         card = gateway.card(name)
         for one in _in_order(found, card.variants if card else []):
-            targets_by_pin[_pin(name, one)].append(one)
+            is_split = per_backend and backend_counts[_variant_name(one.target)] > 1
+            targets_by_pin[one.target.name if is_split else _pin(name, one)].append(one)
     return [_variant(pin, targets) for pin, targets in targets_by_pin.items()]
 
 
-def _find_reference(gateway: GatewayClient, name: str, in_run: list[Variant]) -> Variant:
+def _find_reference(gateway: GatewayClient, name: str, in_run: list[Variant], per_backend: bool) -> Variant:
     matches = [variant for variant in in_run if name in (variant.pin, variant.name, variant.variant)]
     if not matches:
-        matches = find_variants(gateway, [name])
+        matches = find_variants(gateway, [name], per_backend=per_backend)
     if len(matches) > 1:
         raise UsageError(f"--reference {name} could be {' or '.join(match.pin for match in matches)}; name one.")
     return matches[0]
