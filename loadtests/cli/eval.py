@@ -6,8 +6,9 @@ from pathlib import Path
 
 from gateway.stored.eee.writer import path_name
 from loadtests.cli.common import INTERRUPTED_EXIT_CODE, add_gateway_flags, between
+from loadtests.cli.fidelity import compare_builds
 from loadtests.client.connect import find_gateway
-from loadtests.errors import Failure
+from loadtests.errors import Failure, UsageError
 from loadtests.quality.asking import Asker
 from loadtests.quality.display import show_summary
 from loadtests.quality.folder import EvalFolder, Evaluation
@@ -22,6 +23,7 @@ from loadtests.quality.variants import choose_lineup, find_variants
 
 log = logging.getLogger(__name__)
 
+_DEFAULT_SEEDS = 3
 _FOLDER_ID_LENGTH = 8
 
 
@@ -37,21 +39,35 @@ def configure(parser: argparse.ArgumentParser) -> None:
     source.add_argument(
         "--import", dest="records", type=Path, nargs="+", metavar="RECORD", help="show EEE records, and ask nothing"
     )
+    source.add_argument("--fidelity", action="store_true", help="compare builds token by token, with no answers")
+    add("--prompts", type=Path, metavar="FILE", help="for --fidelity (default: a small varied set)")
     add("--match", choices=MATCH_RULES, help="for questions that name none (default: by the answer's form)")
-    add("--seeds", type=between(1, 1000), default=3, metavar="N", help="how often each question is asked (default: 3)")
+    add("--seeds", type=between(1, 1000), metavar="N", help="how often each question is asked (default: 3)")
     add("--thinking", action="store_true", help="let the model think first")
     add(
-        "--max-tokens", type=between(1, 10**7), metavar="N", help="of a reply (default: 1024, or 16384 with --thinking)"
+        "--max-tokens",
+        type=between(1, 10**7),
+        metavar="N",
+        help="of a reply (default: 1024; 16384 with --thinking; 48 with --fidelity)",
     )
     add("--set", action="append", default=[], metavar="FIELD=JSON", help="a request field, as in temperature=0")
     add("--concurrency", type=between(1, 1000), default=8, metavar="N", help="open calls (default: 8)")
     add("--keep-replies", action="store_true", help="store each reply's text in answers.jsonl")
-    add("--out", type=Path, metavar="DIR", help="the eval folder, resumed if it exists (default: results/eval-TASK-ID)")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the eval folder, resumed if it exists (default: results/eval-TASK-ID; none with --fidelity)",
+    )
     add("--json", action="store_true", help="print JSON in place of the table")
 
 
 def run(args: argparse.Namespace) -> int:
     try:
+        if args.fidelity:
+            return compare_builds(args)
+        if args.prompts:
+            raise UsageError("--prompts goes with --fidelity. Questions with answers go in --task.")
         return _import(args) if args.records else _evaluate(args)
     except Failure as failure:
         log.error("%s", failure)
@@ -78,7 +94,7 @@ def _evaluate(args: argparse.Namespace) -> int:
     settings = request_settings(task, max_tokens=args.max_tokens, thinking=args.thinking, overrides=args.set)
     evaluation = Evaluation.of(task, settings)
     folder = EvalFolder(args.out or _default_folder(evaluation), evaluation)
-    seeds = range(1, args.seeds + 1)
+    seeds = range(1, (args.seeds or _DEFAULT_SEEDS) + 1)
 
     with find_gateway(args.url, args.config, or_default=True) as gateway:
         lineup = choose_lineup(gateway, args.target, args.reference)

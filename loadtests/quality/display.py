@@ -22,7 +22,7 @@ _UNWRAPPED_WIDTH = 1000
 class AskingProgress:
     """Prints a line for each round of questions. A terminal also gets a bar for the whole run."""
 
-    def __init__(self, folder: Path, *, total: int, answered: int) -> None:
+    def __init__(self, folder: Path | None, *, total: int, answered: int) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),

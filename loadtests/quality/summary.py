@@ -15,7 +15,7 @@ from loadtests.quality.variants import Variant
 FEW_QUESTIONS = 30
 MAX_TRUNCATED_SHARE = 0.1
 
-_LISTED_ERRORS = 3
+LISTED_ERRORS = 3
 
 
 @dataclass
@@ -50,7 +50,7 @@ class VariantSummary:
             yield f"{pin} is down, and was not asked: {self.variant.problem}"
         if self.loads.failure:
             yield f"{pin} could not be loaded: {self.loads.failure}"
-        for error, count in list(score.errors.items())[:_LISTED_ERRORS]:
+        for error, count in list(score.errors.items())[:LISTED_ERRORS]:
             yield f"{pin}: {count} calls failed, and are left out of its score: {error}"
         if score.truncated:
             notice = f"{pin}: {score.truncated} of {score.answered} replies were cut short, and count as they stand"
