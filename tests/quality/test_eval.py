@@ -1,6 +1,5 @@
 """`paceline eval`, through a real gateway."""
 
-import argparse
 import json
 import signal
 import subprocess
@@ -13,7 +12,6 @@ import pytest
 import yaml
 
 from gateway.config.load import load_config
-from loadtests.cli import eval as eval_command
 from testbed.servers import PACELINE, eventually, free_port
 from tests.quality.support import Oracle, result, write_record
 
@@ -59,20 +57,6 @@ def oracle(shared_oracle):
     shared_oracle.received.clear()
     shared_oracle.decide = usual
     return shared_oracle
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs the command in this process, checks its exit code and returns what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, code=0):
-        parser = argparse.ArgumentParser()
-        eval_command.configure(parser)
-        assert eval_command.run(parser.parse_args([str(argument) for argument in arguments])) == code
-        return capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ class Row(Agreement, kw_only=True):
     logprob_difference: float | None
     valid_calls: CallShare
     same_calls: CallShare
-    counted_differently: list[int]  # These are the prompts in which the reference counted other than so many tokens.
+    counted_differently: list[int]  # In these prompts, the two sides counted different numbers of tokens.
     noise_floor: float | None = None  # This is the reference's agreement with itself, on the same prompts.
     difference_interval: Interval | None = None  # This is for the agreement less the noise floor.
 
@@ -56,6 +56,11 @@ def summarise(folder: FidelityFolder, wanted: list[Pair], setbacks: Mapping[Pair
     notices = [notice for pair in wanted for notice in _setback_notices(pair, setbacks.get(pair, Setbacks()))]
     for pair in pairs:
         notices += _engine_notices(folder, pair)
+    for floor in dict.fromkeys(pair.floor for pair in wanted if pair.floor not in wanted):
+        if missing := folder.evaluation.questions - len(folder.compared[floor]):
+            notices.append(
+                f"The stored side of {floor.target.pin} lacks {missing} prompts. Run it again as a --target."
+            )
     if folder.evaluation.questions < FEW_QUESTIONS:
         notices.append(f"With fewer than {FEW_QUESTIONS} prompts, the intervals are rough.")
     return FidelitySummary(
