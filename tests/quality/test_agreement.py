@@ -16,7 +16,7 @@ from tests.support.fakes.server import Fake
 
 
 def tokens_read(content, listed, *, truncated=True):
-    entries = [{"token": "?", "bytes": list(piece), "logprob": -1} for piece in listed]
+    entries = [{"token": "", "bytes": list(piece), "logprob": -1} for piece in listed]
     document = json.dumps({"choices": [{"logprobs": {"content": entries}}]}).encode()
     message = DecodedMessage(content=content)
     reply = read_reply(Completion(message=message, truncated=truncated, prompt_tokens=1, document=document))
@@ -25,6 +25,7 @@ def tokens_read(content, listed, *, truncated=True):
 
 def test_tokens_are_read_as_whole_characters_without_the_end_of_the_turn():
     assert tokens_read("a茶", [b"a", b"\xe8\x8c", b"\xb6"]) == ["a", "茶"]
+    assert tokens_read("a茶", [b"a", b"", "茶".encode()]) == ["a", "茶"]
     assert tokens_read("a\ufffd", [b"a", b"\xe8\x8c"]) == ["a"]
     assert tokens_read("a", [b" a", b"\n", b"<|im_end|>"], truncated=False) == [" a", "\n"]
     assert tokens_read("a b", [b"a", b" b"], truncated=False) == ["a", " b"]

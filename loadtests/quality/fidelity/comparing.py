@@ -46,6 +46,7 @@ class Comparer:
 
     async def compare_all(self, entrants: list[Entrant]) -> None:
         """Does what the folder lacks. The references must come first."""
+        entrants = [one for one in entrants if not self._folder.is_complete(one.pair)]
         # A wrong tokenizer should be refused before the long work, unless an engine must be loaded to tell.
         for entrant in entrants:
             if not entrant.variant.needs_loading and (
@@ -71,7 +72,7 @@ class Comparer:
         pair = entrant.pair
         replies = self._folder.replies[pair.reference]
         compared = self._folder.compared[pair]
-        if len(compared) == len(self._prompts) or not await self._admit(entrant):
+        if not await self._admit(entrant):
             return
         if pair.is_floor:
             unwritten = [number for number in self._folder.evaluation.question_numbers if number not in replies]

@@ -62,6 +62,9 @@ class FidelityFolder:
     def references(self) -> list[Build]:
         return [build for build, replies in self.replies.items() if replies]
 
+    def is_complete(self, pair: Pair) -> bool:
+        return len(self.compared[pair]) == self.evaluation.questions
+
     def method(self, pair: Pair) -> Method:
         """The reference must continue a reply too, or there would be no noise floor by the same method."""
         both_continue = self.traits[pair].continues and self.traits[pair.floor].continues

@@ -61,6 +61,7 @@ def read_reply(completion: Completion, *, echoed: str = "") -> Reply:
     tokens = _read_tokens(completion.document)
     if ended and text_of(tokens[:-1]).strip() == text.strip():
         tokens = tokens[:-1]  # Most engines list the token that ended the turn.
+    tokens = [token for token in tokens if token.text]  # An engine may list the first parts of a character as empty.
     if tokens and text_of(tokens).strip() == text.strip():
         text = text_of(tokens)  # An engine may trim its message, but not its tokens.
     else:

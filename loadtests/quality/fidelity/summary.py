@@ -65,7 +65,7 @@ def summarise(folder: FidelityFolder, wanted: list[Pair], setbacks: Mapping[Pair
         notices.append(f"With fewer than {FEW_QUESTIONS} prompts, the intervals are rough.")
     return FidelitySummary(
         evaluation=folder.evaluation,
-        complete=all(len(folder.compared[pair]) == folder.evaluation.questions for pair in wanted),
+        complete=all(folder.is_complete(pair) for pair in wanted),
         notices=notices,
         noise_floors=floor_rows,
         fidelity=rows,
