@@ -7,6 +7,7 @@ from pathlib import Path
 from loadtests.analysis.merge import merge
 from loadtests.analysis.thresholds import Threshold
 from loadtests.errors import Failure, UsageError
+from loadtests.records.fidelity import read_agreements
 from loadtests.records.folder import append_measurements, default_folder, prepare_folder, read_folder, write_run
 from loadtests.report.publish import publish
 from loadtests.run.options import JUDGING_OPTIONS
@@ -21,6 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     for flag, settings in JUDGING_OPTIONS.items():
         parser.add_argument(flag, **settings)
+    parser.add_argument(
+        "--fidelity", type=Path, metavar="DIR", help="plot the agreements that `eval --fidelity` stored, as the quality"
+    )
     parser.add_argument("--json", action="store_true", help="print summary.json in place of the table")
 
 
@@ -30,7 +34,9 @@ def run(args: argparse.Namespace) -> int:
     try:
         for rule in rules:
             Threshold.parse(rule)  # A bad rule should stop the command before it writes anything.
-        return publish(_gather(folders, args.out), as_json=args.json, metric=args.metric, thresholds=rules)
+        agreements = read_agreements(args.fidelity) if args.fidelity else None
+        folder = _gather(folders, args.out)
+        return publish(folder, as_json=args.json, metric=args.metric, thresholds=rules, agreements=agreements)
     except Failure as failure:
         log.error("%s", failure)
         return failure.exit_code

@@ -28,6 +28,7 @@ class BenchTarget(Struct):
     quality: float | None = None  # This is its score as a share of the score of `reference`.
     quality_source: str | None = None
     reference: str | None = None
+    agreement_method: str | None = None  # With this, `quality` is instead its top-1 agreement with `reference`.
     settings: Settings = {}
 
     def is_same(self, other: Self) -> bool:

@@ -58,4 +58,6 @@ def quality(summary: Summary) -> str:
             axes.set_xlabel(f"{TIME_HEADINGS[metric]}, median (further left is faster)")
             scale_as_time(axes, "x")
 
-    return panels_as_svg(draw, [summary.verdict.metric], ylabel="Quality (1 is no loss)")
+    by_agreement = any(standing.result.target.agreement_method for standing in summary.standings)
+    ylabel = "Top-1 agreement" if by_agreement else "Quality (1 is no loss)"
+    return panels_as_svg(draw, [summary.verdict.metric], ylabel=ylabel)

@@ -8,6 +8,8 @@ from gateway.stored.calibration import write_calibration
 from gateway.stored.json_file import write_json
 from loadtests.analysis.calibration import measured_targets
 from loadtests.analysis.summary import summarise
+from loadtests.analysis.tradeoff import rate_by_agreement
+from loadtests.records.fidelity import Agreement
 from loadtests.records.folder import PAGE_FILE, SUMMARY_CSV_FILE, SUMMARY_JSON_FILE, read_folder
 from loadtests.report.summary_files import summary_document, write_summary_csv
 from loadtests.report.terminal import plain_console, print_conclusions, print_table
@@ -15,9 +17,17 @@ from loadtests.workload.profile import Metric
 
 
 def publish(
-    folder: Path, *, as_json: bool = False, metric: Metric | None = None, thresholds: Sequence[str] = ()
+    folder: Path,
+    *,
+    as_json: bool = False,
+    metric: Metric | None = None,
+    thresholds: Sequence[str] = (),
+    agreements: list[Agreement] | None = None,
 ) -> int:
-    """Returns the exit code that the results call for. `metric` replaces the run's, and `thresholds` add to its own."""
+    """Returns the exit code that the results call for.
+
+    `metric` replaces the run's, `thresholds` add to its own, and `agreements` replace its targets' qualities.
+    """
     # Matplotlib is slow to load, and neither a worker nor a usage error needs it.
     from loadtests.report.page import render
 
@@ -25,6 +35,8 @@ def publish(
     if metric:
         run.profile.metric = metric
     run.profile.thresholds += thresholds
+    if agreements is not None:
+        rate_by_agreement(run.targets, agreements)
     summary = summarise(run, measurements)
 
     write_json(folder / SUMMARY_JSON_FILE, summary_document(summary))

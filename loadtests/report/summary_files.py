@@ -45,6 +45,7 @@ def _target_document(summary: Summary, result: TargetResult) -> dict[str, object
         **result.row(),
         "load_s": result.load_s,
         "quality": result.target.quality,
+        "agreement_method": result.target.agreement_method,
         "errors": dict(result.errors),
         "generator": {"lag_p99_s": lag_p99_s(result), "cpu_share": cpu_share(result)},
         "points": [_point_document(summary, result, point) for point in result.points],

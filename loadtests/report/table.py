@@ -52,6 +52,7 @@ def measured_times(summary: Summary) -> list[str]:
 def target_lines(entries: list[Entry]) -> list[TableLine]:
     return _shown(
         TableLine("Quality (1 is no loss)", [_quality(entry.result.target) for entry in entries]),
+        TableLine("Top-1 agreement", [_agreement(entry.result.target) for entry in entries]),
         TableLine("Time to load", [seconds(entry.result.load_s) for entry in entries]),
     )
 
@@ -133,9 +134,15 @@ def _line(rows: list[Row], heading: str, column: str, show: Callable[[float | No
 
 
 def _quality(target: BenchTarget) -> str:
-    if target.quality is None:
+    if target.quality is None or target.agreement_method:
         return MISSING
     return f"{target.quality:.3f} ({target.quality_source})"
+
+
+def _agreement(target: BenchTarget) -> str:
+    if target.quality is None or not target.agreement_method:
+        return MISSING
+    return f"{percent(target.quality)} ({target.agreement_method})"
 
 
 def _adds_nothing(rows: list[Row], time: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from loadtests.records.fidelity import read_agreements
 from tests.quality.word_engine import REPLY_WORDS, Build, WordEngine
 
 MODELS = ["org/full", "org/small"]
@@ -141,6 +142,7 @@ def test_a_later_build_is_compared_with_the_stored_reference(compare, engine, ri
     assert (row["reference"], row["top1_agreement"], row["noise_floor"]) == ("m:full", 17 / 21, 1)
     assert not engine.calls_to("org/full")
     assert summary == json.loads(Path("kept/summary.json").read_text())
+    assert [one.top1_agreement for one in read_agreements(Path("kept"))] == [17 / 21, 1]
     assert [path for path in Path("kept").iterdir() if '" w' in path.read_text()] == [reference]
 
 

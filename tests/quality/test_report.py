@@ -22,6 +22,23 @@ def test_the_report_keeps_a_slower_target_that_answers_better(tmp_path):
     assert "Quality against speed" in (folder / "report.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("method", "unbeaten"),
+    [("teacher_forced", ["m:big@fast"]), ("first_difference", ["m:big@fast", "m:small@slow"])],
+)
+def test_the_report_takes_agreements_and_compares_only_those_of_one_method(tmp_path, method, unbeaten):
+    folder = shutil.copytree(RELEASE / "bench", tmp_path / "bench")
+    big, small = (target["checkpoint"] for target in json.loads((folder / "run.json").read_text())["targets"])
+    floor = {"target": "m:big", "checkpoint": big, "method": "teacher_forced", "top1_agreement": 0.99}
+    row = {"target": "m:small", "checkpoint": small, "method": method, "top1_agreement": 0.8}
+    floor["reference"] = row["reference"] = "m:big"
+    (tmp_path / "summary.json").write_text(json.dumps({"version": 1, "noise_floors": [floor], "fidelity": [row]}))
+    summary = json.loads(subprocess.check_output([*PACELINE, "report", folder, "--fidelity", tmp_path, "--json"]))
+    assert [target["quality"] for target in summary["targets"]] == [0.99, 0.8]
+    assert sorted(summary["unbeaten"]) == unbeaten
+    assert f"80% ({method})" in (folder / "report.html").read_text()
+
+
 @pytest.mark.slow
 def test_the_report_marks_what_nothing_beats_on_both(rig, tmp_path):
     fast = rig.engine(step=0.002)
