@@ -51,6 +51,10 @@ def test_text_completions_take_several_prompts_token_ids_and_echo(gateway):
     assert "vocabulary" in complete(gateway, [10**9])["error"]["message"]
 
 
+def test_characters_that_take_several_tokens_arrive_whole(gateway):
+    assert "週末" in complete(gateway, "週末, " * 6 + "週末,", max_tokens=8)["choices"][0]["text"]
+
+
 def test_a_prompt_past_the_context_is_refused_not_cut(gateway):
     assert complete(gateway, "1" * 9000)["error"]["code"] == "context_length_exceeded"
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+INCOMPLETE_CHARACTER = "\N{REPLACEMENT CHARACTER}"  # The first bytes of an unfinished character decode to this.
+
 _CACHED_DECODINGS = 2**16
 _ASSUMED_LONGEST_TOKEN_BYTES = 256  # This length is assumed when a tokenizer does not list its vocabulary.
 
@@ -40,4 +42,7 @@ class Vocabulary:
     def _decode_continuation(self, ids: tuple[int, ...], skip_special_tokens: bool) -> str:
         """The text of tokens that follow other text. Without a lead-in, some tokenizers would drop a leading space."""
         text: str = self._tokenizer.decode([*self._lead_in, *ids], skip_special_tokens=skip_special_tokens)
-        return text[self._lead_in_chars :]
+        text = text[self._lead_in_chars :]
+        # A GGUF file's tokenizer drops the bytes of an unfinished character, where others write a replacement for them.
+        spelled = b"".join(map(self.bytes_of, ids)).decode(errors="replace")
+        return spelled if INCOMPLETE_CHARACTER in spelled and INCOMPLETE_CHARACTER not in text else text

@@ -6,9 +6,10 @@ from gateway.backends.openvino.messages import GenerationJob
 from gateway.backends.openvino.worker.model.generation import generation_config
 from gateway.backends.openvino.worker.model.loaded_model import LoadedModel
 from gateway.backends.openvino.worker.model.prompts import EncodedPrompt
+from gateway.backends.openvino.worker.model.vocabulary import INCOMPLETE_CHARACTER
 from gateway.backends.openvino.worker.output.chunk_writer import ChunkWriter
 from gateway.backends.openvino.worker.output.parser import ReplyParser
-from gateway.backends.openvino.worker.output.text import INCOMPLETE_CHARACTER, Detokenizer, split_at_marker
+from gateway.backends.openvino.worker.output.text import Detokenizer, split_at_marker
 
 _LOWEST_LOGPROB = -9999.0  # OpenAI uses this in place of minus infinity, which JSON lacks.
 

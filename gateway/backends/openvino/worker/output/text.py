@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-INCOMPLETE_CHARACTER = "\N{REPLACEMENT CHARACTER}"  # The first bytes of an unfinished character decode to this.
+from gateway.backends.openvino.worker.model.vocabulary import INCOMPLETE_CHARACTER
+
 _MAX_INCOMPLETE_BYTES = 3  # A character has at most four bytes in UTF-8.
 
 
