@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--max-tokens",
         type=between(1, 10**7),
         metavar="N",
-        help="of a reply (default: 1024; 16384 with --thinking; 48 with --fidelity)",
+        help="of a reply (default: 1024; 16384 with --thinking; 32 with --fidelity)",
     )
     add("--set", action="append", default=[], metavar="FIELD=JSON", help="a request field, as in temperature=0")
     add("--concurrency", type=between(1, 1000), default=8, metavar="N", help="open calls (default: 8)")

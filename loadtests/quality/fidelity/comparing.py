@@ -49,9 +49,8 @@ class Comparer:
         entrants = [one for one in entrants if not self._folder.is_complete(one.pair)]
         # A wrong tokenizer should be refused before the long work, unless an engine must be loaded to tell.
         for entrant in entrants:
-            if not entrant.variant.needs_loading and (
-                entrant.pair.is_floor or entrant.pair.floor in self._folder.traits
-            ):
+            has_reference = entrant.pair.is_floor or entrant.pair.floor in self._folder.traits
+            if has_reference and not entrant.variant.needs_loading:
                 await self._admit(entrant)
         targets = [entrant.pair for entrant in entrants if not entrant.pair.is_floor]
         if targets and all(self.setbacks[pair].other_tokenizer for pair in targets):

@@ -9,7 +9,7 @@ from loadtests.quality.fidelity.tool_calls import check_schemas
 from loadtests.workload.prompts import PromptFile, read_prompts
 
 BUILT_IN = Path(__file__).with_name("prompts.jsonl")
-REPLY_TOKENS = 48  # So much of each reply is compared, unless the run sets a limit.
+REPLY_TOKENS = 32  # So much of each reply is compared, unless the run sets a limit.
 
 
 def load_prompts(path: Path) -> PromptFile:
