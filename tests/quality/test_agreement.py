@@ -48,6 +48,16 @@ def test_a_reply_is_judged_up_to_its_first_difference(text, ended, agreed):
     assert [verdict.agreed for verdict in verdicts] == agreed
 
 
+def test_a_longer_token_is_a_miss_and_half_a_character_is_none():
+    there = Reply(text=" there", ended=False, tokens=[Token(" there")])
+    assert [verdict.agreed for verdict in judge([Token(" the"), Token(" sea")], there)] == [False]
+    assert [verdict.agreed for verdict in judge([Token("a"), Token(" आ")], Reply(text="a ", ended=False))] == [True]
+
+
+def test_lists_that_share_no_token_diverge_widely():
+    assert kl_divergence({"a": math.log(0.9), "b": -3}, {"x": math.log(0.9), "y": -7}) > 5
+
+
 def test_the_divergence_of_the_likeliest_tokens_never_exceeds_the_true_one():
     rng = random.Random(1)
     for _ in range(200):
@@ -64,8 +74,13 @@ def test_the_divergence_of_the_likeliest_tokens_never_exceeds_the_true_one():
 def test_longer_replies_that_tell_nothing_new_add_no_certainty():
     short = [Tally(10, 10), Tally(5, 10), Tally(9, 10), Tally(6, 10)] * 5
     long = [Tally(100 * hits, 100 * trials) for hits, trials in short]
-    assert share_interval(long) == pytest.approx(share_interval(short))
-    assert share_interval([Tally(1000, 1000)] * 40) == pytest.approx((40 / (40 + 1.96**2), 1))
+    assert share_interval(long) == pytest.approx(share_interval(short), abs=0.005)
+
+
+def test_a_miss_never_raises_the_interval():
+    lows = [share_interval([Tally(31, 32)] * misses + [Tally(32, 32)] * (40 - misses)).low for misses in range(4)]
+    assert lows[0] < 0.99
+    assert max(lows) < lows[0] + 0.001
 
 
 @pytest.mark.parametrize("usual", [0.8, 0.98])

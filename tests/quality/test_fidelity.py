@@ -146,6 +146,15 @@ def test_a_later_build_is_compared_with_the_stored_reference(compare, engine, ri
     assert [path for path in Path("kept").iterdir() if '" w' in path.read_text()] == [reference]
 
 
+def test_the_same_name_on_another_kind_of_engine_is_another_build(compare, engine, rig):
+    compare("--target", "m:full", "--out", "kept")
+    engine.builds["org/full"].strays_every = 10
+    config = configured(engine, "full")
+    config["backends"]["e"]["kind"] = "vllm"
+    (row,) = compare("--out", "kept", url=rig.gateway(config).url)["fidelity"]
+    assert (row["target"], row["engine"], row["top1_agreement"]) == ("m:full", "vllm", 19 / 21)
+
+
 def test_a_second_run_asks_only_what_failed(compare, engine):
     engine.builds["org/small"].fails_on = PROMPTS[1]
     summary = compare("--out", "kept", code=1)
@@ -171,7 +180,7 @@ def test_one_checkpoint_is_compared_across_its_engines(compare, engine, rig):
 
 def test_the_built_in_prompts_give_a_verdict(run, gateway, engine):
     printed = run("--fidelity", "--url", gateway.url, "--max-tokens", 5).out
-    assert "m:small strays from m:full: it agrees 20.0 to 20.0 points less than the noise floor." in printed
+    assert "m:small strays from m:full: it agrees 18.2 to 21.8 points less than the noise floor." in printed
     assert "Nothing was stored." in printed
 
 

@@ -1,8 +1,4 @@
-"""Leads a build along the reference's reply, and notes at each token whether it would have written the same.
-
-Tokens are judged by the text that the build writes, which every engine gives. So the verdicts mean the same with and
-without log-probabilities, which only add the divergences.
-"""
+"""Leads a build along the reference's reply, and notes at each token whether it would have written the same."""
 
 import itertools
 import math
@@ -68,28 +64,52 @@ def judge(expected: Sequence[Token], reply: Reply) -> Iterator[Verdict]:
     offset = 0
     for token in expected:
         rest = reply.text[offset:]
-        if not rest and not reply.ended:
+        if not reply.ended and _is_cut_off(rest, token):
             return
-        agreed = rest.startswith(token.text) if token.text else not rest
-        verdict = Verdict(agreed)
-        if written := written_at.get(offset):
+        written = written_at.get(offset)
+        verdict = Verdict(_agrees(token, written, rest))
+        if written:
             verdict.kl_divergence = kl_divergence(token.alternatives, written.alternatives)
             if written.text == token.text and written.logprob is not None and token.logprob is not None:
                 verdict.logprob_difference = abs(written.logprob - token.logprob)
         yield verdict
-        if not agreed:
+        if not verdict.agreed:
             return
         offset += len(token.text)
 
 
+def _is_cut_off(rest: str, token: Token) -> bool:
+    """The limit may also fall between the parts of a character."""
+    is_part = not token.text.isascii() and rest != token.text and token.text.startswith(rest)
+    return not rest or is_part
+
+
+def _agrees(token: Token, written: Token | None, rest: str) -> bool:
+    """Engines group the parts of characters differently, and some list no tokens. The text must then decide."""
+    if token == END:
+        return not rest
+    if written and written.text.isascii() and token.text.isascii():
+        return written.text == token.text
+    return rest.startswith(token.text)
+
+
 def kl_divergence(reference: dict[str, float], target: dict[str, float]) -> float | None:
-    """In nats. The tokens that either side did not list count as one, so the true divergence is at least this."""
+    """In nats: the least divergence that fits the two lists of likeliest tokens."""
     if not reference or not target:
         return None
-    shared = [text for text in reference if text in target]
-    theirs, ours = (_with_the_rest([math.exp(side[text]) for text in shared]) for side in (reference, target))
-    return max(0.0, sum(their * math.log(their / our) for their, our in zip(theirs, ours, strict=True)))
+    theirs = [math.exp(logprob) for text, logprob in reference.items() if text in target]
+    ours = [math.exp(target[text]) for text in reference if text in target]
+    # A token that the target did not list is no likelier to it than the last that it did list.
+    ceiling = max(math.exp(min(target.values())), _MIN_PROBABILITY)
+    unlisted = [math.exp(logprob) for text, logprob in reference.items() if text not in target]
+    for probability in sorted(unlisted, reverse=True):
+        if probability / _rest(theirs) > ceiling / _rest(ours):
+            theirs.append(probability)
+            ours.append(ceiling)
+    pairs = zip([*theirs, _rest(theirs)], [*ours, _rest(ours)], strict=True)
+    return max(0.0, sum(their * math.log(their / max(our, _MIN_PROBABILITY)) for their, our in pairs if their))
 
 
-def _with_the_rest(probabilities: list[float]) -> list[float]:
-    return [max(probability, _MIN_PROBABILITY) for probability in (*probabilities, 1 - sum(probabilities))]
+def _rest(probabilities: list[float]) -> float:
+    """All the other tokens count as one."""
+    return max(1 - sum(probabilities), _MIN_PROBABILITY)

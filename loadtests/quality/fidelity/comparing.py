@@ -3,6 +3,7 @@
 One build is finished before the next begins, so engines that take turns on a device are loaded once each.
 """
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from loadtests.quality.fidelity.tool_calls import judge_calls
 from loadtests.quality.fidelity.traits import find_traits
 from loadtests.quality.interrupt import in_daemon_thread
 from loadtests.workload.prompts import Prompt
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -46,6 +49,9 @@ class Comparer:
 
     async def compare_all(self, entrants: list[Entrant]) -> None:
         """Does what the folder lacks. The references must come first."""
+        for entrant in entrants:
+            if self._folder.is_complete(entrant.pair):
+                log.warning("%s is not asked again: %s has its figures.", entrant.pair.target.pin, self._folder.path)
         entrants = [one for one in entrants if not self._folder.is_complete(one.pair)]
         # A wrong tokenizer should be refused before the long work, unless an engine must be loaded to tell.
         for entrant in entrants:

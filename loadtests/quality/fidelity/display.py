@@ -13,6 +13,7 @@ from loadtests.wording import MISSING, number, percent
 
 _HEADINGS = [
     "target",
+    "engine",
     "reference",
     "method",
     "tokens",
@@ -41,7 +42,7 @@ def _cells(row: Row, reference: str) -> list[str]:
         agreement += f" ({percent(row.interval.low)} to {percent(row.interval.high)})"
     divergences = [number(row.kl_divergence), number(row.logprob_difference)]
     calls = [_count(row.valid_calls), _count(row.same_calls)]
-    return [row.target, reference, row.method, str(row.tokens), agreement, *divergences, *calls]
+    return [row.target, row.engine, reference, row.method, str(row.tokens), agreement, *divergences, *calls]
 
 
 def _count(calls: CallShare) -> str:
@@ -59,7 +60,7 @@ def _remarks(summary: FidelitySummary, folder: Path | None) -> Iterator[str]:
             points = f"{-100 * high:.1f} to {-100 * low:.1f} points"
             yield f"{row.target} strays from {row.reference}: it agrees {points} less than the noise floor."
         else:
-            yield f"{row.target} cannot be told from {row.reference} on these prompts."
+            yield f"The top-1 agreement of {row.target} is not clearly below the noise floor, on {row.prompts} prompts."
     if not summary.noise_floors:
         return
     if not summary.fidelity and summary.complete:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from loadtests.quality.scores import Interval, t_interval
 
 _NORMAL_QUANTILE = 1.96
-_NO_SPREAD = 1e-9  # Less than this is an error of rounding.
 
 
 class Tally(NamedTuple):
@@ -24,16 +23,18 @@ def share(tallies: Sequence[Tally]) -> float | None:
 def share_interval(tallies: Sequence[Tally]) -> Interval | None:
     """Wilson's interval, for as many independent trials as would vary as much as these prompts do.
 
-    Prompts that do not vary at all, as when every token agrees, count as one trial each.
+    A few misses cannot show how misses cluster. So both variances get one more cluster, whose size is halfway, by
+    ratio, between a token and a whole reply.
     """
     spread = t_interval(0, _residuals(tallies)) if tallies else None
     if spread is None:
         return None
     found = _pooled(tallies)
-    if spread.high < _NO_SPREAD:
-        return _wilson(found, len(tallies))
-    equivalent_trials = found * (1 - found) * (_NORMAL_QUANTILE / spread.high) ** 2
-    return _wilson(found, min(equivalent_trials, sum(tally.trials for tally in tallies)))
+    trials = _trials(tallies)
+    cluster = math.sqrt(trials / len(tallies))
+    observed_variance = (trials * spread.high / _NORMAL_QUANTILE) ** 2 + cluster**2
+    independent_variance = trials * found * (1 - found) + cluster
+    return _wilson(found, trials / max(observed_variance / independent_variance, 1))
 
 
 def difference_interval(ours: Sequence[Tally], theirs: Sequence[Tally]) -> Interval | None:
@@ -41,18 +42,23 @@ def difference_interval(ours: Sequence[Tally], theirs: Sequence[Tally]) -> Inter
     if not ours:
         return None
     differences = [our - their for our, their in zip(_residuals(ours), _residuals(theirs), strict=True)]
-    interval = t_interval(_pooled(ours) - _pooled(theirs), differences)
+    unseen_share = _NORMAL_QUANTILE**2 / _trials(ours)  # Builds that never differed may still do so this often.
+    interval = t_interval(_pooled(ours) - _pooled(theirs), differences, unseen_share)
     return interval.within(-1, 1) if interval else None
 
 
 def _pooled(tallies: Sequence[Tally]) -> float:
-    return sum(tally.hits for tally in tallies) / sum(tally.trials for tally in tallies)
+    return sum(tally.hits for tally in tallies) / _trials(tallies)
+
+
+def _trials(tallies: Sequence[Tally]) -> int:
+    return sum(tally.trials for tally in tallies)
 
 
 def _residuals(tallies: Sequence[Tally]) -> list[float]:
     """By the delta method, a ratio of two sums varies as the mean of these does."""
     found = _pooled(tallies)
-    mean_trials = sum(tally.trials for tally in tallies) / len(tallies)
+    mean_trials = _trials(tallies) / len(tallies)
     return [(tally.hits - found * tally.trials) / mean_trials for tally in tallies]
 
 

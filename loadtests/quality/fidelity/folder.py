@@ -76,7 +76,9 @@ class FidelityFolder:
         self._remember(entry)
 
     def _read(self, path: Path) -> None:
-        (path / REFERENCE_FILE).touch(_OWNER_ONLY)
+        if not (path / REFERENCE_FILE).exists():
+            (path / TARGETS_FILE).unlink(missing_ok=True)  # Its verdicts are about replies that have been deleted.
+            (path / REFERENCE_FILE).touch(_OWNER_ONLY)
         for name in (REFERENCE_FILE, TARGETS_FILE):
             for entry in read_lines(path / name, Entry):
                 self._remember(entry)
@@ -87,5 +89,5 @@ class FidelityFolder:
                 self.traits[entry.pair] = entry.traits
             case Written():
                 self.replies[entry.pair.reference][entry.prompt] = entry.reply
-            case Compared() if entry.prompt in self.replies[entry.pair.reference]:
+            case Compared():
                 self.compared[entry.pair][entry.prompt] = entry

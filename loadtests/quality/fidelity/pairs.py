@@ -11,16 +11,23 @@ from loadtests.quality.variants import Variant, choose_lineup
 
 
 class Build(Struct, frozen=True, kw_only=True):
-    """A pin that has come to serve another checkpoint is another build."""
+    """A pin that has come to serve another checkpoint, or from another kind of engine, is another build."""
 
     pin: str
     model: str
     variant: str
     checkpoint: str
+    engine: str
 
     @classmethod
     def of(cls, variant: Variant) -> Self:
-        return cls(pin=variant.pin, model=variant.model, variant=variant.variant, checkpoint=variant.checkpoint)
+        return cls(
+            pin=variant.pin,
+            model=variant.model,
+            variant=variant.variant,
+            checkpoint=variant.checkpoint,
+            engine=variant.backend_kinds[0],
+        )
 
 
 class Pair(Struct, frozen=True):

@@ -25,6 +25,7 @@ class CallShare(Struct, kw_only=True):
 
 class Row(Agreement, kw_only=True):
     interval: Interval | None
+    engine: str
     prompts: int  # So many prompts gave the tokens.
     tokens: int
     missing: int  # So many prompts have not been compared.
@@ -61,6 +62,8 @@ def summarise(folder: FidelityFolder, wanted: list[Pair], setbacks: Mapping[Pair
             notices.append(
                 f"The stored side of {floor.target.pin} lacks {missing} prompts. Run it again as a --target."
             )
+    if floor_rows and not any(row.tokens for row in floor_rows):
+        notices.append("There is no top-1 agreement: it needs replies in text, to prompts that offer no tools.")
     if folder.evaluation.questions < FEW_QUESTIONS:
         notices.append(f"With fewer than {FEW_QUESTIONS} prompts, the intervals are rough.")
     return FidelitySummary(
@@ -91,6 +94,7 @@ def _row(folder: FidelityFolder, pair: Pair, method: Method) -> Row:
     return Row(
         target=pair.target.pin,
         checkpoint=pair.target.checkpoint,
+        engine=pair.target.engine,
         reference=pair.reference.pin,
         method=method,
         top1_agreement=share(tallies),

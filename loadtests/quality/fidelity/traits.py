@@ -1,5 +1,6 @@
 """Finds out by a few short calls what a build's engine can do. No engine's kind is trusted to tell."""
 
+import contextlib
 import math
 from typing import Any, Literal
 
@@ -66,10 +67,11 @@ async def find_traits(complete: Complete, settings: dict[str, Any]) -> Traits:
         return await complete(settings | {"messages": messages, "max_tokens": 1} | fields)
 
     async def ask_if_taken(**fields: Any) -> Completion | None:
-        try:
-            return await ask(**fields)
-        except ErrorReply:
-            return None
+        """The answer is stored for good, so only an error that repeats counts as a refusal."""
+        for _ in range(2):
+            with contextlib.suppress(ErrorReply):
+                return await ask(**fields)
+        return None
 
     # The template's own tokens drop out of the difference between two counts.
     plain_tokens = (await ask()).prompt_tokens
