@@ -62,7 +62,7 @@ def summarise(folder: FidelityFolder, wanted: list[Pair], setbacks: Mapping[Pair
             notices.append(
                 f"The stored side of {floor.target.pin} lacks {missing} prompts. Run it again as a --target."
             )
-    if floor_rows and not any(row.tokens for row in floor_rows):
+    if pairs and not any(row.tokens for row in [*floor_rows, *rows]):
         notices.append("There is no top-1 agreement: it needs replies in text, to prompts that offer no tools.")
     if folder.evaluation.questions < FEW_QUESTIONS:
         notices.append(f"With fewer than {FEW_QUESTIONS} prompts, the intervals are rough.")
