@@ -107,7 +107,7 @@ def test_overload_spills_down_to_the_floor_and_then_queues(gateway):
     try:
         reply = ask(gateway, "m", 0.96)
         assert (reply.status_code, reply.json()["error"]["code"]) == (503, "no_target")
-        assert "m:best@best is down" in reply.json()["error"]["message"]
+        assert "m:best@best is drained" in reply.json()["error"]["message"]
     finally:
         for name in ("best", "good"):
             http.delete(f"{gateway.url}/admin/backends/{name}/drain", headers=KEY).raise_for_status()
