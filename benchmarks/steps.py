@@ -22,7 +22,8 @@ from gateway.api.server import tune_garbage_collection
 from gateway.config.schema import Config
 from gateway.errors import BackendError
 from gateway.routing.decisions import Declined, Placed
-from gateway.routing.job import Job, Priority, tenants_of
+from gateway.routing.job import Job, tenants_of
+from gateway.stored.request_log import Priority
 from gateway.wire.request import parse_request
 from testbed.servers import Rig
 

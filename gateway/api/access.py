@@ -14,8 +14,9 @@ from gateway.api.pages import Pages
 from gateway.config.schema import Config
 from gateway.config.server import ApiKey
 from gateway.errors import ClientError
-from gateway.routing.job import KEYLESS, Priority, Tenant, tenants_of
+from gateway.routing.job import KEYLESS, Tenant, tenants_of
 from gateway.routing.permission import Permitted
+from gateway.stored.request_log import Priority
 from gateway.telemetry.incidents import Incidents
 
 _RANKS: dict[Priority, int] = {"low": 0, "normal": 1, "high": 2}

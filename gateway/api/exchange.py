@@ -2,6 +2,7 @@
 
 import logging
 import time
+from math import inf
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -20,8 +21,10 @@ from gateway.errors import BackendError, ClientError, GatewayError, OwnTrouble, 
 from gateway.fleet.fleet import Fleet
 from gateway.routing import permission
 from gateway.routing.job import Job
+from gateway.routing.prediction.workload import Demand
 from gateway.stored.request_log import Outcome, Source
-from gateway.telemetry.record import Ending, Journey, Record, RequestShape
+from gateway.telemetry.recent_prompts import RecentPrompts, SharedPrefix
+from gateway.telemetry.record import NO_TERMS, Ending, Journey, Record, RequestShape, Terms
 from gateway.wire.request import Request
 
 log = logging.getLogger(__name__)
@@ -50,7 +53,9 @@ class Exchange:
         self._source: Source = "live"
         self._shape = RequestShape()
         self._model: str | None = None
+        self._terms = NO_TERMS
         self._journey = Journey()
+        self._demand: Demand | None = None
         self._ending = _CANCELLED
         self._result: bytes | GatewayError | None = None
 
@@ -76,7 +81,7 @@ class Exchange:
     def interrupt(self, error: GatewayError) -> None:
         self._interrupt.fire(error)
 
-    def conclude(self) -> Record:
+    def conclude(self, recent_prompts: RecentPrompts) -> Record:
         """Settles with the key's allowance, and returns what is kept of the request."""
         record = Record(
             id=self._id,
@@ -91,6 +96,8 @@ class Exchange:
             shape=self._shape,
             journey=self._journey,
             ending=self._ending,
+            terms=self._terms,
+            shared_prefix=self._shared_prefix(recent_prompts),
         )
         if self._reservation:
             self._reservation.settle(record)
@@ -118,6 +125,8 @@ class Exchange:
             selection = permission.resolve(fleet.catalog.names, request.model, caller.models)
             self._model = selection.model
             job = self._job(request)
+            ttft_limit_s = round(job.deadline - self._arrived_at, 4) if job.deadline < inf else None
+            self._terms = Terms(asked_for=selection.name, priority=job.priority, ttft_limit_s=ttft_limit_s)
             if caller.allowance:
                 self._reservation = caller.allowance.admit(time.monotonic(), request, selection)
 
@@ -127,6 +136,13 @@ class Exchange:
                 return await dispatch.run()
             finally:
                 self._journey = dispatch.journey()
+                self._demand = dispatch.demand
+
+    def _shared_prefix(self, recent_prompts: RecentPrompts) -> SharedPrefix | None:
+        attempt = self._journey.last_attempt
+        if attempt is None or self._demand is None:
+            return None
+        return recent_prompts.add(self._id, self._demand, attempt.tokens.prompt)
 
     def _job(self, request: Request) -> Job:
         caller = self._caller

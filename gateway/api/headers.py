@@ -12,8 +12,7 @@ from urllib.parse import quote
 from gateway.config.quality import parse_recovery
 from gateway.errors import ClientError, GatewayError, ReplyTooLarge
 from gateway.routing.catalog.specs import TargetId
-from gateway.routing.job import Priority
-from gateway.stored.request_log import Source
+from gateway.stored.request_log import Priority, Source
 
 Headers = Mapping[bytes, bytes]
 HeaderList = list[tuple[bytes, bytes]]

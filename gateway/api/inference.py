@@ -12,6 +12,7 @@ from gateway.api.exchange import Exchange
 from gateway.api.routes import ROUTES
 from gateway.errors import Refused
 from gateway.fleet.fleet import Fleet
+from gateway.telemetry.recent_prompts import RecentPrompts
 from gateway.telemetry.record import Record
 
 
@@ -21,6 +22,7 @@ class Inference:
         self._access = access
         self._buffer = buffer
         self._on_finished = on_finished
+        self._recent_prompts = RecentPrompts()
         self._open: set[Exchange] = set()
         self._last_finished_at = -inf
 
@@ -33,7 +35,7 @@ class Inference:
             self._open.remove(exchange)
             self._last_finished_at = time.monotonic()
             # This comes before the reply's last bytes, so that a client that has them finds its request in the metrics.
-            self._on_finished(exchange.conclude())
+            self._on_finished(exchange.conclude(self._recent_prompts))
         await exchange.finish()
 
     @property

@@ -10,6 +10,7 @@ from gateway.fleet.fleet import Fleet
 from gateway.routing.decisions import Decision, Declined, Grounds, Placed, Queued
 from gateway.routing.failures import is_refusal, is_target_failure
 from gateway.routing.job import Job
+from gateway.routing.prediction.workload import Demand
 from gateway.routing.state.engine_waits import NO_ENGINE_WAITS
 from gateway.telemetry.record import NO_TOKENS, FailedAttempt, Journey, LastAttempt, TokenCounts
 
@@ -65,6 +66,11 @@ class Dispatch:
             last_attempt=_summarize(self._last_attempt) if self._last_attempt else None,
             adjusted=sorted(self._last_attempt.adjusted) if self._last_attempt else (),
         )
+
+    @property
+    def demand(self) -> Demand | None:
+        """What routing made of the prompt, if the request was ever placed."""
+        return self._last_attempt.placement.ticket.demand if self._last_attempt else None
 
     # These two make it the job's listener.
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from importlib.metadata import version
+from math import inf
 from typing import get_args
 
 from gateway.routing.catalog.backend import RoutedBackend
@@ -58,6 +59,7 @@ def _backend(backend: RoutedBackend, inflight: Counter[TargetId], now: float) ->
         inflight=len(state.ledger),
         limit=capacity.known_limit,
         limit_source=capacity.source,
+        slots=None if capacity.slots == inf else int(capacity.slots),
         foreign_requests=round(capacity.foreign_requests, 1),
         slowdown=round(state.ledger.progress(now).slowdown, 2),
         engine=_engine(state.last_probe),
@@ -82,7 +84,10 @@ def _lifecycle(lifecycle: Lifecycle, now: float) -> LifecycleStatus:
 def _engine(probe: Probe | None) -> EngineStatus | None:
     if probe is None or probe.load is None:
         return None
-    return EngineStatus(running=probe.load.running, waiting=probe.load.waiting, cache_usage=probe.load.cache_usage)
+    load = probe.load
+    return EngineStatus(
+        running=load.running, waiting=load.waiting, cache_usage=load.cache_usage, cache_tokens=load.cache_tokens
+    )
 
 
 def _target(target: Target, inflight: int) -> TargetStatus:
@@ -115,4 +120,7 @@ def _speed(speed: Speed) -> SpeedStatus | None:
         decode_tokens_per_s=round(1 / (rates.step_s + rates.sequence_s), 2),
         step_s=round(rates.step_s, 6),
         sequence_s=round(rates.sequence_s, 6),
+        rates=rates._asdict(),
+        largest_batch=round(speed.largest_batch),
+        longest_prompt_tokens=round(speed.longest_prompt_tokens),
     )

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from math import inf
-from typing import Literal
 
 from msgspec import Struct
 
 from gateway.config.server import ApiKey
-from gateway.stored.request_log import Source
+from gateway.stored.request_log import Priority, Source
 from gateway.wire.request import Request
-
-Priority = Literal["high", "normal", "low"]
 
 
 class Tenant(Struct, frozen=True):

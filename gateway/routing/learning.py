@@ -65,6 +65,7 @@ def _learn_speed(job: Job, placement: Placed, usage: Usage, now: float) -> None:
     speed = target.state.speed
     output_tokens = _learn_sizes(job, target, ticket, usage)
     prompt_tokens = usage.prompt_tokens or ticket.demand.prompt_tokens
+    speed.observe_sizes(min(len(target.backend.ledger), target.backend.capacity.slots), prompt_tokens)
 
     # A stream shows its start and its decoding apart. A plain reply shows only their sum.
     if ticket.first_output:

@@ -1,4 +1,4 @@
-"""A line of the request log. The gateway writes it, and `paceline bench --trace` replays it."""
+"""A line of the request log. The gateway writes it, and `paceline bench` and `paceline plan` replay it."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +11,7 @@ from gateway.stored.entries.entry import BadEntry
 
 Outcome = Literal["ok", "client_error", "backend_error", "refused", "cancelled"]
 Source = Literal["live", "bench", "eval"]
+Priority = Literal["high", "normal", "low"]
 
 
 class LoggedRequest(Struct, kw_only=True):
@@ -41,23 +42,43 @@ class LoggedRequest(Struct, kw_only=True):
     output_tokens: int | None
     max_tokens: int | None
     adjusted: Sequence[str] = ()
+    asked_for: str | None = None  # This is the config's name that `model` selected, and never a client's own text.
+    priority: Priority = "normal"
+    ttft_limit_s: float | None = None
+    prefix_of: str | None = None  # This is the `id` of an earlier line, whose prompt began in the same way.
+    prefix_tokens: int | None = None
 
 
 Tokens = Annotated[int, Meta(ge=0, le=2_000_000)]
+_Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 
 
-class LoggedArrival(Struct, kw_only=True):
+class LoggedArrival(Struct, kw_only=True, gc=False):
     """The fields of a `LoggedRequest` that a replay needs. Most are optional, so a trimmed log can be replayed too."""
 
     version: int = 1
-    time: Annotated[float, Meta(ge=0, le=1e11)]
+    time: _Seconds
+    id: str | None = None
     endpoint: str | None = None
     source: str | None = "live"
+    key: str | None = None
     model: str | None = None
+    variant: str | None = None
+    backend: str | None = None
+    stream: bool = True
     outcome: str | None = None
+    queue_s: _Seconds = 0.0
+    ttft_s: _Seconds | None = None
+    e2e_s: _Seconds | None = None
     prompt_tokens: Tokens | None = None
     cached_tokens: Tokens | None = None
     output_tokens: Tokens | None = None
+    max_tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
+    asked_for: str | None = None
+    priority: Priority | None = None  # Only a log from before this field and its neighbours has None.
+    ttft_limit_s: float | None = None
+    prefix_of: str | None = None
+    prefix_tokens: Tokens | None = None
 
 
 def logged_arrivals(lines: Iterable[str]) -> Iterator[LoggedArrival]:

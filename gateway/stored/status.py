@@ -49,6 +49,9 @@ class SpeedStatus(Struct, kw_only=True):
     decode_tokens_per_s: float  # This is for a request that has the engine to itself.
     step_s: float
     sequence_s: float
+    rates: dict[str, float] = {}  # These are the seconds for one unit of each kind of work, unrounded.
+    largest_batch: int = 0  # The rates rest on batches and prompts up to these sizes.
+    longest_prompt_tokens: int = 0
 
 
 class TargetStatus(Struct, kw_only=True):
@@ -74,6 +77,7 @@ class EngineStatus(Struct, kw_only=True):
     running: int
     waiting: int | None
     cache_usage: float | None
+    cache_tokens: int | None = None
 
 
 class BackendStatus(Struct, kw_only=True):
@@ -88,6 +92,7 @@ class BackendStatus(Struct, kw_only=True):
     inflight: int
     limit: int | None
     limit_source: LimitSource | None
+    slots: int | None = None  # It runs this many requests at once. A learned limit is a little higher.
     foreign_requests: float
     slowdown: float
     engine: EngineStatus | None

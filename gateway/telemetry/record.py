@@ -8,7 +8,8 @@ from msgspec import Struct
 from gateway.routing.catalog.specs import TargetId, TargetSpec
 from gateway.routing.decisions import Grounds
 from gateway.routing.prediction.cost import Estimate
-from gateway.stored.request_log import Outcome, Source
+from gateway.stored.request_log import Outcome, Priority, Source
+from gateway.telemetry.recent_prompts import SharedPrefix
 from gateway.wire.adjustments import Adjustment
 
 
@@ -59,6 +60,17 @@ class RequestShape(Struct, frozen=True, kw_only=True):
     choices: int = 1
 
 
+class Terms(Struct, frozen=True, kw_only=True):
+    """How the request was to be routed. The defaults are those of a request that named no known model."""
+
+    asked_for: str | None = None
+    priority: Priority = "normal"
+    ttft_limit_s: float | None = None
+
+
+NO_TERMS = Terms()
+
+
 class Ending(Struct, frozen=True, kw_only=True):
     outcome: Outcome
     status: int | None = None  # It is None if the client left first.
@@ -78,6 +90,8 @@ class Record(Struct, frozen=True, kw_only=True):
     shape: RequestShape
     journey: Journey
     ending: Ending
+    terms: Terms = NO_TERMS
+    shared_prefix: SharedPrefix | None = None
 
     @property
     def ended_at(self) -> float:

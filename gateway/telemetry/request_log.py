@@ -21,6 +21,7 @@ def log_line(record: Record) -> LoggedRequest:
     target = attempt.target.id if attempt else None
     tokens = record.tokens
     ttft_s = record.ttft_s
+    prefix = record.shared_prefix
     return LoggedRequest(
         time=_rounded(record.time),
         id=record.id,
@@ -46,6 +47,11 @@ def log_line(record: Record) -> LoggedRequest:
         output_tokens=tokens.output,
         max_tokens=record.shape.max_tokens,
         adjusted=record.journey.adjusted,
+        asked_for=record.terms.asked_for,
+        priority=record.terms.priority,
+        ttft_limit_s=record.terms.ttft_limit_s,
+        prefix_of=prefix.request_id if prefix else None,
+        prefix_tokens=prefix.tokens if prefix else None,
     )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from math import floor, inf
 from typing import Literal
 
-from gateway.routing.job import Priority, Tenant
+from gateway.routing.job import Tenant
+from gateway.stored.request_log import Priority
 
 Rank = Priority | Literal["repeat"]  # A request whose attempt failed has had its wait, so it outranks all priorities.
 

@@ -32,6 +32,8 @@ class Speed:
         self.cold_start_s = PRIOR_COLD_START_S
         self.tokens_per_chunk = 1.0
         self.measured_at = -inf  # This is when a reply last confirmed or corrected the rates.
+        self.largest_batch = 0.0  # The rates rest on batches and prompts up to these sizes.
+        self.longest_prompt_tokens = 0.0
         self._fit = Fit(_PRIORS, _JITTER_S, _VAGUENESS)
 
     @property
@@ -42,6 +44,10 @@ class Speed:
         self._fit.observe(work, seconds)
         self.rates = Rates._make(self._fit.rates)
         self.measured_at = now
+
+    def observe_sizes(self, batch: float, prompt_tokens: float) -> None:
+        self.largest_batch = max(self.largest_batch, batch)
+        self.longest_prompt_tokens = max(self.longest_prompt_tokens, prompt_tokens)
 
     def observe_cold_start(self, work: Work, seconds: float, now: float) -> None:
         """Whatever the work does not explain is taken to be the model's load."""
@@ -57,6 +63,7 @@ class Speed:
         uncached_tokens = max(0, sample.prompt_tokens - (sample.cached_tokens or 0))
         batch = max(1.0, sample.concurrency)
         context_tokens = batch * (sample.prompt_tokens + sample.output_tokens / 2)
+        self.observe_sizes(batch, sample.prompt_tokens)
         prefill = self.rates.prefill(sample.prompt_tokens, uncached_tokens)
 
         # The prompts that were ahead of it were half prefilled, on average.
@@ -78,6 +85,12 @@ class Speed:
         if not self.observations:
             self._fit.start_from(other.rates)
             self.rates = other.rates
+
+    def restore(self, rates: Rates, now: float) -> None:
+        """Takes over rates that were learned elsewhere, as if a second of each kind of work had confirmed them."""
+        self._fit.start_from(rates)
+        for kind, rate in zip(Work._fields, rates, strict=True):
+            self.observe(Work(**{kind: 1 / rate}), seconds=1.0, now=now)
 
     def reset_covariance(self) -> None:
         """Lets the next observation overrule what was learned before."""

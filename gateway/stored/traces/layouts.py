@@ -33,32 +33,48 @@ _Request = TypeVar("_Request", bound=Struct)
 
 
 def logged_rows(arrivals: Iterable[LoggedArrival]) -> Iterator[TraceRow]:
-    """The valid generation requests that were live, or every source's if none was.
-
-    The log does not say whose prefix a request shared, so its cached tokens count as the common preamble.
-    """
-    first_time = None
-    has_live = False
-    others = []
+    """The valid generation requests that were live, or every source's if none was."""
+    live = _LogReader()
+    others = _LogReader()
+    other_rows = []
     for arrival in arrivals:
         if arrival.endpoint in _WITHOUT_OUTPUT or arrival.outcome == "client_error":
             continue
-        if first_time is None:
-            first_time = arrival.time
-        row = TraceRow(
+        if arrival.source == "live":
+            yield live.row_of(arrival)
+        elif not live.rows:
+            other_rows.append(others.row_of(arrival))
+    if not live.rows:
+        yield from other_rows
+
+
+class _LogReader:
+    def __init__(self) -> None:
+        self.rows = 0
+        self._first_time = 0.0
+        self._place_by_id: dict[str, int] = {}
+
+    def row_of(self, arrival: LoggedArrival) -> TraceRow:
+        """If the log does not hold the request whose prefix it shared, its cached tokens count as the preamble."""
+        if not self.rows:
+            self._first_time = arrival.time
+        back = 0
+        shared = arrival.cached_tokens or 0
+        if arrival.prefix_of in self._place_by_id:
+            back = self.rows - self._place_by_id[arrival.prefix_of]
+            shared = max(shared, arrival.prefix_tokens or 0)
+        if arrival.id:
+            self._place_by_id[arrival.id] = self.rows
+        self.rows += 1
+        return TraceRow(
             prompt=arrival.prompt_tokens or 0,
             output=arrival.output_tokens or 0,
-            shared=arrival.cached_tokens or 0,
-            at_ms=(arrival.time - first_time) * 1000,
+            back=back,
+            shared=shared,
+            at_ms=(arrival.time - self._first_time) * 1000,
             model=arrival.model,
+            logged=arrival,
         )
-        if arrival.source == "live":
-            has_live = True
-            yield row
-        elif not has_live:
-            others.append(row)
-    if not has_live:
-        yield from others
 
 
 class _MooncakeRequest(Struct):

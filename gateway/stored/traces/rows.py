@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from gateway.stored.request_log import LoggedArrival
+
 
 class TraceRow(NamedTuple):
     """One request. The first `shared` tokens of its prompt are those of the row `back` rows earlier.
@@ -18,3 +20,4 @@ class TraceRow(NamedTuple):
     session: int = 0  # Only a trace of sessions sets this.
     think_s: float = 0  # The client pauses this long before this turn of its session.
     model: str | None = None
+    logged: LoggedArrival | None = None  # Only a request log sets this.

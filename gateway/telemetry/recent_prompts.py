@@ -1,0 +1,55 @@
+"""Finds the earlier request whose prompt a finished one began with. Its hashes stay in memory, and it holds no text."""
+
+from typing import NamedTuple
+
+from gateway.routing.prediction.workload import Demand
+
+_BLOCKS_PER_GENERATION = 20_000  # Two generations take about 3 MB, and hold 450 to 900 prompts of 4,000 tokens.
+
+
+class SharedPrefix(NamedTuple):
+    request_id: str
+    tokens: int
+
+
+class _Prompt(NamedTuple):
+    request_id: str
+    tokens_per_char: float
+
+
+class RecentPrompts:
+    """When the newer generation is full, the older one is forgotten. That costs far less than a strict order would."""
+
+    def __init__(self) -> None:
+        self._newer: dict[int, _Prompt] = {}  # Each block's digest maps to the latest prompt that had it.
+        self._older: dict[int, _Prompt] = {}
+
+    def add(self, request_id: str, demand: Demand, prompt_tokens: int | None) -> SharedPrefix | None:
+        """Returns the longest prefix that the prompt has in common with an earlier one."""
+        prefixes = demand.prefixes
+        if prefixes.whole_prompt is None:
+            return None
+        shared = self._longest_prefix(demand)
+        prompt = _Prompt(request_id, (prompt_tokens or demand.prompt_tokens) / demand.prompt_chars)
+        for block in (*prefixes.blocks, prefixes.whole_prompt):
+            self._newer[block.digest] = prompt
+        if len(self._newer) > _BLOCKS_PER_GENERATION:
+            self._older = self._newer
+            self._newer = {}
+        return shared
+
+    def _longest_prefix(self, demand: Demand) -> SharedPrefix | None:
+        longest = None
+        for block in demand.prefixes.blocks:
+            if not self._latest_with(block.digest):
+                break
+            longest = block
+        last_turn = demand.prefixes.last_turn
+        if longest and last_turn and last_turn.end >= longest.end and self._latest_with(last_turn.digest):
+            longest = last_turn
+        if longest and (earlier := self._latest_with(longest.digest)):
+            return SharedPrefix(earlier.request_id, round(longest.end * earlier.tokens_per_char))
+        return None
+
+    def _latest_with(self, digest: int) -> _Prompt | None:
+        return self._newer.get(digest) or self._older.get(digest)
