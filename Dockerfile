@@ -11,6 +11,7 @@ RUN python -m venv /opt/paceline \
 COPY README.md LICENSE ./
 COPY gateway gateway
 COPY loadtests loadtests
+COPY planner planner
 RUN /opt/paceline/bin/pip install --no-deps .
 
 FROM base AS runtime

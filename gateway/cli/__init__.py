@@ -29,6 +29,7 @@ COMMANDS = {
     "drain": Command("gateway.cli.drain", "take a backend out of service, or put it back"),
     "bench": Command("loadtests.cli.bench", "compare targets under load"),
     "eval": Command("loadtests.cli.eval", "score the quality of each variant"),
+    "plan": Command("planner.cli", "predict what a fleet would do with recorded traffic"),
     "export": Command("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),
     "report": Command("loadtests.cli.report", "report on a bench folder, or compare runs made apart"),
 }

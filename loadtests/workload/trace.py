@@ -86,7 +86,7 @@ def read_recording(path: Path, models: Sequence[str] = (), targets: Sequence[str
             f"Left out: {_listed(others)}. Choose with --trace-model."
         )
     played_models = chosen if others else []
-    return Recording(_with_usual_sizes(rows, played_models), trace.layout == "sessions", played_models, notices)
+    return Recording(with_usual_sizes(rows, played_models), trace.layout == "sessions", played_models, notices)
 
 
 def _choose_models(path: Path, counts: Counter[str], models: Sequence[str], targets: Sequence[str]) -> list[str]:
@@ -111,7 +111,7 @@ def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{model} ({count:,})" for model, count in counts.most_common())
 
 
-def _with_usual_sizes(rows: list[TraceRow], played_models: list[str]) -> list[TraceRow]:
+def with_usual_sizes(rows: list[TraceRow], played_models: list[str]) -> list[TraceRow]:
     """A request that was refused or failed has no sizes, yet it was demand. It gets the medians of those played."""
     sized = [row for row in rows if row.prompt and row.output]
     played = [row for row in sized if row.model in played_models] or sized

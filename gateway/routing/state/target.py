@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from gateway.routing.prediction.prefix import PrefixIndex
 from gateway.routing.prediction.speed import Speed
+from gateway.routing.prediction.work import Rates
 from gateway.routing.state.condition import UP, Condition
 from gateway.routing.state.credible import credible_context
 from gateway.routing.state.standing import Standing
@@ -63,6 +64,10 @@ class TargetState:
     def calibrated(self, now: float, samples: Iterable[Sample]) -> None:
         for sample in samples:
             self.speed.observe_sample(sample, now)
+        self.trials.calibrated()
+
+    def restored(self, now: float, rates: Rates) -> None:
+        self.speed.restore(rates, now)
         self.trials.calibrated()
 
     def output_began(self) -> None:

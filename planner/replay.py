@@ -1,0 +1,84 @@
+"""Plays traffic through the real router, in front of engines that run at a fleet's rates."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from gateway.routing.catalog.names import Names
+from gateway.simulation.clock import FakeClock
+from gateway.simulation.fleet import Simulation
+from gateway.simulation.trip import Trip
+from planner.engine import EngineUse, RatedEngine
+from planner.fleet import PlannedFleet
+from planner.traffic import Arrival, Traffic
+
+
+@dataclass(frozen=True)
+class Replay:
+    trips: list[tuple[Arrival, Trip]]
+    use: dict[str, EngineUse]
+    duration_s: float
+
+
+def replay(fleet: PlannedFleet, traffic: Traffic, scale: float) -> Replay:
+    """`scale` divides the gaps between arrivals, or multiplies the sessions that are open at once."""
+    player = _Player(fleet)
+    if traffic.users:
+        player.play_sessions(traffic, max(1, round(traffic.users * scale)))
+    else:
+        player.play_arrivals(traffic, scale)
+    player.simulation.run()
+    return Replay(player.trips, {name: engine.use for name, engine in player.engines.items()}, player.ended_at)
+
+
+def names_of(fleet: PlannedFleet) -> Names:
+    return _Player(fleet).simulation.routers[0].catalog.names
+
+
+class _Player:
+    def __init__(self, fleet: PlannedFleet) -> None:
+        self._clock = FakeClock()
+        self._tenants = fleet.tenants
+        self.engines = {backend.name: RatedEngine(backend, self._clock) for backend in fleet.backends}
+        self.simulation = Simulation(fleet.config(), self.engines, self._clock, probes_idle_engines=False)
+        self.trips: list[tuple[Arrival, Trip]] = []
+        self.ended_at = 0.0
+        rates = {target.id: target.rates for target in fleet.targets}
+        for target in self.simulation.routers[0].catalog.targets:
+            if known := rates[target.id]:
+                target.state.restored(self._clock.now, known)
+
+    def play_arrivals(self, traffic: Traffic, scale: float) -> None:
+        """Only the next arrival is on the clock, which keeps it quick."""
+        first_at_s = traffic.arrivals[0].at_s
+        arrivals = iter(traffic.arrivals)
+
+        def arrive(arrival: Arrival) -> None:
+            self._send(arrival, self._ended)
+            if following := next(arrivals, None):
+                self._clock.at((following.at_s - first_at_s) / scale, partial(arrive, following))
+
+        self._clock.at(0, partial(arrive, next(arrivals)))
+
+    def play_sessions(self, traffic: Traffic, users: int) -> None:
+        """Each user takes the next session when its last is over. The users start one second apart."""
+        sessions = (list(turns) for _, turns in itertools.groupby(traffic.arrivals, lambda turn: turn.session))
+        for user in range(users):
+            self._clock.at(user, partial(self._take_turn, itertools.chain.from_iterable(sessions)))
+
+    def _take_turn(self, turns: Iterator[Arrival]) -> None:
+        if turn := next(turns, None):
+            self._clock.after(turn.think_s, partial(self._send, turn, partial(self._end_turn, turns)))
+
+    def _end_turn(self, turns: Iterator[Arrival]) -> None:
+        self._ended()
+        self._take_turn(turns)
+
+    def _send(self, arrival: Arrival, on_end: Callable[[], None]) -> None:
+        trip = Trip(self._clock.now)
+        self.trips.append((arrival, trip))
+        self.simulation.arrive(arrival.job(self._clock.now, self._tenants), trip, on_end)
+
+    def _ended(self) -> None:
+        self.ended_at = self._clock.now
