@@ -72,7 +72,9 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
     models = list(dict.fromkeys(target.id.model for target in fleet.targets))
     if not models:
         command = shlex.join(["paceline", "bench", *question.fleet_flags])
-        raise ConfigError(f"No model of this fleet is up, or has been measured. Start its engines, and run `{command}`.")
+        raise ConfigError(
+            f"No model of this fleet is up, or has been measured. Start its engines, and run `{command}`."
+        )
     traffic = addressed(traffic, names_of(fleet), models, question.model)
     fleet = refitted(fleet, traffic)
     changed_fleet = fleet.changed(question.added, question.removed)

@@ -22,11 +22,12 @@ from planner.fleet import PlannedBackend, PlannedFleet, PlannedTarget
 def fleet_from_status(status: FleetStatus) -> PlannedFleet:
     """Raises ConfigError."""
     serving = [backend for backend in status.backends if backend.up and backend.state is not Health.DRAINED]
+    left_out = [f"{one.name} is {one.state}, so it is left out." for one in status.backends if one not in serving]
     return PlannedFleet(
         backends=[_reported_backend(backend) for backend in serving],
         routing=Routing.model_validate({"policy": status.policy, "max_queue": status.max_queue}),
         models={name: ModelConfig(min_quality=floor) for name, floor in status.min_quality_by_model.items()},
-        notices=[f"{one.name} is {one.state}, so it is left out." for one in status.backends if one not in serving],
+        notices=left_out + _on_turns([one.name for one in serving if one.lifecycle and one.lifecycle.group]),
     )
 
 
@@ -74,7 +75,17 @@ def fleet_from_config(config: Config, measurements: Sequence[MeasuredTarget]) ->
         routing=config.routing,
         models=catalog.models,
         tenants={tenant.name: tenant for tenant in tenants_of(config.server.api_keys)},
+        notices=_on_turns([name for name, one in catalog.backends.items() if _is_in_a_group(one)]),
     )
+
+
+def _is_in_a_group(backend: RoutedBackend) -> bool:
+    lifecycle = backend.state.lifecycle
+    return lifecycle is not None and lifecycle.settings.group is not None
+
+
+def _on_turns(names: Sequence[str]) -> list[str]:
+    return [f"{', '.join(names)} take turns, but the plan has them all running, so it is too hopeful."] if names else []
 
 
 def _measured_models(catalog: Catalog, measurements: Sequence[MeasuredTarget]) -> dict[str, list[str]]:

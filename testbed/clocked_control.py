@@ -9,8 +9,8 @@ from typing import Any
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.router import Router
 from gateway.routing.state.backend import BackendState
-from gateway.wire.probe import Probe
-from testbed.fake_clock import FakeClock
+from gateway.simulation.clock import FakeClock
+from gateway.wire.probe import ProbeResult
 
 
 @dataclass
@@ -36,7 +36,7 @@ class ClockedControl:
     """It is the router's `EngineControl`."""
 
     def __init__(
-        self, router: Router, clock: FakeClock, engines: Mapping[str, Managed], probe: Callable[[str], Probe]
+        self, router: Router, clock: FakeClock, engines: Mapping[str, Managed], probe: Callable[[str], ProbeResult]
     ) -> None:
         self.runs: list[EngineRun] = []
         self._router = router

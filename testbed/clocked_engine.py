@@ -4,19 +4,26 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from gateway.errors import ClientError, EngineError, GatewayError, Overloaded, Unreachable
+from gateway.errors import BackendTimeout, ClientError, EngineError, GatewayError, Overloaded, Unreachable
+from gateway.routing.catalog.specs import TargetId
+from gateway.simulation.clock import FakeClock
+from gateway.simulation.engine import OnOutput
 from gateway.wire.gauges import Load
+from gateway.wire.probe import Probe, ProbeResult, ServedModel
 from gateway.wire.request import Request
 from testbed.batching import batcher_for
 from testbed.batching.base import Batcher, Step
 from testbed.engine import BLOCK, EngineOptions, Generation
-from testbed.fake_clock import FakeClock
 
 
 class WatchedGeneration(Generation):
     def __init__(self, body: dict[str, Any], on_token: Callable[[Generation], None]) -> None:
         super().__init__(body)
         self.on_token = on_token
+        self.reports_cached = True
+
+    def usage(self) -> dict[str, Any]:
+        return super().usage() | ({} if self.reports_cached else {"prompt_tokens_details": None})
 
 
 class ClockedEngine:
@@ -27,6 +34,8 @@ class ClockedEngine:
     def __init__(self, options: EngineOptions, clock: FakeClock) -> None:
         self.options = options
         self.is_cold = False
+        self.has_gauges = True
+        self.reports_cached = True
         self.batcher: Batcher[WatchedGeneration] = batcher_for(options)
         self._clock = clock
         self._is_stepping = False
@@ -40,7 +49,17 @@ class ClockedEngine:
         pool_tokens = self.options.kv_tokens // BLOCK * BLOCK
         return Load(gauges.running, gauges.waiting, gauges.cache_usage, cache_tokens=pool_tokens or None)
 
-    def immediate_error(self) -> GatewayError | None:
+    def probe(self) -> ProbeResult:
+        if self.options.fault == "frozen":
+            return BackendTimeout("It did not answer a probe.")
+        return Probe(
+            {self.options.model: ServedModel(cold=self.is_cold)}, load=self.load() if self.has_gauges else None
+        )
+
+    def serve(self, request: Request, target: TargetId, on_output: OnOutput) -> Generation | GatewayError:
+        return self._immediate_error() or self.start(request.body, on_output)
+
+    def _immediate_error(self) -> GatewayError | None:
         match self.options.fault:
             case "http400":
                 return ClientError("The request is wrong.")
@@ -54,6 +73,7 @@ class ClockedEngine:
 
     def start(self, body: dict[str, Any], on_token: Callable[[Generation], None]) -> Generation:
         generation = WatchedGeneration(body, on_token)
+        generation.reports_cached = self.reports_cached
         if self.options.fault in ("hang", "frozen"):
             return generation
         self.is_cold = False

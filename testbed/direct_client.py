@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from math import inf
 
+from gateway.simulation.clock import FakeClock
 from testbed.clocked_engine import ClockedEngine
 from testbed.engine import Generation
-from testbed.fake_clock import FakeClock
 from testbed.playback import Visit
 from testbed.traffic.scoring import TIMEOUT_S
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 from math import inf
 
+from gateway.simulation.clock import FakeClock
+from gateway.simulation.trip import Trip
 from testbed.clocked_engine import ClockedEngine
-from testbed.fake_clock import FakeClock
 from testbed.traffic.scoring import DURATION_S, TIMEOUT_S, WARM_UP_S, CacheCount, ReplayScore, TurnTiming, score_of
 from testbed.traffic.users import ScriptedUser, UserTurn
-from testbed.trip import Trip
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from typing import Any
 
 from benchmarks.all_knowing.homes import Homes
 from benchmarks.all_knowing.lane import KnownRequest, Lane, Manner
+from gateway.simulation.clock import FakeClock
 from testbed.clocked_engine import clocked_engines
-from testbed.fake_clock import FakeClock
 from testbed.playback import Playback, Visit
 from testbed.traffic.users import ScriptedUser
 

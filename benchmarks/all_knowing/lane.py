@@ -5,12 +5,12 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gateway.simulation.clock import FakeClock
 from testbed.batching.kv_pool import BlockClaim, claim_of
 from testbed.batching.paged import PagedBatcher, decode_step_seconds, prefill_seconds
 from testbed.clocked_engine import ClockedEngine
 from testbed.direct_client import DirectClient
 from testbed.engine import BLOCK, Generation
-from testbed.fake_clock import FakeClock
 from testbed.playback import Visit
 from testbed.traffic.scoring import TIMEOUT_S
 

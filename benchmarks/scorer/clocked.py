@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from benchmarks.scorer.scoring import SCRAPE_INTERVAL_S, WeightedScorer
+from gateway.simulation.clock import FakeClock
 from testbed.clocked_engine import clocked_engines
 from testbed.direct_client import DirectClient
-from testbed.fake_clock import FakeClock
 from testbed.playback import Playback, Visit
 from testbed.traffic.users import ScriptedUser
 

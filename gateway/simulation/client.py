@@ -70,6 +70,7 @@ class Client:
     def _attempt(self, placement: Placed) -> None:
         target = placement.target.id
         self._trip.backends.append(target.backend)
+        self._trip.waits = self._router.engine_waits(self._job)
         self._trip.predicted_s = self._elapsed_s + placement.ticket.estimate.finish_s
         self._is_streamed = placement.ticket.streamed
         answer = self._engines[target.backend].serve(self._job.request, target, self._on_output)
@@ -81,10 +82,10 @@ class Client:
     def _on_output(self, generation: Generation) -> None:
         if generation.made == 1:
             self._trip.ttft_s = min(self._trip.ttft_s, self._elapsed_s)
-            if self._job.request.stream:
-                self._router.committed(self._job)
         if self._is_streamed:
             self._router.output_seen(self._job, generation.made)
+        if generation.made == 1 and self._job.request.stream:
+            self._router.committed(self._job)
         if generation.gone:
             self._generation = None
             self._trip.e2e_s = self._elapsed_s

@@ -59,6 +59,7 @@ class Simulation:
     def _probe(self, *, with_idle: bool) -> None:
         for router in self.routers:
             for name, backend in router.catalog.backends.items():
-                if with_idle or backend.state.ledger:
+                lifecycle = backend.state.lifecycle
+                if (with_idle or backend.state.ledger) and (lifecycle is None or lifecycle.is_alive):
                     router.probe_began(backend)
                     router.probed(backend, self._engines[name].probe())

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from math import inf
 
 from gateway.errors import GatewayError
+from gateway.routing.state.engine_waits import NO_ENGINE_WAITS, EngineWaits
 
 
 @dataclass(slots=True)
@@ -15,6 +16,7 @@ class Trip:
     ttft_s: float = inf
     e2e_s: float = inf
     predicted_s: float = inf
+    waits: EngineWaits = NO_ENGINE_WAITS
     error: GatewayError | None = None
     error_after_s: float = inf
 

@@ -7,9 +7,9 @@ from gateway.config.schema import Config
 from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.job import Job
 from gateway.routing.router import Router
+from gateway.simulation.clock import FakeClock
 from gateway.wire.probe import Probe, ServedModel
 from gateway.wire.request import parse_request
-from testbed.fake_clock import FakeClock
 
 GPU = {"step": 0.012, "per_seq": 0.0006, "prefill_rate": 15000, "slots": 24}
 CPU = {"step": 0.1, "per_seq": 0.02, "prefill_rate": 300, "slots": 4}

@@ -2,9 +2,9 @@
 
 import pytest
 
+from gateway.simulation.clock import FakeClock
 from testbed.clocked_engine import ClockedEngine
 from testbed.engine import EngineOptions
-from testbed.fake_clock import FakeClock
 
 PAGED = {"step": 0.1, "prefill_rate": 1000, "kv_tokens": 1600, "prefill_chunk": 100}
 
