@@ -6,7 +6,7 @@ from gateway.stored.traces.outlines import Outline
 
 
 class PassageCache:
-    """Passages that no request holds are the prefix cache. The oldest is evicted first, and its tail before its head."""
+    """Passages that no request holds are the prefix cache. The oldest is evicted first, tail before head."""
 
     def __init__(self, size_tokens: int) -> None:
         self.size_tokens = size_tokens

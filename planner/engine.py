@@ -7,7 +7,7 @@ holds up the whole batch, which takes a decode step after each chunk of prompts.
 from collections import deque
 from dataclasses import dataclass
 from functools import partial
-from math import ceil, inf
+from math import ceil
 from typing import Any
 
 from gateway.routing.catalog.specs import TargetId
@@ -24,10 +24,9 @@ from planner.traffic import ARRIVAL, Arrival
 ASSUMED_SLOTS = 256  # This is vLLM's default on most GPUs.
 ASSUMED_CACHE_TOKENS = 1_000_000
 _CHUNK_TOKENS = 8192
-# Decode steps pass in strides, and the router hears of the tokens after each. So it may be behind by this share of the
-# youngest reply, or by this time. Neither is enough for it to take the engine for slow.
-_STRIDE_SHARE = 0.4
-_STRIDE_S = 0.05
+# Decode steps pass in strides. The router hears of a reply whenever it has grown by this factor and these tokens.
+_REPORT_FACTOR = 1.3
+_REPORT_TOKENS = 4
 
 
 @dataclass(slots=True)
@@ -50,6 +49,8 @@ class _Generation:
     cached: int = 0
     prefilled: int = 0  # This many prompt tokens are cached or computed by now.
     made: int = 0
+    due: int = 1  # The router hears of it after the first stride that reaches this many tokens.
+    latest: int = 1  # No stride takes it past this many.
     gone: bool = False
 
     def usage(self) -> dict[str, Any]:
@@ -118,7 +119,7 @@ class RatedEngine:
         if self._chunk_left_tokens and (generation := self._next_to_prefill()):
             self._prefill(generation)
         elif batch:
-            self._decode(batch, most_steps=inf if self._chunk_left_tokens else 1)
+            self._decode(batch, has_prompt_waiting=not self._chunk_left_tokens)
         else:
             self._is_busy = False
 
@@ -152,13 +153,11 @@ class RatedEngine:
             self._write([generation], 1)
         self._go_on()
 
-    def _decode(self, batch: list[_Generation], most_steps: float) -> None:
+    def _decode(self, batch: list[_Generation], *, has_prompt_waiting: bool) -> None:
         self._chunk_left_tokens = _CHUNK_TOKENS
         fixed_s = max([one.rates.step_s for one in batch])
         step_s = fixed_s + sum([one.rates.in_each_step_s(1, one.prefilled + one.made) for one in batch])
-        until_one_ends = min([one.arrival.output_tokens - one.made for one in batch])
-        unheard_steps = max(_STRIDE_SHARE * batch[-1].made, _STRIDE_S / step_s)
-        steps = ceil(min(most_steps, until_one_ends, unheard_steps))
+        steps = 1 if has_prompt_waiting else min([one.latest - one.made for one in batch])
         step_s += sum([one.rates.context_token_s for one in batch]) * (steps - 1) / 2  # The contexts grow meanwhile.
         self._run(_Stride(batch, self._clock.now, steps, step_s, fixed_s))
 
@@ -191,7 +190,12 @@ class RatedEngine:
     def _write(self, batch: list[_Generation], tokens: int) -> None:
         for generation in batch:
             generation.made += tokens
-            if generation.made == generation.arrival.output_tokens:
+            if generation.made < generation.due:
+                continue
+            output_tokens = generation.arrival.output_tokens
+            generation.due = min(output_tokens, int(generation.made * _REPORT_FACTOR) + _REPORT_TOKENS)
+            generation.latest = min(output_tokens, 2 * generation.due)
+            if generation.made == output_tokens:
                 generation.gone = True
                 self._running.remove(generation)
                 self._cache.release(generation.arrival.outline, generation.made)

@@ -72,9 +72,7 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
     models = list(dict.fromkeys(target.id.model for target in fleet.targets))
     if not models:
         command = shlex.join(["paceline", "bench", *question.fleet_flags])
-        raise ConfigError(
-            f"No model of this fleet is up, or has been measured. Start its engines, and run `{command}`."
-        )
+        raise ConfigError(f"No model of this fleet is up and measured. Start its engines, and run `{command}`.")
     traffic = addressed(traffic, names_of(fleet), models, question.model)
     fleet = refitted(fleet, traffic)
     changed_fleet = fleet.changed(question.added, question.removed)
@@ -178,4 +176,4 @@ def _assumptions(fleet: PlannedFleet, played: Replay) -> Iterator[str]:
             "If an engine has fewer, set `max_concurrency` on its backend."
         )
     if names := [backend.name for backend in used if not backend.cache_tokens]:
-        yield f"The KV cache of {', '.join(names)} is of unknown size, and taken to hold {ASSUMED_CACHE_TOKENS:,} tokens."
+        yield f"The KV cache of {', '.join(names)} is unknown, and taken to hold {ASSUMED_CACHE_TOKENS:,} tokens."

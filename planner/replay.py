@@ -46,6 +46,7 @@ class _Player:
         self.ended_at = 0.0
         rates = {target.id: target.rates for target in fleet.targets}
         for target in self.simulation.routers[0].catalog.targets:
+            target.backend.declared_steady()
             if known := rates[target.id]:
                 target.state.restored(self._clock.now, known)
 
