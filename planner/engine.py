@@ -1,7 +1,7 @@
 """An engine that runs at a backend's measured rates.
 
 It batches continuously. A request waits for a slot, for room in the KV cache and for the prefills before it. A prefill
-holds up the whole batch, which takes a decode step after each chunk of prompts.
+holds up the whole batch, which takes a decode step after every few chunks of prompts.
 """
 
 from collections import deque
@@ -23,7 +23,8 @@ from planner.traffic import ARRIVAL, Arrival
 
 ASSUMED_SLOTS = 256  # This is vLLM's default on most GPUs.
 ASSUMED_CACHE_TOKENS = 1_000_000
-_CHUNK_TOKENS = 8192
+_CHUNK_TOKENS = 2048  # This is the default of llama-server, and of vLLM on smaller GPUs.
+_CHUNKS_PER_STEP = 4
 # Decode steps pass in strides. The router hears of a reply whenever it has grown by this factor and these tokens.
 _REPORT_FACTOR = 1.3
 _REPORT_TOKENS = 4
@@ -85,7 +86,7 @@ class RatedEngine:
         self._running: list[_Generation] = []
         self._is_busy = False
         self._stride: _Stride | None = None
-        self._chunk_left_tokens = _CHUNK_TOKENS
+        self._chunks_since_step = 0
 
     def objection(self, request: Request) -> None:
         return None
@@ -114,18 +115,18 @@ class RatedEngine:
     def _go_on(self) -> None:
         self._is_busy = True
         batch = [generation for generation in self._running if generation.made]
-        if not batch:
-            self._chunk_left_tokens = _CHUNK_TOKENS
-        if self._chunk_left_tokens and (generation := self._next_to_prefill()):
-            self._prefill(generation)
+        may_prefill = not batch or self._chunks_since_step < _CHUNKS_PER_STEP
+        if may_prefill and self._prefill_chunk():
+            self._chunks_since_step += 1
         elif batch:
-            self._decode(batch, has_prompt_waiting=not self._chunk_left_tokens)
+            self._chunks_since_step = 0
+            self._decode(batch, steps=min([one.latest - one.made for one in batch]) if may_prefill else 1)
         else:
             self._is_busy = False
 
     def _next_to_prefill(self) -> _Generation | None:
         """Prompts are prefilled in turn, so only the newest can be unfinished. One that runs alone always fits."""
-        if self._running and not self._running[-1].made:
+        if self._running and self._running[-1].prefilled < self._running[-1].arrival.prompt_tokens:
             return self._running[-1]
         if not self._waiting or len(self._running) >= self._slots:
             return None
@@ -139,25 +140,32 @@ class RatedEngine:
         self.use.largest_batch = max(self.use.largest_batch, len(self._running))
         return generation
 
-    def _prefill(self, generation: _Generation) -> None:
-        tokens = min(self._chunk_left_tokens, generation.arrival.prompt_tokens - generation.prefilled)
-        self._chunk_left_tokens -= tokens
-        generation.prefilled += tokens
-        seconds = generation.rates.prefill_s(generation.prefilled, tokens)
+    def _prefill_chunk(self) -> bool:
+        """Returns whether there was any prompt. Those that end in one chunk get their first tokens together."""
+        left_tokens = _CHUNK_TOKENS
+        seconds = 0.0
+        prefilled = []
+        while left_tokens and (generation := self._next_to_prefill()):
+            tokens = min(left_tokens, generation.arrival.prompt_tokens - generation.prefilled)
+            left_tokens -= tokens
+            generation.prefilled += tokens
+            seconds += generation.rates.prefill_s(generation.prefilled, tokens)
+            if generation.prefilled == generation.arrival.prompt_tokens:
+                prefilled.append(generation)
+        if left_tokens == _CHUNK_TOKENS:
+            return False
         self.use.prefill_s += seconds
         self.use.used_s += seconds
-        self._clock.after(seconds, partial(self._end_prefill, generation))
+        self._clock.after(seconds, partial(self._end_chunk, prefilled))
+        return True
 
-    def _end_prefill(self, generation: _Generation) -> None:
-        if generation.prefilled == generation.arrival.prompt_tokens:
-            self._write([generation], 1)
+    def _end_chunk(self, prefilled: list[_Generation]) -> None:
+        self._write(prefilled, 1)
         self._go_on()
 
-    def _decode(self, batch: list[_Generation], *, has_prompt_waiting: bool) -> None:
-        self._chunk_left_tokens = _CHUNK_TOKENS
+    def _decode(self, batch: list[_Generation], steps: int) -> None:
         fixed_s = max([one.rates.step_s for one in batch])
         step_s = fixed_s + sum([one.rates.in_each_step_s(1, one.prefilled + one.made) for one in batch])
-        steps = 1 if has_prompt_waiting else min([one.latest - one.made for one in batch])
         step_s += sum([one.rates.context_token_s for one in batch]) * (steps - 1) / 2  # The contexts grow meanwhile.
         self._run(_Stride(batch, self._clock.now, steps, step_s, fixed_s))
 

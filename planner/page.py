@@ -5,7 +5,7 @@ from functools import partial
 import jinja2
 from matplotlib.axes import Axes
 
-from loadtests.report.plotting import GUIDE_LINE, panels_as_svg, scale_as_time, start_at_zero
+from loadtests.report.plotting import panels_as_svg, scale_as_time, start_at_zero
 from planner import display
 from planner.plan import Plan
 
@@ -32,7 +32,7 @@ def _draw(plan: Plan, axes: Axes, title: str) -> None:
     for forecast, colour in zip(plan.forecasts, _COLOURS, strict=False):
         curve = [point for point in forecast.growth.curve if getattr(point.figures, name) is not None]
         axes.plot([point.scale for point in curve], [getattr(point.figures, name) for point in curve], color=colour)
-        axes.axvline(forecast.growth.max_scale, **GUIDE_LINE | {"color": colour})
+        axes.axvline(forecast.growth.max_scale, color=colour, linestyle="--", linewidth=1)
         if seconds := getattr(forecast.figures, name):
             axes.plot(forecast.scale, seconds, "o", color=colour)
     axes.set(title=title, xlabel="Times this traffic")

@@ -20,7 +20,7 @@ Column = NDArray[np.float64]
 _MIN_REQUESTS = 20
 _MIN_TIMED_SHARE = 0.9  # Only a stream shows when its prefill ended, and the others' work is missing from the fit.
 _MAX_DISAGREEMENT = 1.5  # Past this factor, the log is not of the engine as it is now.
-_NOISE = 0.15  # One stretch of time is trusted to within this share, and a learned rate to within a factor of e.
+_MIN_NOISE = 0.03  # No stretch of time is trusted to within less than this share.
 _JITTER_S = 0.01
 _MAX_ERROR = 2.0  # A stretch counts as at most this much longer than explained, because a model may have been loading.
 _ROUNDS = 20
@@ -161,13 +161,15 @@ def _work(**columns: Column) -> Column:
 
 
 def _fitted(known: Rates, work: Column, seconds: Column) -> Rates:
-    """Gauss-Newton steps on the rates' logarithms. A rate of which the log says nothing stays as it is known."""
+    """Gauss-Newton steps on the rates' logarithms. Each known rate is trusted to within a factor of e."""
     shift = np.zeros(len(known))
     for _ in range(_ROUNDS):
         parts = work * (np.array(known) * np.exp(shift))
         predicted = parts.sum(axis=1) + _JITTER_S
-        slopes = parts / predicted[:, None] / _NOISE
-        errors = np.minimum(_MAX_ERROR, (seconds + _JITTER_S) / predicted - 1) / _NOISE
+        errors = np.minimum(_MAX_ERROR, (seconds + _JITTER_S) / predicted - 1)
+        noise = max(_MIN_NOISE, errors.std())
+        errors /= noise
+        slopes = parts / predicted[:, None] / noise
         step = np.linalg.solve(slopes.T @ slopes + np.eye(len(known)), slopes.T @ errors - shift)
         shift += step / max(1.0, np.abs(step).max())
     return Rates._make((np.array(known) * np.exp(shift)).tolist())

@@ -8,7 +8,7 @@ from planner.fleet import PlannedBackend, PlannedFleet, PlannedTarget
 from planner.plan import Question, make_plan
 from planner.traffic import read_traffic
 
-NEXT_TO_NOTHING = 1e-12
+NEXT_TO_NOTHING = 1e-15
 # A prompt of 1,000 tokens takes 0.1 s, and each later token 0.01 s.
 ROUND = Rates._make([NEXT_TO_NOTHING] * len(Rates._fields))._replace(prefill_token_s=1e-4, step_s=0.01)
 

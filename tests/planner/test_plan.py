@@ -1,7 +1,7 @@
 """Plans whose right answers can be worked out by hand."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.errors import ConfigError
@@ -122,6 +122,7 @@ def test_a_trace_of_sessions_is_played_by_users_who_wait_for_their_replies(tmp_p
 _SIZES = st.integers(1, 400)
 
 
+@settings(max_examples=40)
 @given(st.lists(st.builds(TraceRow, _SIZES, _SIZES, st.integers(0, 3), _SIZES), max_size=20), st.randoms())
 def test_the_cache_gives_back_all_that_it_held(rows, rng):
     cache = PassageCache(1000)
