@@ -1,6 +1,7 @@
 """`paceline plan`."""
 
 import argparse
+import gc
 import logging
 import os
 from collections.abc import Callable
@@ -73,6 +74,7 @@ def _up_to(highest: float) -> Callable[[str], float]:
 
 def run(args: argparse.Namespace) -> int:
     traffic = read_traffic(args.trace, args.users)
+    gc.freeze()  # The collector need not walk a long trace again and again.
     try:
         fleet, fleet_flags = _fleet(args)
     except CallFailed as failure:

@@ -68,7 +68,7 @@ class PlannedFleet:
             for name, model in self.models.items()
         }
         for target in self.targets:
-            empty = {"checkpoint": target.checkpoint, "quality": target.quality, "backends": []}
+            empty: dict[str, Any] = {"checkpoint": target.checkpoint, "quality": target.quality, "backends": []}
             variant = models[target.id.model]["variants"].setdefault(target.id.variant, empty)
             variant["backends"].append({"backend": target.id.backend, "context": target.context})
         return Config.model_validate({"backends": backends, "models": models, "routing": self.routing})

@@ -97,7 +97,7 @@ class _History:
     def _starts(self) -> tuple[Column, Column]:
         """Of the requests that found a free slot and no other prompt waiting, the time to the first token."""
         batch = self._open_at(self._sent, self._first, self._end, self._ones)
-        steps = 0.5 * (batch > 0)  # It arrives in the middle of a step.
+        steps = np.where(batch > 0, 0.5, 0.0)  # It arrives in the middle of a step.
         work = _work(
             calls=self._ones,
             prefill_tokens=self._uncached,
@@ -132,7 +132,8 @@ class _History:
         times = np.sort(np.concatenate([self._first, self._end]))
         levels = self._open_at(times, self._first, self._end, amounts)
         integral = np.concatenate([[0], np.cumsum(levels[:-1] * np.diff(times))])
-        return np.interp(self._end, times, integral) - np.interp(self._first, times, integral)
+        meanwhile: Column = np.interp(self._end, times, integral) - np.interp(self._first, times, integral)
+        return meanwhile
 
     @staticmethod
     def _open_at(times: Column, begins: Column, ends: Column, amounts: Column) -> Column:

@@ -144,7 +144,8 @@ def _arrival_of(row: TraceRow, outline: Outline) -> Arrival:
 
 def addressed(traffic: Traffic, names: Names, models: Sequence[str], model: str | None) -> Traffic:
     """Gives each request a name that the fleet knows. With `model`, all ask for that. Raises ConfigError."""
-    if model is None and not traffic.is_log:
+    names_models = traffic.is_log and any(arrival.name for arrival in traffic.arrivals)
+    if model is None and not names_models:
         if len(models) != 1:
             raise ConfigError(f"Say with --model which model the trace is for: {', '.join(models) or 'there is none'}.")
         model = models[0]
