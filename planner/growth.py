@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from loadtests.workload.profile import Objective
 from planner.bottleneck import bottleneck
-from planner.figures import Figures, figures_of, replayed_timings
+from planner.figures import BackendFigures, Figures, backend_figures, figures_of, replayed_timings
 from planner.fleet import PlannedFleet
 from planner.replay import Replay, replay
 from planner.traffic import Traffic
@@ -27,6 +27,7 @@ class Growth(Struct, kw_only=True):
     max_scale: float  # It is 0 if no traffic is light enough.
     is_lower_bound: bool  # The objective held at every scale that the trace can show.
     bottleneck: str
+    backends: list[BackendFigures]  # These are their figures at `max_scale`.
     curve: list[Point]
 
 
@@ -39,7 +40,7 @@ class Search:
         self._passed = 0.0
         self._failed = inf
         self._failure: Replay | None = None  # This is the replay at the lowest scale that failed.
-        self.at_limit: Replay | None = None  # This is the replay at the highest scale that passed.
+        self._backends_at_limit: list[BackendFigures] = []
         self._lowest = LOWEST_SCALE
         self._highest = HIGHEST_SCALE
         if traffic.users:
@@ -57,6 +58,7 @@ class Search:
             max_scale=self._passed,
             is_lower_bound=self._failure is None,
             bottleneck=self._sentence(),
+            backends=self._backends_at_limit,
             curve=[Point(scale, self._curve[scale]) for scale in sorted(self._curve)],
         )
 
@@ -75,7 +77,7 @@ class Search:
         played = self._play(scale)
         if self._curve[scale].good_share >= self._objective.share:
             self._passed = scale
-            self.at_limit = played
+            self._backends_at_limit = backend_figures(played)
         else:
             self._failed = scale
             self._failure = played

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -78,24 +79,23 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
     changed_fleet = fleet.changed(question.added, question.removed)
     _refuse_unknown_speeds(fleet, traffic, question)
 
-    played = replay(fleet, traffic, scale=1)
-    self_check = _self_check(played, objective) if traffic.is_log else None
-    search = Search(fleet, traffic, objective)
-    today = _forecast("today", 1, played, search.run(for_plot=question.for_plot), objective)
-    changed = None
-    if question.changes:
-        growth = today.growth
+    with ProcessPoolExecutor(max_workers=1) as beside:  # The searches take another core while the whole trace plays.
+        growth = changed_growth = beside.submit(Search(fleet, traffic, objective).run, for_plot=question.for_plot)
         if question.added or question.removed:
-            search = Search(changed_fleet, traffic, objective)
-            growth = search.run(for_plot=question.for_plot)
-        del played  # A long trace's replay is large.
-        played = replay(changed_fleet, traffic, question.scale)
-        changed = _forecast(", ".join(question.changes), question.scale, played, growth, objective)
+            changed_growth = beside.submit(Search(changed_fleet, traffic, objective).run, for_plot=question.for_plot)
+        played = replay(fleet, traffic, scale=1)
+        self_check = _self_check(played, objective) if traffic.is_log else None
+        today = _forecast("today", 1, played, growth.result(), objective)
+        changed = None
+        if question.changes:
+            del played  # A long trace's replay is large.
+            played = replay(changed_fleet, traffic, question.scale)
+            changed = _forecast(", ".join(question.changes), question.scale, played, changed_growth.result(), objective)
 
+    asked = changed or today
     notices = [*traffic.notices, *fleet.notices, *_doubts(self_check)]
-    notices += _unseen_sizes(changed_fleet, played, "The forecast")
-    if search.at_limit:
-        notices += _unseen_sizes(changed_fleet, search.at_limit, "The limit of growth")
+    notices += _unseen_sizes(changed_fleet, asked.backends, "The forecast")
+    notices += _unseen_sizes(changed_fleet, asked.growth.backends, "The limit of growth")
     notices += _assumptions(changed_fleet, played)
     if len(traffic.arrivals) > SEARCHED_REQUESTS:
         stretch = "first" if traffic.users else "busiest"
@@ -155,9 +155,9 @@ def _doubts(check: SelfCheck | None) -> Iterator[str]:
         )
 
 
-def _unseen_sizes(fleet: PlannedFleet, played: Replay, answer: str) -> Iterator[str]:
+def _unseen_sizes(fleet: PlannedFleet, uses: Sequence[BackendFigures], answer: str) -> Iterator[str]:
     unseen = []
-    for backend, figures in zip(fleet.backends, backend_figures(played), strict=True):
+    for backend, figures in zip(fleet.backends, uses, strict=False):
         batch = max((target.largest_batch for target in backend.targets), default=0)
         tokens = max((target.longest_prompt_tokens for target in backend.targets), default=0)
         if figures.largest_batch > _FAR_BEYOND * batch:

@@ -94,7 +94,7 @@ def test_sizes_that_were_never_measured_are_named(tmp_path):
 
 def test_only_a_target_that_the_traffic_can_reach_needs_a_speed(tmp_path):
     backends = (backend("a"), backend("b", rates=None))
-    with pytest.raises(ConfigError, match="paceline bench --url u --target m:base@b$"):
+    with pytest.raises(ConfigError, match=r"paceline bench --url u --target m:base@b$"):
         plan_of(tmp_path, EACH_SECOND, *backends, fleet_flags=["--url", "u"])
     assert plan_of(tmp_path, EACH_SECOND, *backends, model="m@a").today.figures.refused == 0
 
