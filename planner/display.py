@@ -25,7 +25,7 @@ _TIMES = {
 def as_json(plan: Plan) -> dict[str, Any]:
     """The figures of what was asked about stand at the top."""
     asked = plan.forecasts[-1]
-    growth = {"max_scale": asked.growth.max_scale, "bottleneck": asked.growth.bottleneck}
+    growth = {name: getattr(asked.growth, name) for name in ("max_scale", "is_lower_bound", "bottleneck")}
     return {"version": VERSION, **msgspec.to_builtins(asked.figures), **growth, **msgspec.to_builtins(plan)}
 
 
@@ -42,7 +42,7 @@ def _cells(forecast: Forecast, backend_names: list[str]) -> dict[str, str]:
     cells = {heading: wording.seconds(getattr(figures, name)) for heading, name in _TIMES.items()}
     cells["refused"] = wording.whole_number(figures.refused)
     cells["within the objective"] = wording.percent(figures.good_share)
-    cells["traffic can be"] = f"{'over ' if growth.is_lower_bound else ''}{wording.times(growth.max_scale)} times"
+    cells["peak traffic can be"] = f"{'over ' if growth.is_lower_bound else ''}{wording.times(growth.max_scale)} times"
     uses = {one.name: f"{one.use:.0%} ({one.request_share:.0%})" for one in forecast.backends}
     return cells | {f"use of {name} (share of requests)": uses.get(name, wording.MISSING) for name in backend_names}
 
@@ -55,7 +55,8 @@ def introduction(plan: Plan) -> list[str]:
     if check := plan.self_check:
         mean = _beside(check.replayed.e2e_mean_s, check.recorded.e2e_mean_s, check.e2e_mean_error)
         tail = _beside(check.replayed.ttft_p95_s, check.recorded.ttft_p95_s, check.ttft_p95_error)
-        lines.append(f"Checked against the log: mean latency {mean}; first-token p95 {tail}.")
+        fitted = ", to which the speeds were fitted" if check.is_fitted_to_log else ""
+        lines.append(f"Checked against the log{fitted}: mean latency {mean}; first-token p95 {tail}.")
     return lines
 
 

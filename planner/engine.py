@@ -1,7 +1,7 @@
 """An engine that runs at a backend's measured rates.
 
 It batches continuously. A request waits for a slot, for room in the KV cache and for the prefills before it. A prefill
-holds up the whole batch, which takes a decode step after every few chunks of prompts.
+holds up the whole batch, which takes a decode step after each chunk of prompts.
 """
 
 from collections import deque
@@ -24,7 +24,6 @@ from planner.traffic import ARRIVAL, Arrival
 ASSUMED_SLOTS = 256  # This is vLLM's default on most GPUs.
 ASSUMED_CACHE_TOKENS = 1_000_000
 _CHUNK_TOKENS = 2048  # This is the default of llama-server, and of vLLM on smaller GPUs.
-_CHUNKS_PER_STEP = 4
 # Decode steps pass in strides. The router hears of a reply whenever it has grown by this factor and these tokens.
 _REPORT_FACTOR = 1.3
 _REPORT_TOKENS = 4
@@ -86,7 +85,6 @@ class RatedEngine:
         self._running: list[_Generation] = []
         self._is_busy = False
         self._stride: _Stride | None = None
-        self._chunks_since_step = 0
 
     def objection(self, request: Request) -> None:
         return None
@@ -112,15 +110,12 @@ class RatedEngine:
             if steps_begun < stride.steps:
                 self._run(_Stride(stride.batch, stride.began_at, steps_begun, stride.step_s, stride.fixed_s))
 
-    def _go_on(self) -> None:
+    def _go_on(self, *, is_step_due: bool = False) -> None:
         self._is_busy = True
-        batch = [generation for generation in self._running if generation.made]
-        may_prefill = not batch or self._chunks_since_step < _CHUNKS_PER_STEP
-        if may_prefill and self._prefill_chunk():
-            self._chunks_since_step += 1
-        elif batch:
-            self._chunks_since_step = 0
-            self._decode(batch, steps=min([one.latest - one.made for one in batch]) if may_prefill else 1)
+        if not is_step_due and self._prefill_chunk():
+            return
+        if batch := [generation for generation in self._running if generation.made]:
+            self._decode(batch, steps=1 if is_step_due else min([one.latest - one.made for one in batch]))
         else:
             self._is_busy = False
 
@@ -160,8 +155,9 @@ class RatedEngine:
         return True
 
     def _end_chunk(self, prefilled: list[_Generation]) -> None:
+        is_step_due = any(generation.made for generation in self._running)
         self._write(prefilled, 1)
-        self._go_on()
+        self._go_on(is_step_due=is_step_due)
 
     def _decode(self, batch: list[_Generation], steps: int) -> None:
         fixed_s = max([one.rates.step_s for one in batch])

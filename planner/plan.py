@@ -20,6 +20,8 @@ from planner.traffic import Traffic, addressed
 _FAR_BEYOND = 1.25  # A batch or a prompt counts as never seen if it is this many times the largest that was.
 _MAX_MEAN_ERROR = 0.15
 _MAX_TAIL_ERROR = 0.3
+_MAX_REFUSED_SHARE = 0.01
+_MIN_SEARCHED_S = 60.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,7 @@ class SelfCheck(Struct, kw_only=True):
     replayed: Figures
     e2e_mean_error: float | None  # At 0.1, the replay is a tenth too slow.
     ttft_p95_error: float | None
+    is_fitted_to_log: bool  # If so, errors on other traffic will be larger.
 
 
 class Plan(Struct, kw_only=True):
@@ -75,6 +78,7 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
         command = shlex.join(["paceline", "bench", *question.fleet_flags])
         raise ConfigError(f"No model of this fleet is up and measured. Start its engines, and run `{command}`.")
     traffic = addressed(traffic, names_of(fleet), models, question.model)
+    known_targets = fleet.targets
     fleet = refitted(fleet, traffic)
     changed_fleet = fleet.changed(question.added, question.removed)
     _refuse_unknown_speeds(fleet, traffic, question)
@@ -84,7 +88,7 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
         if question.added or question.removed:
             changed_growth = beside.submit(Search(changed_fleet, traffic, objective).run, for_plot=question.for_plot)
         played = replay(fleet, traffic, scale=1)
-        self_check = _self_check(played, objective) if traffic.is_log else None
+        self_check = _self_check(played, objective, fleet.targets != known_targets) if traffic.is_log else None
         today = _forecast("today", 1, played, growth.result(), objective)
         changed = None
         if question.changes:
@@ -97,6 +101,7 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
     notices += _unseen_sizes(changed_fleet, asked.backends, "The forecast")
     notices += _unseen_sizes(changed_fleet, asked.growth.backends, "The limit of growth")
     notices += _assumptions(changed_fleet, played)
+    notices += _brevity(traffic, asked.growth)
     if len(traffic.arrivals) > SEARCHED_REQUESTS:
         stretch = "first" if traffic.users else "busiest"
         notices.append(f"The limit of growth is that of the trace's {stretch} {SEARCHED_REQUESTS:,} requests in a row.")
@@ -120,7 +125,7 @@ def _refuse_unknown_speeds(fleet: PlannedFleet, traffic: Traffic, question: Ques
         raise ConfigError(f"No speed is known for {', '.join(unknown)}. Measure it{then}:\n  {command}")
 
 
-def _self_check(played: Replay, objective: Objective) -> SelfCheck | None:
+def _self_check(played: Replay, objective: Objective, is_fitted_to_log: bool) -> SelfCheck | None:
     recorded = []
     replayed = []
     for timing in replayed_timings(played):
@@ -137,6 +142,7 @@ def _self_check(played: Replay, objective: Objective) -> SelfCheck | None:
         replayed=simulated,
         e2e_mean_error=_error(simulated.e2e_mean_s, real.e2e_mean_s),
         ttft_p95_error=_error(simulated.ttft_p95_s, real.ttft_p95_s),
+        is_fitted_to_log=is_fitted_to_log,
     )
 
 
@@ -148,7 +154,7 @@ def _doubts(check: SelfCheck | None) -> Iterator[str]:
     if check is None:
         return
     is_far = abs(check.e2e_mean_error or 0) > _MAX_MEAN_ERROR or abs(check.ttft_p95_error or 0) > _MAX_TAIL_ERROR
-    if is_far or check.replayed.refused:
+    if is_far or check.replayed.refused > _MAX_REFUSED_SHARE * check.replayed.requests:
         yield (
             "The replay is far from what the log shows, so do not rely on this plan. "
             "The fleet may have changed since, or its engines may have had other work."
@@ -166,6 +172,18 @@ def _unseen_sizes(fleet: PlannedFleet, uses: Sequence[BackendFigures], answer: s
             unseen.append(f"prompts of {figures.longest_prompt_tokens:,} tokens on {backend.name} (seen: {tokens:,})")
     if unseen:
         yield f"{answer} rests on sizes that were never measured: {'; '.join(unseen)}."
+
+
+def _brevity(traffic: Traffic, growth: Growth) -> Iterator[str]:
+    if traffic.users or not growth.max_scale:
+        return
+    searched = traffic.busiest(SEARCHED_REQUESTS).arrivals
+    seconds = (searched[-1].at_s - searched[0].at_s) / growth.max_scale
+    if seconds < _MIN_SEARCHED_S:
+        yield (
+            f"At its limit of growth, the traffic lasts only {seconds:.0f} s. "
+            "Queues have little time to build up, so a lasting load has a lower limit."
+        )
 
 
 def _assumptions(fleet: PlannedFleet, played: Replay) -> Iterator[str]:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.routing.prediction.work import Rates, Work
+from gateway.stored.request_log import LoggedArrival
 from planner.fleet import PlannedBackend, PlannedFleet
 from planner.traffic import Arrival, Traffic
 
@@ -47,7 +48,7 @@ def refitted(fleet: PlannedFleet, traffic: Traffic) -> PlannedFleet:
 
 def _refitted_backend(backend: PlannedBackend, arrivals: Sequence[Arrival]) -> tuple[PlannedBackend, float | None]:
     """Also returns the factor by which the log disagrees with the rates, if that is too much to refit them."""
-    timed = [arrival for arrival in arrivals if arrival.logged.ttft_s and arrival.logged.e2e_s]
+    timed = [arrival for arrival in arrivals if _is_fully_logged(arrival.logged)]
     variants = {(arrival.logged.model, arrival.logged.variant) for arrival in arrivals}
     if len(variants) != 1 or len(timed) < max(_MIN_REQUESTS, _MIN_TIMED_SHARE * len(arrivals)):
         return backend, None
@@ -69,6 +70,10 @@ def _refitted_backend(backend: PlannedBackend, arrivals: Sequence[Arrival]) -> t
         longest_prompt_tokens=max(target.longest_prompt_tokens, *(arrival.prompt_tokens for arrival in timed)),
     )
     return replace(backend, targets=[sharpened if one is target else one for one in backend.targets]), None
+
+
+def _is_fully_logged(logged: LoggedArrival) -> bool:
+    return all((logged.ttft_s, logged.e2e_s, logged.prompt_tokens, logged.output_tokens))
 
 
 class _History:

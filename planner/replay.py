@@ -29,7 +29,8 @@ def replay(fleet: PlannedFleet, traffic: Traffic, scale: float) -> Replay:
     else:
         player.play_arrivals(traffic, scale)
     player.simulation.run()
-    return Replay(player.trips, {name: engine.use for name, engine in player.engines.items()}, player.ended_at)
+    use = {name: engine.use for name, engine in player.engines.items()}
+    return Replay(player.trips[traffic.lead_in :], use, player.ended_at)
 
 
 def names_of(fleet: PlannedFleet) -> Names:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gateway.errors import ConfigError, NotFound
+from gateway.errors import ConfigError, NotFound, RateLimited
 from gateway.routing.catalog.names import Names
 from gateway.routing.job import KEYLESS, Job, Tenant
 from gateway.stored.request_log import LoggedArrival
@@ -79,15 +79,17 @@ class Traffic:
     is_log: bool
     users: int | None  # If it is made of sessions, this many are open at once.
     notices: Sequence[str] = ()
+    lead_in: int = 0  # So many of the first arrivals only fill the caches, and are not scored.
 
     def busiest(self, requests: int) -> "Traffic":
-        """The stretch in which so many requests came in the shortest time."""
+        """The stretch in which so many requests came in the shortest time, after a lead-in a third as long."""
         arrivals = self.arrivals
         if len(arrivals) <= requests:
             return self
         starts = range(len(arrivals) - requests + 1)
         start = min(starts, key=lambda place: arrivals[place + requests - 1].at_s - arrivals[place].at_s)
-        return replace(self, arrivals=arrivals[start : start + requests])
+        lead_in = min(start, requests // 3)
+        return replace(self, arrivals=arrivals[start - lead_in : start + requests], lead_in=lead_in)
 
 
 def read_traffic(paths: Sequence[Path], users: int) -> Traffic:
@@ -123,6 +125,10 @@ def read_traffic(paths: Sequence[Path], users: int) -> Traffic:
     arrivals = list(map(_arrival_of, rows, outlines(rows, _PREAMBLE)))
     if layout == "request log":  # Rotated files may overlap.
         arrivals = list({(one.logged.id or place, one.at_s): one for place, one in enumerate(arrivals)}.values())
+    admitted = [arrival for arrival in arrivals if arrival.logged.error != RateLimited.code]
+    if limited := len(arrivals) - len(admitted):
+        notices.append(f"{limited:,} of the requests were past their key's rate, and are left out.")
+    arrivals = admitted
     arrivals.sort(key=lambda arrival: arrival.at_s)
     return Traffic(arrivals, layout == "request log", users if layout == "sessions" else None, notices)
 

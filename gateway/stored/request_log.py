@@ -67,6 +67,7 @@ class LoggedArrival(Struct, kw_only=True, gc=False):
     backend: str | None = None
     stream: bool = True
     outcome: str | None = None
+    error: str | None = None
     queue_s: _Seconds = 0.0
     ttft_s: _Seconds | None = None
     e2e_s: _Seconds | None = None

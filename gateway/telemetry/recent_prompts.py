@@ -1,5 +1,6 @@
 """Finds the earlier request whose prompt a finished one began with. Its hashes stay in memory, and it holds no text."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from gateway.routing.prediction.workload import Demand
@@ -21,33 +22,39 @@ class RecentPrompts:
     """When the newer generation is full, the older one is forgotten. That costs far less than a strict order would."""
 
     def __init__(self) -> None:
-        self._newer: dict[int, _Prompt] = {}  # Each block's digest maps to the latest prompt that had it.
+        self._newer: dict[
+            int, _Prompt
+        ] = {}  # Each block's digest, mixed with its scope, maps to the latest prompt that had it.
         self._older: dict[int, _Prompt] = {}
 
-    def add(self, request_id: str, demand: Demand, prompt_tokens: int | None) -> SharedPrefix | None:
-        """Returns the longest prefix that the prompt has in common with an earlier one."""
+    def add(self, request_id: str, scope: Hashable, demand: Demand, prompt_tokens: int | None) -> SharedPrefix | None:
+        """Returns the longest prefix that the prompt has in common with an earlier one of the same scope.
+
+        A key can read its own requests' lines, so they must tell nothing of another key's prompts.
+        """
+        salt = hash(scope)
         prefixes = demand.prefixes
         if prefixes.whole_prompt is None:
             return None
-        shared = self._longest_prefix(demand)
+        shared = self._longest_prefix(demand, salt)
         prompt = _Prompt(request_id, (prompt_tokens or demand.prompt_tokens) / demand.prompt_chars)
         for block in (*prefixes.blocks, prefixes.whole_prompt):
-            self._newer[block.digest] = prompt
+            self._newer[block.digest ^ salt] = prompt
         if len(self._newer) > _BLOCKS_PER_GENERATION:
             self._older = self._newer
             self._newer = {}
         return shared
 
-    def _longest_prefix(self, demand: Demand) -> SharedPrefix | None:
+    def _longest_prefix(self, demand: Demand, salt: int) -> SharedPrefix | None:
         longest = None
         for block in demand.prefixes.blocks:
-            if not self._latest_with(block.digest):
+            if not self._latest_with(block.digest ^ salt):
                 break
             longest = block
         last_turn = demand.prefixes.last_turn
-        if longest and last_turn and last_turn.end >= longest.end and self._latest_with(last_turn.digest):
+        if longest and last_turn and last_turn.end >= longest.end and self._latest_with(last_turn.digest ^ salt):
             longest = last_turn
-        if longest and (earlier := self._latest_with(longest.digest)):
+        if longest and (earlier := self._latest_with(longest.digest ^ salt)):
             return SharedPrefix(earlier.request_id, round(longest.end * earlier.tokens_per_char))
         return None
 

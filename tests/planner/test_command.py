@@ -43,6 +43,15 @@ def test_the_log_has_what_a_replay_needs_and_none_of_the_clients_text(gateway):
     assert "secret" not in gateway.log.read_text()
 
 
+def test_a_key_learns_nothing_of_another_keys_prompts(rig):
+    gateway = rig.gateway(config_for(rig.engine()) | {"server": {"api_keys": ["one", "two"]}})
+    for key in ("one", "two", "two"):
+        gateway.chat(DOCUMENT, headers={"authorization": f"Bearer {key}"})
+    eventually(lambda: len(logged(gateway)) == 3)
+    lines = logged(gateway)
+    assert [line["prefix_of"] for line in lines] == [None, None, lines[1]["id"]]
+
+
 def test_a_plan_of_a_running_gateway_sends_no_traffic(gateway, tmp_path):
     page = tmp_path / "plan.html"
     done = plan("--trace", gateway.log, "--url", gateway.url, "--add", "e0", "--scale", 2, "--out", page)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.errors import ConfigError
+from gateway.errors import ConfigError, RateLimited
 from gateway.stored.traces.outlines import outlines
 from gateway.stored.traces.rows import TraceRow
 from loadtests.workload.profile import Objective
@@ -86,7 +86,8 @@ def test_the_self_check_shows_the_error_and_a_log_of_another_engine_is_not_fitte
 
 def test_sizes_that_were_never_measured_are_named(tmp_path):
     objective = Objective(ttft_s=1)
-    assert not plan_of(tmp_path, EACH_SECOND, backend("a"), objective=objective).notices
+    [brevity] = plan_of(tmp_path, EACH_SECOND, backend("a"), objective=objective).notices
+    assert "the traffic lasts only" in brevity
     lines = [line(n / 4, prompt_tokens=2000) for n in range(20)]
     notice = plan_of(tmp_path, lines, backend("a", slots=4), objective=objective).notices[0]
     assert "batches of 4 on a (seen: 1); prompts of 2,000 tokens on a (seen: 1,000)" in notice
@@ -110,6 +111,18 @@ def test_an_old_log_and_a_model_that_is_gone_get_notices(tmp_path):
     old, gone = plan_of(tmp_path, [line(0, priority=None), line(1, model="gone")], backend("a")).notices[:2]
     assert old.startswith("1 of the log's lines lack")
     assert gone.endswith("left out: gone (1).")
+
+
+def test_requests_past_their_keys_rate_are_no_load(tmp_path):
+    lines = [line(0), line(1, outcome="refused", error=RateLimited.code, prompt_tokens=None)]
+    assert len(traffic_of(tmp_path, lines).arrivals) == 1
+
+
+def test_the_busiest_stretch_finds_the_cache_as_earlier_requests_left_it(tmp_path):
+    sequels = [line(at, prompt_tokens=1200, prefix_of="r0", prefix_tokens=1000) for at in (100, 101, 102)]
+    busiest = traffic_of(tmp_path, [line(0), *sequels]).busiest(3)
+    trips = [trip for _, trip in replay(fleet(backend("a")), busiest, scale=1).trips]
+    assert [trip.ttft_s for trip in trips] == pytest.approx([0.02] * 3)
 
 
 def test_a_trace_of_sessions_is_played_by_users_who_wait_for_their_replies(tmp_path):

@@ -46,6 +46,8 @@ def outlines(rows: Iterable[TraceRow], preamble: Outline = (), shrink: float = 1
             replied_tokens = round(earlier.output / shrink)
             if earlier.prompt - row.shared < _SMALLEST_BLOCK:  # All of the earlier prompt is repeated.
                 shared_tokens = tokens
+            elif row.logged:  # A log also links requests that have only their opening in common.
+                replied_tokens = 0
 
         passages = _opening(source, min(shared_tokens, tokens - 1))
         new_tokens = tokens - sum(passage.tokens for passage in passages)
