@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from gateway.errors import ConfigError, NotFound, RateLimited
+from gateway.errors import ConfigError, NotFound
 from gateway.routing.catalog.names import Names
 from gateway.routing.job import KEYLESS, Job, Tenant
 from gateway.stored.request_log import LoggedArrival
@@ -26,6 +26,7 @@ MAX_ROWS = 1_000_000
 
 _PREAMBLE = (Passage(PREAMBLE, "user", MAX_TOKENS),)
 _CHARS_PER_TOKEN = 4
+_RATE_ERRORS = ("requests_per_minute", "tokens_per_minute")
 _UNLOGGED = LoggedArrival(time=0)
 
 
@@ -125,7 +126,7 @@ def read_traffic(paths: Sequence[Path], users: int) -> Traffic:
     arrivals = list(map(_arrival_of, rows, outlines(rows, _PREAMBLE)))
     if layout == "request log":  # Rotated files may overlap.
         arrivals = list({(one.logged.id or place, one.at_s): one for place, one in enumerate(arrivals)}.values())
-    admitted = [arrival for arrival in arrivals if arrival.logged.error != RateLimited.code]
+    admitted = [arrival for arrival in arrivals if arrival.logged.error not in _RATE_ERRORS]
     if limited := len(arrivals) - len(admitted):
         notices.append(f"{limited:,} of the requests were past their key's rate, and are left out.")
     arrivals = admitted

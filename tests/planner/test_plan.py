@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.errors import ConfigError, RateLimited
+from gateway.errors import ConfigError
 from gateway.stored.traces.outlines import outlines
 from gateway.stored.traces.rows import TraceRow
 from loadtests.workload.profile import Objective
@@ -114,7 +114,7 @@ def test_an_old_log_and_a_model_that_is_gone_get_notices(tmp_path):
 
 
 def test_requests_past_their_keys_rate_are_no_load(tmp_path):
-    lines = [line(0), line(1, outcome="refused", error=RateLimited.code, prompt_tokens=None)]
+    lines = [line(0), line(1, outcome="refused", error="requests_per_minute", prompt_tokens=None)]
     assert len(traffic_of(tmp_path, lines).arrivals) == 1
 
 
