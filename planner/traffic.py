@@ -116,13 +116,13 @@ def read_traffic(paths: Sequence[Path], users: int) -> Traffic:
         )
 
     if unsized := sum(not (row.prompt and row.output) for row in rows):
-        notices.append(f"{unsized:,} of the requests failed or have no token counts. They get their model's medians.")
+        notices.append(f"{unsized:,} of the requests failed or have no token counts. They get the median sizes.")
     if old := sum(row.logged is not None and row.logged.priority is None for row in rows):
         notices.append(
             f"{old:,} of the log's lines lack the name asked for, the priority, the deadline and the shared prefix. "
             "They ask for their model at normal priority, and their cached tokens count as a prefix that all share."
         )
-    rows = with_usual_sizes(rows)
+    rows = with_usual_sizes(rows, played_models=[])
     arrivals = list(map(_arrival_of, rows, outlines(rows, _PREAMBLE)))
     if layout == "request log":  # Rotated files may overlap.
         arrivals = list({(one.logged.id or place, one.at_s): one for place, one in enumerate(arrivals)}.values())
