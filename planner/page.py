@@ -31,7 +31,7 @@ def _draw(plan: Plan, axes: Axes, title: str) -> None:
     for forecast, colour in zip(plan.forecasts, COLOURS, strict=False):
         curve = [point for point in forecast.growth.curve if getattr(point.figures, name) is not None]
         axes.plot([point.scale for point in curve], [getattr(point.figures, name) for point in curve], color=colour)
-        axes.axvline(forecast.growth.max_scale, **GUIDE_LINE | {"color": colour})
+        axes.axvline(forecast.growth.max_scale, **GUIDE_LINE).set_color(colour)
         if seconds := getattr(forecast.figures, name):
             axes.plot(forecast.scale, seconds, "o", color=colour)
     axes.set(title=title, xlabel="Times this traffic")
