@@ -31,7 +31,7 @@ def _config(models: int) -> Config:
     model = {"variants": {"base": {"checkpoint": "m", "backends": list(backends)}}}
     return Config.model_validate(
         {
-            "server": {"api_keys": [f"key-{n}" for n in range(_KEYS)], "request_log": "off"},
+            "server": {"api_keys": [f"key-{n}" for n in range(_KEYS)], "request_log": "off", "state": "off"},
             "backends": backends,
             "models": {f"m{n}": model for n in range(models)},
         }

@@ -61,7 +61,7 @@ def _config(case: Case, engine_url: str) -> Config:
     pools = {f"m{m}": [f"e{m}-{n}" for n in range(case.backends_per_model)] for m in range(case.models)}
     return Config.model_validate(
         {
-            "server": {"api_keys": [f"key-{n}" for n in range(case.keys)], "request_log": "off"},
+            "server": {"api_keys": [f"key-{n}" for n in range(case.keys)], "request_log": "off", "state": "off"},
             "routing": {"max_queue": 2 * case.waiting},
             "backends": {name: settings for pool in pools.values() for name in pool},
             "models": {

@@ -206,6 +206,8 @@ class Rig(contextlib.ExitStack):
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
     ) -> _Process:
+        """Each process gets an empty state folder, so that no gateway learns from another, or from the user's own."""
+        env = {"XDG_STATE_HOME": tempfile.mkdtemp(dir=self.folder), **(env or {})}
         server = kind(command, port, self.folder / f"{port}.log", env, cwd)
         self.callback(server.stop)
         return server

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from fastapi import Depends, FastAPI
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
@@ -15,11 +16,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from gateway.api import headers
 from gateway.api.access import Access
 from gateway.api.body import Buffer
+from gateway.api.console import console_routes
 from gateway.api.error_replies import error_reply
+from gateway.api.history import history_routes
 from gateway.api.inference import Inference
 from gateway.api.models import model_routes
 from gateway.api.openapi import describe
 from gateway.api.operations import admin_routes, open_routes
+from gateway.api.persistence import Persistence
 from gateway.api.routes import ROUTES
 from gateway.config.remote import RemoteBackendConfig
 from gateway.config.schema import Config
@@ -27,9 +31,9 @@ from gateway.config.server import Server
 from gateway.errors import ConfigError, GatewayError
 from gateway.fleet.fleet import Fleet
 from gateway.fleet.status import VERSION
-from gateway.telemetry.explain import RecentRequests
 from gateway.telemetry.incidents import Incidents
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.recent import RecentRequests
 from gateway.telemetry.record import Record
 from gateway.telemetry.request_log import RequestLog
 
@@ -38,9 +42,10 @@ log = logging.getLogger(__name__)
 
 class App:
     def __init__(self, config: Config, read_again: Callable[[], Config]) -> None:
-        self.fleet = Fleet(config)
-        self.is_shutting_down = False
         self.incidents = Incidents()
+        self._persistence = Persistence(config.server.state, self.incidents)
+        self.fleet = Fleet(config, saved_speeds=self._persistence.saved_speeds)
+        self.is_shutting_down = False
         self.secrets = set(_secrets_in(config))  # A reload only adds to them, because old requests may still fail.
         self._read_again = read_again
         self._reloading = asyncio.Lock()
@@ -49,17 +54,22 @@ class App:
         self._cors: ASGIApp | None = None
 
         self._metrics = Metrics(self.incidents)
-        self._recent = RecentRequests()
         self._log: RequestLog | None = None
         self._log = self._log_for(config.server)
 
         self.inference = Inference(self.fleet, self._access, self._buffer, self._finished)
+        self._recent = RecentRequests(self.inference.open_requests)
         self._other_routes = self._build_other_routes()
         self._apply(config)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._cors or self._route
         await handler(scope, receive, send)
+
+    async def start(self) -> None:
+        """Returns when every backend has had its first probe."""
+        self._persistence.start(self.fleet)
+        await self.fleet.start()
 
     async def reload(self) -> None:
         """On ConfigError nothing has changed. A request log that has been rotated is opened afresh."""
@@ -76,6 +86,7 @@ class App:
         self.is_shutting_down = True
 
     async def close(self) -> None:
+        await self._persistence.close()
         await self.fleet.close()
         if self._log:
             self._log.close()
@@ -88,6 +99,7 @@ class App:
             await self.fleet.reload(config)
             self._apply(config)
             self._log, spare_log = spare_log, self._log
+            await self._persistence.reconfigured(config.server.state)
         finally:
             if spare_log and spare_log is not self._log:
                 await asyncio.to_thread(spare_log.close)
@@ -112,8 +124,11 @@ class App:
         keyed = [Depends(self._access.any_key)]
         routes.include_router(model_routes(self.fleet, self._access, self._buffer), dependencies=keyed)
         routes.include_router(open_routes(self.fleet, self._access, self._metrics, self._why_not_ready))
-        routes.include_router(admin_routes(self.fleet, self._access, self._recent, self.reload), dependencies=keyed)
-        for kind in (GatewayError, HTTPException, ClientDisconnect):
+        admin = admin_routes(self.fleet, self._access, self._recent, self._persistence, self.reload)
+        routes.include_router(admin, dependencies=keyed)
+        routes.include_router(history_routes(self._access, self._recent, self._persistence))
+        routes.include_router(console_routes())
+        for kind in (GatewayError, HTTPException, RequestValidationError, ClientDisconnect):
             routes.add_exception_handler(kind, error_reply)
         routes.openapi = cache(lambda: describe(routes))  # type: ignore[method-assign]
         return routes
@@ -136,6 +151,7 @@ class App:
     def _finished(self, record: Record) -> None:
         self._metrics.add(record)
         self._recent.add(record)
+        self._persistence.unsaved_usage.add(record)
         if self._log:
             self._log.add(record)
 

@@ -1,6 +1,7 @@
 """The error replies of the routes that FastAPI serves, and of paths that nothing serves."""
 
 from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from gateway.api import headers
@@ -13,6 +14,9 @@ from gateway.errors import MAX_QUOTED_CHARS, ClientError, GatewayError
 async def error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, GatewayError):
         return _reply(request, error, {})
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return _reply(request, ClientError(f"`{first['loc'][-1]}` is not valid. {first['msg']}."), {})
     if not isinstance(error, HTTPException):  # The client has left, so nobody reads this reply.
         return Response(status_code=400)
 

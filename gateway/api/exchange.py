@@ -54,6 +54,7 @@ class Exchange:
         self._shape = RequestShape()
         self._model: str | None = None
         self._terms = NO_TERMS
+        self._dispatch: Dispatch | None = None  # It holds the body, so it is let go as soon as it has ended.
         self._journey = Journey()
         self._demand: Demand | None = None
         self._ending = _CANCELLED
@@ -83,7 +84,13 @@ class Exchange:
 
     def conclude(self, recent_prompts: RecentPrompts) -> Record:
         """Settles with the key's allowance, and returns what is kept of the request."""
-        record = Record(
+        record = self.record(is_open=False, shared_prefix=self._shared_prefix(recent_prompts))
+        if self._reservation:
+            self._reservation.settle(record)
+        return record
+
+    def record(self, *, is_open: bool, shared_prefix: SharedPrefix | None = None) -> Record:
+        return Record(
             id=self._id,
             time=self._time,
             arrived_at=self._arrived_at,
@@ -94,14 +101,12 @@ class Exchange:
             key_id=self._caller.id,
             model=self._model,
             shape=self._shape,
-            journey=self._journey,
+            journey=self._dispatch.journey() if self._dispatch else self._journey,
             ending=self._ending,
             terms=self._terms,
-            shared_prefix=self._shared_prefix(recent_prompts),
+            shared_prefix=shared_prefix,
+            is_open=is_open,
         )
-        if self._reservation:
-            self._reservation.settle(record)
-        return record
 
     async def finish(self) -> None:
         """Sends the last bytes, or the error, unless the client has left."""
@@ -131,12 +136,13 @@ class Exchange:
                 self._reservation = caller.allowance.admit(time.monotonic(), request, selection)
 
             engine_headers = headers.for_engine(self._headers, self._id)
-            dispatch = Dispatch(fleet, job, engine_headers, self._responder)
+            dispatch = self._dispatch = Dispatch(fleet, job, engine_headers, self._responder)
             try:
                 return await dispatch.run()
             finally:
                 self._journey = dispatch.journey()
                 self._demand = dispatch.demand
+                self._dispatch = None
 
     def _shared_prefix(self, recent_prompts: RecentPrompts) -> SharedPrefix | None:
         attempt = self._journey.last_attempt

@@ -1,7 +1,7 @@
 """The inference routes as a plain ASGI app, because a framework's handler costs several times what relaying does."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from math import inf
 
 from starlette.types import Receive, Scope, Send
@@ -23,20 +23,24 @@ class Inference:
         self._buffer = buffer
         self._on_finished = on_finished
         self._recent_prompts = RecentPrompts()
-        self._open: set[Exchange] = set()
+        self._open: dict[Exchange, None] = {}  # This is a set that keeps its order.
         self._last_finished_at = -inf
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(ROUTES[scope["path"]], scope, receive, send)
-        self._open.add(exchange)
+        self._open[exchange] = None
         try:
             await exchange.serve(self._fleet, self._access, self._buffer)
         finally:
-            self._open.remove(exchange)
+            del self._open[exchange]
             self._last_finished_at = time.monotonic()
             # This comes before the reply's last bytes, so that a client that has them finds its request in the metrics.
             self._on_finished(exchange.conclude(self._recent_prompts))
         await exchange.finish()
+
+    def open_requests(self) -> Iterator[Record]:
+        """As they stand now, newest first."""
+        return (exchange.record(is_open=True) for exchange in reversed(self._open))
 
     @property
     def idle_s(self) -> float:

@@ -9,12 +9,13 @@ from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gateway.api.access import Access, Caller
-from gateway.errors import ClientError, ConfigError, NotFound
+from gateway.api.persistence import Persistence
+from gateway.errors import ClientError, ConfigError
 from gateway.fleet.fleet import Fleet
 from gateway.fleet.status import fleet_status
-from gateway.stored.status import FleetStatus, Phase
-from gateway.telemetry.explain import KEPT, RecentRequests
+from gateway.stored.status import CallerStatus, FleetStatus, Phase
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.recent import RecentRequests
 
 
 def open_routes(fleet: Fleet, access: Access, metrics: Metrics, why_not_ready: Callable[[], str | None]) -> APIRouter:
@@ -44,28 +45,30 @@ def open_routes(fleet: Fleet, access: Access, metrics: Metrics, why_not_ready: C
 
 
 def admin_routes(
-    fleet: Fleet, access: Access, recent: RecentRequests, reload_config: Callable[[], Awaitable[None]]
+    fleet: Fleet,
+    access: Access,
+    recent: RecentRequests,
+    persistence: Persistence,
+    reload_config: Callable[[], Awaitable[None]],
 ) -> APIRouter:
     router = APIRouter(prefix="/admin", tags=["admin"])
     admin_only = [Depends(access.admin_key)]
 
     @router.get("/backends")
     async def backends(caller: Annotated[Caller, Depends(access.any_key)]) -> Response:
-        """Health, load and learned speeds."""
+        """Health, load, learned speeds and recent latency."""
         status = fleet_status(fleet.router)
         if caller.models is not None and not caller.admin:
             _keep_only(caller.models, status)
+        status.caller = CallerStatus(key=caller.name, admin=caller.admin)
+        status.state_problem = persistence.problem if caller.admin else None
+        latencies = recent.latencies()
         for backend in status.backends:
+            for target in backend.targets:
+                target.latency = latencies.get(target.name)
             if backend.lifecycle and caller.admin:
                 backend.lifecycle.last_output = list(fleet.member(backend.name).output_before_failure)
         return Response(msgspec.json.encode(status), media_type="application/json")
-
-    @router.get("/requests/{request_id}")
-    async def explain(request_id: str, caller: Annotated[Caller, Depends(access.any_key)]) -> dict[str, Any]:
-        """Why a finished request went where it did. A key without `admin` sees only its own."""
-        if explanation := recent.explain(request_id, None if caller.admin else caller.id):
-            return explanation
-        raise NotFound(f"No such request among the last {KEPT} that finished.", code="request_not_found")
 
     @router.post("/reload", dependencies=admin_only)
     async def reload() -> dict[str, str]:

@@ -141,7 +141,7 @@ class GatewayServer(uvicorn.Server):
         task.add_done_callback(self._tasks.discard)
 
     async def _start_fleet(self) -> None:
-        await self._app.fleet.start()
+        await self._app.start()
         tune_garbage_collection()
         self.should_exit = not self._on_started()
 

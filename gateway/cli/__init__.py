@@ -25,6 +25,8 @@ COMMANDS = {
     "init": Command("gateway.cli.init", "write a first config for engines that are running"),
     "check": Command("gateway.cli.check", "validate a config and probe its backends"),
     "status": Command("gateway.cli.status", "show a running gateway's health, load and learned speeds"),
+    "why": Command("gateway.cli.why", "explain where a request's time went"),
+    "usage": Command("gateway.cli.usage", "show requests and tokens by day, key and model"),
     "reload": Command("gateway.cli.reload", "make a running gateway read its config again"),
     "drain": Command("gateway.cli.drain", "take a backend out of service, or put it back"),
     "bench": Command("loadtests.cli.bench", "compare targets under load"),

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import httpx
 import msgspec
+from rich.console import Console
 
 from gateway.errors import ConfigError
 from gateway.wire.caller import DEFAULT_GATEWAY_URL, authorization, direct_connection
@@ -18,6 +19,7 @@ from gateway.wire.urls import InvalidUrl, base_urls
 log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 10
+_UNWRAPPED_WIDTH = 1000
 _Shape = TypeVar("_Shape")
 
 
@@ -67,7 +69,7 @@ class GatewayClient:
             refusal = msgspec.json.decode(reply.content, type=_ErrorReply).error
         except ValueError:
             raise self._no_gateway("it is not Paceline") from None
-        raise CallFailed(f"{self.url} answers {reply.status_code}: {_printable(refusal.message)}", refusal.code)
+        raise CallFailed(f"{self.url} answers {reply.status_code}: {printable(refusal.message)}", refusal.code)
 
     def _no_gateway(self, cause: str) -> CallFailed:
         return CallFailed(
@@ -99,6 +101,11 @@ def print_json(document: Any) -> None:
     print(json.dumps(msgspec.to_builtins(document), indent=2))
 
 
-def _printable(text: str) -> str:
+def plain_console() -> Console:
+    """It prints names as they are, and wraps no table."""
+    return Console(markup=False, emoji=False, highlight=False, width=_UNWRAPPED_WIDTH)
+
+
+def printable(text: str) -> str:
     """Whatever answers at the URL must not be able to steer the terminal."""
     return "".join(character if character.isprintable() or character == "\n" else " " for character in text)

@@ -1,4 +1,4 @@
-"""What `paceline serve` says once it is listening: its models, and a request to try."""
+"""What `paceline serve` says once it is listening: its models, a request to try, and its console."""
 
 import json
 import logging
@@ -27,6 +27,7 @@ def greet(fleet: Fleet, url: str, builtin: bool) -> None:
             endpoints[selection.name] = _endpoint_of(target)
     if not endpoints:
         log.warning("Paceline is listening on %s, but no target is up yet. Each is served as soon as it is.", url)
+        log.info("The console at %s/ shows why.", url)
         return
 
     names = list(endpoints)
@@ -38,6 +39,7 @@ def greet(fleet: Fleet, url: str, builtin: bool) -> None:
     key = ' -H "Authorization: Bearer $PACELINE_API_KEY"' if fleet.config.server.api_keys else ""
     curl = f"curl {url}{ENDPOINTS[endpoint].path}{key} -H 'Content-Type: application/json' -d {body}"
     log.info("\nPaceline is ready at %s/v1, serving %s. Try:\n\n  %s\n", url, first_few(names), curl)
+    log.info("The console is at %s/\n", url)
     if builtin:
         log.info("INT4 visibly hurts so small a model, and the bare name `smollm2` uses both variants.\n")
 

@@ -29,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a bench folder to learn speeds from",
     )
+    parser.add_argument("--state", metavar="FOLDER", help="where speeds and usage last, or off (default: server.state)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -69,7 +70,10 @@ def run(args: argparse.Namespace) -> int:
 def _read_config(args: argparse.Namespace) -> Config:
     config = chosen_config(args)
     routing = config.routing.model_copy(update={"calibration": config.routing.calibration + args.calibration})
-    return config.model_copy(update={"routing": routing})
+    server = config.server
+    if args.state:
+        server = server.model_copy(update={"state": False if args.state.lower() == "off" else Path(args.state)})
+    return config.model_copy(update={"routing": routing, "server": server})
 
 
 def _why_not_listening(error: OSError) -> str:

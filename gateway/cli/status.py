@@ -3,14 +3,12 @@
 import argparse
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
 
-from gateway.cli.gateway_client import GatewayClient, add_gateway_flags, calls_gateway, print_json
+from gateway.cli.gateway_client import GatewayClient, add_gateway_flags, calls_gateway, plain_console, print_json
 from gateway.stored.status import BackendStatus, EngineStatus, FleetStatus, Health, TargetStatus
 
 _UNKNOWN = "-"
-_UNWRAPPED_WIDTH = 1000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +32,7 @@ def _show(status: FleetStatus) -> None:
     for backend in status.backends:
         for target in backend.targets:
             table.add_row(*_cells(backend, target, floor=status.min_quality_by_model[target.model]))
-    console = Console(markup=False, emoji=False, highlight=False, width=_UNWRAPPED_WIDTH)
+    console = plain_console()
     console.print(table)
     console.print(f"\nPolicy {status.policy}, {status.queued} queued.", *_problems(status), sep="\n")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 TLS_FILE_KEYS = ("ca_file", "cert_file", "key_file")
 
-_REQUEST_LOG_WORDS = ("stdout", "off", "false")  # Any other `request_log` is a path.
+_SERVER_WORDS = {"request_log": ("stdout", "off", "false"), "state": ("off", "false")}  # Any other value is a path.
 
 
 def locate(path: str, folder: Path) -> Path:
@@ -18,11 +18,12 @@ def resolve_paths(data: dict[str, Any], folder: Path) -> None:
     _resolve_key(section_of(data, "routing"), "calibration", folder)
 
     server = section_of(data, "server")
-    request_log = str(server.get("request_log")).lower()
-    if request_log in _REQUEST_LOG_WORDS:
-        server["request_log"] = request_log
-    else:
-        _resolve_key(server, "request_log", folder)
+    for key, words in _SERVER_WORDS.items():
+        word = str(server.get(key)).lower()
+        if word in words:
+            server[key] = word
+        else:
+            _resolve_key(server, key, folder)
 
     for backend in section_of(data, "backends").values():
         for key in TLS_FILE_KEYS:

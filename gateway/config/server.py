@@ -1,5 +1,6 @@
 """Settings of the gateway's own HTTP side. docs/operations.md describes each key."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,6 +20,11 @@ def _origin(text: str) -> str:
         raise ValueError('expected an origin with no path, such as https://chat.example.com, or "*"')
     default_port = ":443" if origin.startswith("https:") else ":80"
     return origin.removesuffix(default_port)
+
+
+def _users_state_folder() -> Path:
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 - It never raises.
+    return Path(home, "paceline")
 
 
 class ApiKey(Section):
@@ -53,7 +59,15 @@ class Server(Section):
     cors_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], OneOrMany] = []
     limits: Limits = Limits()
     request_log: Literal["stdout", False] | Path = "stdout"
+    state: Literal[False] | Path = Field(default_factory=_users_state_folder)
     grace_period_s: Seconds = 25  # Kubernetes kills a process 30 s after asking it to stop.
+
+    @field_validator("state", mode="before")
+    @classmethod
+    def _state_folder(cls, value: Any) -> Any:
+        if value is True:
+            raise ValueError("expected a folder, or off")
+        return False if value in ("off", "false") else value
 
     @field_validator("request_log", mode="before")
     @classmethod

@@ -27,6 +27,7 @@ class Attempt:
         self.reader = ReplyReader(job.request, streamed=placement.ticket.streamed)
         self._calls = CallBuilder(job.request, placement, router.clock())
         self.adjusted = self._calls.adjusted
+        self.ended_at: float | None = None
         self._job = job
         self._backend = backend
         self._router = router
@@ -39,7 +40,8 @@ class Attempt:
         self._held: list[bytes] = []
         self._has_begun = False
         self._has_written = False
-        self._is_writing = False
+        self._writing_since: float | None = None
+        self._earlier_writes_s = 0.0
 
     async def run(self, headers: Mapping[str, str]) -> bytes:
         """Returns what is still to be sent to the client: a whole plain reply, or the end of a stream."""
@@ -49,8 +51,13 @@ class Attempt:
         except TimeoutError:
             raise self._abort_error or self._timeout_error() from None
         finally:
-            if self._is_writing:
+            self.ended_at = self._router.clock()
+            if self._writing_since is not None:
                 self._router.reader_was_slow(self._job)
+
+    def reader_wait_s(self, now: float) -> float:
+        """How long the stream has waited for the client."""
+        return self._earlier_writes_s + (0.0 if self._writing_since is None else now - self._writing_since)
 
     def abort(self, error: BackendError) -> None:
         """Makes `run` raise the error."""
@@ -73,11 +80,12 @@ class Attempt:
         return self._write(chunks)
 
     async def drain(self) -> None:
-        began = self._router.clock()
-        self._is_writing = True
+        began = self._writing_since = self._router.clock()
         await self._recipient.flush()
-        self._is_writing = False
-        if self._router.clock() - began > _SLOW_WRITE_S:
+        self._writing_since = None
+        waited_s = self._router.clock() - began
+        self._earlier_writes_s += waited_s
+        if waited_s > _SLOW_WRITE_S:
             self._router.reader_was_slow(self._job)
 
     async def _call_until_taken(self, headers: Mapping[str, str]) -> bytes:
@@ -161,7 +169,7 @@ class Attempt:
     def _timeout_error(self) -> Exception:
         ticket = self.placement.ticket
         timeouts = self._timeouts
-        if self._is_writing:
+        if self._writing_since is not None:
             return ClientStalled()
         if not ticket.streamed:
             return _backend_timeout("no reply", timeouts.reply_s, "reply_s")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from gateway.dispatch.attempt import Attempt
 from gateway.dispatch.recipient import Recipient
+from gateway.dispatch.witness import Witness
 from gateway.errors import BackendError, GatewayError
 from gateway.fleet.fleet import Fleet
 from gateway.routing.decisions import Decision, Declined, Grounds, Placed, Queued
@@ -12,7 +13,7 @@ from gateway.routing.failures import is_refusal, is_target_failure
 from gateway.routing.job import Job
 from gateway.routing.prediction.workload import Demand
 from gateway.routing.state.engine_waits import NO_ENGINE_WAITS
-from gateway.telemetry.record import NO_TOKENS, FailedAttempt, Journey, LastAttempt, TokenCounts
+from gateway.telemetry.record import FailedAttempt, Journey
 
 _REFUSED = "request_refused"
 
@@ -28,9 +29,11 @@ class Dispatch:
 
         self._dequeued: asyncio.Future[Placed | Declined] | None = None
         self._open_attempt: Attempt | None = None
-        self._last_attempt: Attempt | None = None
+        self._last_attempt: Witness | None = None
+        self._earlier_attempts_s = 0.0
         self._attempts = 0
         self._failed_attempts: list[FailedAttempt] = []
+        self._queue_timed_at = 0.0
         self._queue_s = 0.0
         self._key_wait_s = 0.0
         self._engine_waits = NO_ENGINE_WAITS
@@ -54,7 +57,10 @@ class Dispatch:
             self._router.closed(self._job)
 
     def journey(self) -> Journey:
-        """What has happened, however `run` ended."""
+        """What has happened so far, or however `run` ended."""
+        if self._dequeued:
+            self._time_the_queue()
+        last = self._last_attempt
         return Journey(
             grounds=self._grounds,
             queue_s=self._queue_s,
@@ -62,9 +68,10 @@ class Dispatch:
             swap_wait_s=self._engine_waits.swap_s,
             load_s=self._engine_waits.load_s,
             attempts=self._attempts,
+            earlier_attempts_s=self._earlier_attempts_s,
             failed_attempts=self._failed_attempts,
-            last_attempt=_summarize(self._last_attempt) if self._last_attempt else None,
-            adjusted=sorted(self._last_attempt.adjusted) if self._last_attempt else (),
+            last_attempt=last.account(self._router.clock()) if last else None,
+            adjusted=sorted(last.attempt.adjusted) if last else (),
         )
 
     @property
@@ -84,7 +91,7 @@ class Dispatch:
 
     async def _wait_in_queue(self, queued: Queued) -> Placed | Declined:
         loop = asyncio.get_running_loop()
-        began = self._router.clock()
+        began = self._queue_timed_at = self._router.clock()
         self._dequeued = loop.create_future()
         timer = loop.call_later(queued.until - began, self._router.queue_time_ran_out, self._job)
         try:
@@ -92,21 +99,31 @@ class Dispatch:
         finally:
             timer.cancel()
             self._dequeued = None
-            self._queue_s += self._router.clock() - began
-            self._key_wait_s = min(self._queue_s, self._router.key_wait_s(self._job))
-            self._engine_waits = self._router.engine_waits(self._job).within(self._queue_s - self._key_wait_s)
+            self._time_the_queue()
+
+    def _time_the_queue(self) -> None:
+        """Brings the waits up to the present."""
+        now = self._router.clock()
+        self._queue_s += now - self._queue_timed_at
+        self._queue_timed_at = now
+        self._key_wait_s = min(self._queue_s, self._router.key_wait_s(self._job))
+        self._engine_waits = self._router.engine_waits(self._job).within(self._queue_s - self._key_wait_s)
 
     async def _attempt(self, placement: Placed) -> Decision | bytes:
         """Returns the reply's last bytes, or the router's decision on a failure."""
         target = placement.target
         attempt = Attempt(self._job, placement, self._fleet.backend_of(target), self._router, self._recipient)
         self._open_attempt = attempt
-        self._last_attempt = attempt
+        if self._last_attempt:
+            earlier = self._last_attempt.account(self._router.clock())
+            self._earlier_attempts_s += earlier.ended_at - earlier.sent_at
+        witness = self._last_attempt = Witness(attempt, self._failed_attempts)
         self._attempts += 1
         self._recipient.attempt_began(target.id, self._queue_s, attempt.adjusted)
         try:
             last_bytes = await attempt.run(self._headers)
         except GatewayError as error:
+            witness.attempt_failed()
             if is_target_failure(error):
                 code = _REFUSED if is_refusal(error) else error.code or "backend_error"
                 self._failed_attempts.append(FailedAttempt(target.id, code))
@@ -131,27 +148,3 @@ class Dispatch:
             self._grounds = grounds
         elif grounds.excluded:
             self._grounds = Grounds(self._grounds.candidates, grounds.excluded)
-
-
-def _summarize(attempt: Attempt) -> LastAttempt:
-    placement = attempt.placement
-    ticket = placement.ticket
-    return LastAttempt(
-        target=placement.target.spec,
-        estimate=ticket.estimate,
-        is_trial=placement.is_trial,
-        sent_at=ticket.opened.at,
-        first_output_at=ticket.first_output.at if ticket.first_output else None,
-        tokens=_count_tokens(attempt),
-    )
-
-
-def _count_tokens(attempt: Attempt) -> TokenCounts:
-    """Where the engine gave no usage, as when a stream is cut short, the counts are estimates."""
-    if usage := attempt.reader.usage:
-        return TokenCounts(prompt=usage.prompt_tokens, cached=usage.cached_tokens, output=usage.completion_tokens)
-    if not attempt.reader.outputs:
-        return NO_TOKENS
-    ticket = attempt.placement.ticket
-    output_tokens = round(ticket.tokens_seen) if ticket.streamed else None
-    return TokenCounts(prompt=round(ticket.demand.prompt_tokens), output=output_tokens)

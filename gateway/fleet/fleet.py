@@ -20,6 +20,7 @@ from gateway.routing.catalog.specs import BackendSpec
 from gateway.routing.catalog.target import Target
 from gateway.routing.job import Job
 from gateway.routing.router import Router
+from gateway.stored.calibration import MeasuredTarget
 from gateway.wire.probe import Probe, ProbeResult
 
 log = logging.getLogger(__name__)
@@ -34,10 +35,13 @@ class Fleet:
     A reload hands on each `Backend` whose settings have not changed, with its connections or its loaded model.
     """
 
-    def __init__(self, config: Config, create: CreateBackend = create_backend) -> None:
+    def __init__(
+        self, config: Config, create: CreateBackend = create_backend, saved_speeds: Collection[MeasuredTarget] = ()
+    ) -> None:
         self.members: dict[str, Member] = {}
         self.started = asyncio.Event()  # It is set when every backend has had its first probe.
         self._create = create
+        self._saved_speeds = saved_speeds
         self._in_service: dict[BackendSpec, Member] = {}
         self._retirements: set[asyncio.Task[None]] = set()
         self._changing = asyncio.Lock()
@@ -45,7 +49,7 @@ class Fleet:
 
         blueprint = draw_up(config, create, None, {})
         self._measurements = blueprint.measurements
-        calibrate(blueprint.catalog.targets, self._measurements, time.monotonic())
+        self._calibrate(blueprint.catalog.targets, self._measurements)
         self.router = Router(blueprint.catalog, time.monotonic, _call_later)
         self.members = self._enlist(blueprint)
         self.engines = Engines(self.router)
@@ -103,8 +107,8 @@ class Fleet:
         async with self._changing:
             started = {name: member.backend for name, member in self.members.items() if member.is_started}
             blueprint = await asyncio.to_thread(draw_up, config, self._create, self.catalog, started)
-            for target in blueprint.catalog.targets if blueprint.measurements else ():
-                calibrate([target], blueprint.measurements, time.monotonic())
+            for target in blueprint.catalog.targets if blueprint.measurements or self._saved_speeds else ():
+                self._calibrate([target], blueprint.measurements)
                 await asyncio.sleep(0)
             incoming = self._enlist(blueprint)
             # A start may take minutes, so the probes wait for all of them, or they would be out of date.
@@ -151,11 +155,15 @@ class Fleet:
 
     def _with_listings(self, catalog: Catalog, probes: Mapping[str, ProbeResult | None]) -> Catalog:
         catalog = catalog.with_listings(_listings(probes), self.catalog)
-        if self._measurements:
+        if catalog is not self.catalog and (self._measurements or self._saved_speeds):
             known = {target.state for target in self.catalog.targets}
             new = [target for target in catalog.targets if target.spec.is_discovered and target.state not in known]
-            calibrate(new, self._measurements, time.monotonic())
+            self._calibrate(new, self._measurements)
         return catalog
+
+    def _calibrate(self, targets: list[Target], measurements: list[MeasuredTarget]) -> None:
+        """A calibration comes second, so that it corrects a saved speed."""
+        calibrate(targets, [*self._saved_speeds, *measurements], time.monotonic())
 
     def _enlist(self, blueprint: Blueprint) -> dict[str, Member]:
         started = {member.backend for member in self.members.values()}

@@ -54,6 +54,14 @@ class SpeedStatus(Struct, kw_only=True):
     longest_prompt_tokens: int = 0
 
 
+class LatencyStatus(Struct, kw_only=True):
+    """These are medians over the target's share of the last requests that finished."""
+
+    requests: int
+    ttft_p50_s: float | None  # It is None if none of them was streamed.
+    e2e_p50_s: float
+
+
 class TargetStatus(Struct, kw_only=True):
     name: str
     model: str
@@ -69,6 +77,7 @@ class TargetStatus(Struct, kw_only=True):
     reference: str | None
     inflight: int
     speed: SpeedStatus | None
+    latency: LatencyStatus | None = None
 
 
 class EngineStatus(Struct, kw_only=True):
@@ -101,6 +110,11 @@ class BackendStatus(Struct, kw_only=True):
     lifecycle: LifecycleStatus | None = None  # There is one if the gateway starts and stops its engine.
 
 
+class CallerStatus(Struct, kw_only=True):
+    key: str | None  # This is the key's name.
+    admin: bool
+
+
 class FleetStatus(Struct, kw_only=True):
     version: str
     policy: str
@@ -109,6 +123,8 @@ class FleetStatus(Struct, kw_only=True):
     min_quality_by_model: dict[str, float | None]
     max_queue: int
     backends: list[BackendStatus]
+    caller: CallerStatus | None = None
+    state_problem: str | None = None  # Speeds and usage cannot be saved, for this reason. Only admins get it.
 
 
 def decode_status(document: bytes) -> FleetStatus:

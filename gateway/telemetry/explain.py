@@ -1,42 +1,46 @@
-"""Why recent requests went where they did."""
+"""What the admin routes say of a request: where its time went, and why it was sent where it was."""
 
-from collections import deque
 from typing import Any
 
 import msgspec
 
 from gateway.routing.decisions import Candidate
+from gateway.telemetry.breakdown import breakdown_of
 from gateway.telemetry.record import LastAttempt, Record
 from gateway.telemetry.request_log import log_line
+from gateway.telemetry.summary import duration, summarize
 from gateway.wire.adjustments import DESCRIPTIONS
 
-KEPT = 1000
 _DECIMALS = 4
+_PART_DECIMALS = 6  # With these, the parts of even the quickest request add up.
+_DISADVANTAGES = {
+    "swap_s": "its engine had to be started",
+    "wait_s": "other requests were ahead",
+    "cold_start_s": "its model had to be loaded",
+    "prefill_s": "its prefill would take longer",
+    "decode_s": "it would write more slowly",
+    "delay_to_others_s": "it would hold up other requests",
+    "later_turns_s": "the conversation's later turns would cost more",
+}
 
 
-class RecentRequests:
-    def __init__(self) -> None:
-        self._records: deque[Record] = deque(maxlen=KEPT)
-
-    def add(self, record: Record) -> None:
-        self._records.append(record)
-
-    def newest_first(self, key_id: str | None) -> list[Record]:
-        """The requests of one key, or without one, of all."""
-        return [record for record in reversed(self._records) if key_id in (None, record.key_id)]
-
-    def explain(self, request_id: str, key_id: str | None) -> dict[str, Any] | None:
-        """Clients choose their own ids, so several requests may have the same one. The newest counts."""
-        record = next((record for record in self.newest_first(key_id) if record.id == request_id), None)
-        return _explanation(record) if record else None
+def listing(record: Record) -> dict[str, Any]:
+    """Its line in the request log, or what that would be so far."""
+    line = msgspec.structs.asdict(log_line(record))
+    return line | {"outcome": "open"} if record.is_open else line
 
 
-def _explanation(record: Record) -> dict[str, Any]:
+def explanation(record: Record) -> dict[str, Any]:
     journey = record.journey
     attempt = journey.last_attempt
     candidates = sorted(journey.grounds.candidates, key=lambda candidate: candidate.estimate.cost_s)
+    parts = breakdown_of(record)
+    summary = summarize(record, parts)
     return {
-        **msgspec.structs.asdict(log_line(record)),
+        **listing(record),
+        "summary": summary.sentence,
+        "cause": summary.cause,
+        "breakdown": {name: round(seconds, _PART_DECIMALS) for name, seconds in msgspec.structs.asdict(parts).items()},
         **_choice(record, attempt),
         "adjustments": {name: DESCRIPTIONS[name] for name in journey.adjusted},
         "actual": _rounded(ttft_s=record.ttft_s, e2e_s=record.e2e_s),
@@ -71,10 +75,27 @@ def _candidate(candidate: Candidate, attempt: LastAttempt | None) -> dict[str, A
     return {
         "target": str(candidate.target.id),
         "chosen": attempt is not None and estimate is attempt.estimate,
+        "reason": _why_it_lost(candidate, attempt) if attempt else None,
         "quality": candidate.target.spec.quality.recovery,
         **_rounded(cost_s=estimate.cost_s, **estimate.parts()),
         "uncached_tokens": round(estimate.uncached_tokens),
     }
+
+
+def _why_it_lost(candidate: Candidate, attempt: LastAttempt) -> str | None:
+    """Like the reason for an exclusion, it is worded to follow the target's name."""
+    if candidate.estimate is attempt.estimate:
+        return None
+    extra_s = candidate.estimate.cost_s - attempt.estimate.cost_s
+    if round(extra_s, 3) > 0:
+        own, chosen = candidate.estimate.parts(), attempt.estimate.parts()
+        part = max(own, key=lambda name: own[name] - chosen[name])
+        return f"would have cost {duration(extra_s)} more, mostly because {_DISADVANTAGES[part]}"
+    if attempt.is_trial:
+        return "gave way to a trial, which measures the chosen target"
+    if not candidate.has_room:
+        return "had no free place"
+    return "would have cost the same" if round(extra_s, 3) == 0 else "was passed over by the policy or for the deadline"
 
 
 def _rounded(**seconds: float | None) -> dict[str, float | None]:

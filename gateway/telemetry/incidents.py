@@ -35,6 +35,9 @@ class Incidents:
             self.dropped_lines["requests"] += count
         self._mention("request log", f"The request log cannot be written, and is losing lines: {cause}.", count)
 
+    def state_unusable(self, problem: str) -> None:
+        self._mention("state", f"{problem} The gateway serves on, and keeps in memory what it cannot save.")
+
     def messages_dropped(self, count: int, _cause: str) -> None:
         """There is nowhere to say so."""
         with self._counting_lines:

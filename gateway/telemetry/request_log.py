@@ -28,7 +28,7 @@ def log_line(record: Record) -> LoggedRequest:
         endpoint=record.endpoint,
         source=record.source,
         key=record.key_name,
-        model=target.model if target else record.model,
+        model=record.served_model,
         variant=target.variant if target else None,
         backend=target.backend if target else None,
         stream=record.shape.stream,

@@ -3,6 +3,7 @@
 import csv
 from pathlib import Path
 
+from gateway.stored.spreadsheet import as_text
 from loadtests.analysis.points import Point
 from loadtests.analysis.results import TargetResult
 from loadtests.analysis.summary import Summary
@@ -14,7 +15,6 @@ from loadtests.report.table import MAIN_TIMES
 # Columns that came after the first release go last, so that a script which reads by position still works.
 LATER_COLUMNS = ["load", "settings", "outcome", "frontier", "max_users", "prompt_tokens_per_s", "cache_hit_rate"]
 CSV_COLUMNS = ["target", "valid", *(column for column in COLUMNS if column not in LATER_COLUMNS), *LATER_COLUMNS]
-FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def summary_document(summary: Summary) -> dict[str, object]:
@@ -89,11 +89,8 @@ def write_summary_csv(path: Path, summary: Summary) -> None:
 
 
 def _as_cell(value: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running a text as a formula."""
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float):
         return round(value, 6)
-    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
-        return f"'{value}"
-    return value
+    return as_text(value) if isinstance(value, str) else value

@@ -1,10 +1,13 @@
 """The facts that one config gives about its backends and targets. They never change."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 from gateway.config.quality import Quality
+from gateway.config.remote import HttpBackendConfig
 from gateway.config.schema import BackendConfig, Config, served_name
 from gateway.wire.defaults import merge_fields
 from gateway.wire.request import Input, Request
@@ -58,6 +61,14 @@ class TargetSpec:
     quality: Quality
     mix_embeddings: bool | None
     is_discovered: bool = False
+
+    @cached_property
+    def engine_id(self) -> str:
+        """What a saved speed belongs to, whatever the config calls it. It is a digest, for a command may hold a key."""
+        settings = self.backend.settings
+        launch = (settings.command, sorted(settings.env.items())) if isinstance(settings, HttpBackendConfig) else None
+        facts = (_address(settings), launch, self.checkpoint, self.served_name)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
 def is_same_engine(one: BackendConfig, other: BackendConfig) -> bool:

@@ -72,9 +72,10 @@ class Fit:
             self._step(innovation)
         self._shrink_covariance(innovation)
 
-    def start_from(self, rates: Sequence[float]) -> None:
+    def start_from(self, rates: Sequence[float], observations: int = 0) -> None:
         """Replaces the present guess, and leaves it as uncertain as it was."""
         self.rates = list(rates)
+        self.observations = observations
 
     def reset_covariance(self) -> None:
         """Keeps the rates, but lets the next observations overrule them."""

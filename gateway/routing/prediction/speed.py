@@ -4,7 +4,7 @@ from math import inf
 
 from gateway.routing.prediction.fit import Fit
 from gateway.routing.prediction.work import Rates, Work, decode_work
-from gateway.stored.calibration import Sample
+from gateway.stored.calibration import LearnedSpeed, Sample
 
 # The priors are those of a mid-range GPU. They are optimistic, so a new target gets traffic. Its first replies
 # replace them.
@@ -76,6 +76,22 @@ class Speed:
             others_prefills = prefill.times(batch - 1)
             decode = decode_work(steps, batch, context_tokens)
             self.observe(decode.plus(others_prefills.work), sample.tpot_s * steps, now)
+
+    def as_learned(self) -> LearnedSpeed:
+        return LearnedSpeed(
+            observations=self.observations,
+            rates=self.rates._asdict(),
+            cold_start_s=self.cold_start_s,
+            tokens_per_chunk=self.tokens_per_chunk,
+        )
+
+    def recall(self, learned: LearnedSpeed, now: float) -> None:
+        """The engine may have changed since, so the rates stay as open to correction as a prior is."""
+        self.rates = Rates._make(learned.rates.get(name, prior) for name, prior in _PRIORS._asdict().items())
+        self._fit.start_from(self.rates, learned.observations)
+        self.cold_start_s = learned.cold_start_s
+        self.tokens_per_chunk = learned.tokens_per_chunk
+        self.measured_at = now
 
     def assume_like(self, other: "Speed") -> None:
         """Until it is measured, a target is taken to be like another of its model.

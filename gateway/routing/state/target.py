@@ -1,7 +1,5 @@
 """What is known of one target now: what its engine says of it, and what its requests have shown."""
 
-from collections.abc import Iterable
-
 from gateway.routing.prediction.prefix import PrefixIndex
 from gateway.routing.prediction.speed import Speed
 from gateway.routing.prediction.work import Rates
@@ -9,7 +7,7 @@ from gateway.routing.state.condition import UP, Condition
 from gateway.routing.state.credible import credible_context
 from gateway.routing.state.standing import Standing
 from gateway.routing.state.trials import TrialAccount
-from gateway.stored.calibration import Sample
+from gateway.stored.calibration import MeasuredTarget
 from gateway.stored.status import Health
 from gateway.wire.probe import ServedModel
 from gateway.wire.request import Input
@@ -61,8 +59,10 @@ class TargetState:
         self.prefixes.clear()
         self.standing = Standing()
 
-    def calibrated(self, now: float, samples: Iterable[Sample]) -> None:
-        for sample in samples:
+    def calibrated(self, now: float, measured: MeasuredTarget) -> None:
+        if measured.learned:
+            self.speed.recall(measured.learned, now)
+        for sample in measured.samples:
             self.speed.observe_sample(sample, now)
         self.trials.calibrated()
 

@@ -1,0 +1,86 @@
+// One request: where its time went, what was adjusted, and why the other targets lost.
+
+import { badge, element, figure, muted } from "./dom.js";
+import { MISSING, count, duration, timeOfDay } from "./format.js";
+
+const MAX_OTHER_TARGETS = 20;
+const MIN_PART_S = 0.0005;
+
+const OUTCOMES = {
+  open: ["open", "busy"],
+  ok: ["served", "good"],
+  backend_error: ["failed", "bad"],
+  refused: ["refused", "warn"],
+  client_error: ["bad request", "warn"],
+  cancelled: ["client left", "idle"],
+};
+
+const PARTS = {
+  receiving_s: "Receiving",
+  key_wait_s: "Key's own limit",
+  swap_wait_s: "Engine's turn",
+  load_s: "Loading",
+  queue_s: "Queue",
+  failed_attempts_s: "Failed attempts",
+  prefill_s: "Prefill",
+  decode_s: "Decode",
+  plain_reply_s: "Prefill and decode",
+  slow_reader_s: "Slow reader",
+};
+
+export function outcomeBadge(request) {
+  return badge(...OUTCOMES[request.outcome]);
+}
+
+export function explanation(request) {
+  const heading = element("div", { class: "heading" }, element("h2", {}, request.id), element("a", { href: "#/requests" }, "Close"));
+  if (request.missing) return [heading, element("p", {}, request.missing)];
+  return [
+    heading,
+    element("p", { class: "summary" }, request.summary),
+    breakdown(request.breakdown),
+    facts(request),
+    section("Adjusted", Object.entries(request.adjustments)),
+    section("Failed attempts", request.failed_attempts.map(({ target, error }) => [target, error])),
+    section("Why not the others", otherTargets(request)),
+  ];
+}
+
+function breakdown(secondsByPart) {
+  const parts = Object.entries(secondsByPart).filter(([, seconds]) => seconds >= MIN_PART_S);
+  const segments = parts.map(([part, seconds]) => element("span", { class: part, style: { flexGrow: seconds * 1000 } }));
+  const legend = parts.map(([part, seconds]) =>
+    element("li", {}, element("span", { class: `swatch ${part}` }), PARTS[part] ?? part, " ", muted(duration(seconds))),
+  );
+  return [element("div", { class: "breakdown", "aria-hidden": "true" }, segments), element("ul", { class: "legend" }, legend)];
+}
+
+function facts(request) {
+  return element(
+    "dl",
+    { class: "facts" },
+    figure("Target", request.target ?? request.model ?? MISSING),
+    figure("Outcome", outcomeBadge(request)),
+    figure("Arrived", timeOfDay(request.time)),
+    figure("Key", request.key ?? MISSING),
+    figure("Prompt tokens", count(request.prompt_tokens)),
+    figure("Of them cached", count(request.cached_tokens)),
+    figure("Output tokens", count(request.output_tokens)),
+    figure("First token", duration(request.ttft_s)),
+    figure("Whole time", duration(request.e2e_s)),
+    figure("Predicted", duration(request.predicted?.e2e_s)),
+  );
+}
+
+function otherTargets(request) {
+  const others = [...request.candidates, ...request.excluded].filter((other) => other.reason);
+  const shown = others.slice(0, MAX_OTHER_TARGETS).map(({ target, reason }) => [target, reason]);
+  const hidden = others.length - shown.length;
+  return hidden ? [...shown, [`${count(hidden)} more`, "lost too"]] : shown;
+}
+
+/** Each entry is a name and what there is to say of it. */
+function section(title, entries) {
+  const items = entries.map(([name, text]) => element("li", {}, element("strong", {}, name), " ", text));
+  return items.length > 0 && [element("h3", {}, title), element("ul", { class: "reasons" }, items)];
+}

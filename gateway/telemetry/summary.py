@@ -1,0 +1,111 @@
+"""One plain sentence on the main cause of a request's time."""
+
+from typing import NamedTuple
+
+from gateway.telemetry.breakdown import Breakdown
+from gateway.telemetry.causes import Cause, lost_tokens, seconds_by_cause
+from gateway.telemetry.record import LastAttempt, Record
+
+_NOTABLE_S = 0.05
+_MAIN_SHARE = 0.5  # If the largest cause has less than this share of the time, the next is named too.
+
+
+class Summary(NamedTuple):
+    cause: Cause | None  # It is None if nothing took long enough to name.
+    sentence: str
+
+
+def summarize(record: Record, parts: Breakdown) -> Summary:
+    (cause, seconds), (next_cause, next_seconds), *_ = seconds_by_cause(parts, record.journey.last_attempt).items()
+    opening = _opening(record)
+    if seconds < _NOTABLE_S:
+        return Summary(None, f"{opening}, and nothing held it up.")
+    sentence = f"{opening}, of which {duration(seconds)} went into {_phrase(cause, record)}"
+    if seconds < _MAIN_SHARE * record.e2e_s and next_seconds >= _NOTABLE_S:
+        sentence += f", and {duration(next_seconds)} into {_phrase(next_cause, record)}"
+    return Summary(cause, f"{sentence}.")
+
+
+def _opening(record: Record) -> str:
+    took = duration(record.e2e_s)
+    ending = record.ending
+    if record.is_open:
+        return f"It has been open for {took}"
+    if ending.outcome == "ok":
+        return f"It took {took}"
+    if ending.outcome == "cancelled":
+        return f"Its client left after {took}"
+    verb = "failed" if ending.outcome == "backend_error" else "was refused"
+    return f"It {verb} ({ending.error_code or ending.status}) after {took}"
+
+
+def _phrase(cause: Cause, record: Record) -> str:
+    """It follows the words "went into"."""
+    attempt = record.journey.last_attempt
+    backend = attempt.target.id.backend if attempt else "its engine"
+    match cause:
+        case Cause.SLOW_SENDER:
+            return "receiving and reading the request, before any engine was asked"
+        case Cause.KEY_LIMIT:
+            return f"waiting behind the concurrency limit of its own key, {record.key_name}"
+        case Cause.SWAP:
+            return f"waiting until it was the turn of {backend} to start"
+        case Cause.COLD_LOAD:
+            return f"a cold load of the model on {backend}"
+        case Cause.QUEUE if record.journey.failed_attempts:  # It may have waited for an engine to come back.
+            return "waiting in the queue for an engine that could take it"
+        case Cause.QUEUE:
+            return "waiting in the queue for a place on a busy engine"
+        case Cause.FAILED_ATTEMPTS:
+            return _failed_attempts(record, backend)
+        case Cause.SLOW_READER:
+            return "waiting for a slow client to read the stream"
+    assert attempt is not None, "The other causes lie in an engine."
+    return _phrase_in_engine(cause, attempt, backend)
+
+
+def _phrase_in_engine(cause: Cause, attempt: LastAttempt, backend: str) -> str:
+    match cause:
+        case Cause.BUSY_ENGINE:
+            others = _count(max(1, attempt.other_requests), "other request")
+            return f"sharing a busy engine, {backend}, with about {others}"
+        case Cause.LOST_CACHE:
+            seen_on = attempt.circumstances.seen_on
+            where = f"{backend} no longer had" if seen_on == backend else f"had gone to {seen_on}, not {backend}"
+            return f"a lost prefix cache: prefilling about {_count(lost_tokens(attempt), 'token')} again that {where}"
+        case Cause.PROMPT:
+            kind = "a long prompt" if attempt.has_long_prefill else "its prompt"
+            return f"prefilling {kind}, with {_count(attempt.prompt_tokens - attempt.cached_tokens, 'new token')}"
+        case Cause.REPLY:
+            kind = "a long reply" if attempt.has_long_reply else "its reply"
+            return f"writing {kind} of {_count(attempt.tokens.output or 0, 'token')} on {backend}"
+    return f"time on {backend} whose cause the gateway cannot tell, {_why_unknown(attempt)}"
+
+
+def _why_unknown(attempt: LastAttempt) -> str:
+    if not attempt.is_streamed and attempt.tokens.prompt is None:
+        return "because a plain reply shows no progress"
+    if not attempt.circumstances.is_measured:
+        return "because it had not measured that target yet"
+    if attempt.tokens.cached is None and attempt.circumstances.seen_share:
+        return "because the engine does not report whether it still had the prompt's start"
+    return "since it ran slower than usual with no other load in sight"
+
+
+def _failed_attempts(record: Record, last_backend: str) -> str:
+    journey = record.journey
+    failures = dict.fromkeys(f"{failed.target.backend} ({failed.error_code})" for failed in journey.failed_attempts)
+    where = ", ".join(failures) or last_backend
+    attempt = journey.last_attempt
+    if attempt is None or attempt.has_failed:
+        return f"failing on {where}"
+    is_elsewhere = any(failed.target != attempt.target.id for failed in journey.failed_attempts)
+    return f"failing on {where} before {f'a failover to {last_backend}' if is_elsewhere else 'another try'}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f} ms" if round(seconds, 3) < 1 else f"{seconds:,.1f} s"
+
+
+def _count(number: float, noun: str) -> str:
+    return f"1 {noun}" if round(number) == 1 else f"{number:,.0f} {noun}s"
