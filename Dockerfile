@@ -17,10 +17,10 @@ RUN /opt/paceline/bin/pip install --no-deps .
 FROM base AS runtime
 # A new volume takes its owner from the folder that it covers.
 RUN useradd --uid 10001 --user-group --create-home paceline \
-    && install --directory --owner paceline --group paceline /models /home/paceline/results
+    && install --directory --owner paceline --group paceline /models /state /home/paceline/results
 COPY --from=build /opt/paceline /opt/paceline
 COPY loadtests/locustfile.py /home/paceline/
-ENV PATH=/opt/paceline/bin:$PATH XDG_CACHE_HOME=/models HF_HOME=/models/huggingface HF_HUB_DISABLE_TELEMETRY=1
+ENV PATH=/opt/paceline/bin:$PATH XDG_CACHE_HOME=/models XDG_STATE_HOME=/state HF_HOME=/models/huggingface HF_HUB_DISABLE_TELEMETRY=1
 WORKDIR /home/paceline
 USER 10001
 EXPOSE 4000

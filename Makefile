@@ -40,7 +40,7 @@ lint: .venv/.dev
 
 # Peers are compared if they are on PATH: see docs/performance.md.
 benchmark: .venv/.dev
-	for name in overhead routing overload scale scrape steps fairness faults; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in overhead routing overload scale scrape console restart steps fairness faults; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 dashboards: .venv/.dev
 	$(BIN)/python -m dashboards

@@ -28,6 +28,7 @@ services:
     volumes:
       - ./deploy/compose:/etc/paceline:ro
       - models:/models
+      - state:/state
       - results:/home/paceline/results
     stop_grace_period: 30s # the gateway gives open requests 25 s
 
@@ -100,3 +101,4 @@ volumes:
   models:
   metrics:
   results:
+  state:

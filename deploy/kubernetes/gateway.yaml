@@ -62,10 +62,13 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/paceline, readOnly: true}
+            - {name: state, mountPath: /state}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: config
           configMap: {name: paceline}
+        - name: state # It outlasts a restart of the container, but not the pod.
+          emptyDir: {}
         - name: tmp
           emptyDir: {}
 ---

@@ -27,7 +27,6 @@ class Attempt:
         self.reader = ReplyReader(job.request, streamed=placement.ticket.streamed)
         self._calls = CallBuilder(job.request, placement, router.clock())
         self.adjusted = self._calls.adjusted
-        self.ended_at: float | None = None
         self._job = job
         self._backend = backend
         self._router = router
@@ -51,7 +50,6 @@ class Attempt:
         except TimeoutError:
             raise self._abort_error or self._timeout_error() from None
         finally:
-            self.ended_at = self._router.clock()
             if self._writing_since is not None:
                 self._router.reader_was_slow(self._job)
 

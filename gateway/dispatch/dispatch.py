@@ -117,22 +117,24 @@ class Dispatch:
         if self._last_attempt:
             earlier = self._last_attempt.account(self._router.clock())
             self._earlier_attempts_s += earlier.ended_at - earlier.sent_at
-        witness = self._last_attempt = Witness(attempt, self._failed_attempts)
+        witness = self._last_attempt = Witness(attempt, self._failed_attempts, generates=self._job.request.generates)
         self._attempts += 1
         self._recipient.attempt_began(target.id, self._queue_s, attempt.adjusted)
         try:
             last_bytes = await attempt.run(self._headers)
         except GatewayError as error:
-            witness.attempt_failed()
+            witness.attempt_ended(self._router.clock(), has_failed=True)
             if is_target_failure(error):
                 code = _REFUSED if is_refusal(error) else error.code or "backend_error"
                 self._failed_attempts.append(FailedAttempt(target.id, code))
             return self._router.failed(self._job, error.detached())
         except asyncio.CancelledError:
+            witness.attempt_ended(self._router.clock(), has_failed=False)
             self._router.abandoned(self._job)
             raise
         finally:
             self._open_attempt = None
+        witness.attempt_ended(self._router.clock(), has_failed=False)
         reader = attempt.reader
         self._router.succeeded(self._job, reader.usage, reply_bytes=reader.size_bytes, is_empty=reader.is_empty)
         return last_bytes

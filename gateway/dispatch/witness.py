@@ -4,66 +4,69 @@ from collections.abc import Sequence
 
 from gateway.dispatch.attempt import Attempt
 from gateway.routing.decisions import Placed
-from gateway.telemetry.record import NO_TOKENS, Circumstances, FailedAttempt, LastAttempt, TokenCounts
+from gateway.telemetry.record import NO_TOKENS, FailedAttempt, LastAttempt, PrefixHistory, TokenCounts
+
+_NO_HISTORY = PrefixHistory()
 
 
 class Witness:
-    def __init__(self, attempt: Attempt, failed_before: Sequence[FailedAttempt]) -> None:
+    def __init__(self, attempt: Attempt, failed_before: Sequence[FailedAttempt], *, generates: bool) -> None:
         """It is made just before the attempt is sent."""
+        backend = attempt.placement.target.backend
         self.attempt = attempt
-        self._circumstances = _circumstances(attempt.placement, failed_before)
-        self._has_failed = False
+        self._generates = generates
+        self._others_at_first = len(backend.ledger) - 1 + backend.capacity.foreign_requests
+        self._prefixes = _prefix_history(attempt.placement, failed_before)
+        self._final: LastAttempt | None = None
 
-    def attempt_failed(self) -> None:
-        self._has_failed = True
+    def attempt_ended(self, now: float, *, has_failed: bool) -> None:
+        """This must come before the router learns from the attempt, which would then explain its own time."""
+        self._final = self._as_it_stands(now, has_failed)
 
     def account(self, now: float) -> LastAttempt:
-        attempt = self.attempt
-        placement = attempt.placement
+        return self._final or self._as_it_stands(now, has_failed=False)
+
+    def _as_it_stands(self, now: float, has_failed: bool) -> LastAttempt:
+        placement = self.attempt.placement
         ticket = placement.ticket
-        ended_at = attempt.ended_at or now
+        tokens = _count_tokens(self.attempt)
         return LastAttempt(
             target=placement.target.spec,
             estimate=ticket.estimate,
             is_trial=placement.is_trial,
             sent_at=ticket.opened.at,
             first_output_at=ticket.first_output.at if ticket.first_output else None,
-            ended_at=ended_at,
+            ended_at=now,
+            tokens=tokens,
             is_streamed=ticket.streamed,
-            has_failed=self._has_failed,
-            reader_wait_s=attempt.reader_wait_s(ended_at),
-            other_requests=max(self._circumstances.other_requests, _mean_batch(placement, now) - 1),
-            circumstances=self._circumstances,
-            tokens=_count_tokens(attempt),
+            has_failed=has_failed,
+            hides_its_length=self._generates and not ticket.streamed and tokens.output is None,
+            reader_wait_s=self.attempt.reader_wait_s(now),
+            other_requests=max(self._others_at_first, _mean_batch(placement, now) - 1),
+            prefixes=self._prefixes,
+            estimated_prompt_tokens=ticket.demand.prompt_tokens,
+            rates=ticket.speed.rates,
+            is_measured=ticket.speed.observations > 0,
         )
 
 
-def _circumstances(placement: Placed, failed_before: Sequence[FailedAttempt]) -> Circumstances:
-    target = placement.target
-    ticket = placement.ticket
-    demand = ticket.demand
-    seen_on, seen_chars = max(_prefixes_sent(placement, failed_before), key=lambda sent: sent[1])
-    return Circumstances(
-        rates=ticket.speed.rates,
-        is_measured=ticket.speed.observations > 0,
-        other_requests=len(target.backend.ledger) - 1 + target.backend.capacity.foreign_requests,
-        prompt_tokens=demand.prompt_tokens,
-        sent_here_share=demand.share_of_prompt(ticket.estimate.match.chars),
-        seen_share=demand.share_of_prompt(seen_chars),
-        seen_on=seen_on,
-    )
-
-
-def _prefixes_sent(placement: Placed, failed_before: Sequence[FailedAttempt]) -> list[tuple[str, int]]:
-    """Backends, each with the characters of the prompt that earlier requests had sent it. The chosen one is first."""
-    sent = [(placement.target.id.backend, placement.ticket.estimate.match.chars)]
-    prefixes = placement.ticket.demand.prefixes
-    if not prefixes.blocks:
-        return sent
-    sent += [(one.target.id.backend, one.estimate.match.chars) for one in placement.grounds.candidates]
+def _prefix_history(placement: Placed, failed_before: Sequence[FailedAttempt]) -> PrefixHistory:
+    demand = placement.ticket.demand
+    if not demand.prefixes.blocks:
+        return _NO_HISTORY
+    chars_sent = {placement.target: placement.ticket.estimate.match.chars}  # It comes first, so that it wins a tie.
+    chars_sent |= {candidate.target: candidate.estimate.match.chars for candidate in placement.grounds.candidates}
+    chars_sent |= {target: target.state.prefixes.match(demand.prefixes).chars for target in placement.grounds.excluded}
     tried = {failed.target for failed in failed_before}  # These have been sent this very request.
-    excluded = [target for target in placement.grounds.excluded if target.id not in tried]
-    return sent + [(target.id.backend, target.state.prefixes.match(prefixes).chars) for target in excluded]
+    untried = [target for target in chars_sent if target.id not in tried]
+    if placement.target not in untried:
+        return _NO_HISTORY
+    best = max(untried, key=chars_sent.__getitem__)
+    return PrefixHistory(
+        share_here=demand.share_of_prompt(chars_sent[placement.target]),
+        largest_share=demand.share_of_prompt(chars_sent[best]),
+        largest_on=best.id.backend,
+    )
 
 
 def _mean_batch(placement: Placed, now: float) -> float:

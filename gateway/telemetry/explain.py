@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 
 from gateway.routing.decisions import Candidate
-from gateway.telemetry.breakdown import breakdown_of
 from gateway.telemetry.record import LastAttempt, Record
 from gateway.telemetry.request_log import log_line
-from gateway.telemetry.summary import duration, summarize
+from gateway.telemetry.why.breakdown import breakdown_of
+from gateway.telemetry.why.summary import duration, summarize
 from gateway.wire.adjustments import DESCRIPTIONS
 
 _DECIMALS = 4

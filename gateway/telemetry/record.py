@@ -8,13 +8,10 @@ from msgspec import Struct
 from gateway.routing.catalog.specs import TargetId, TargetSpec
 from gateway.routing.decisions import Grounds
 from gateway.routing.prediction.cost import Estimate
-from gateway.routing.prediction.work import Rates, decode_work
+from gateway.routing.prediction.work import Rates
 from gateway.stored.request_log import Outcome, Priority, Source
 from gateway.telemetry.recent_prompts import SharedPrefix
 from gateway.wire.adjustments import Adjustment
-
-_LONG_PREFILL_TOKENS = 500
-_LONG_REPLY_TOKENS = 100
 
 
 class TokenCounts(Struct, frozen=True, kw_only=True):
@@ -33,16 +30,12 @@ class FailedAttempt(NamedTuple):
     error_code: str
 
 
-class Circumstances(Struct, frozen=True, kw_only=True):
-    """What was known when an attempt was sent. The attempt's own reply goes on to change it."""
+class PrefixHistory(Struct, frozen=True, kw_only=True):
+    """How much of a prompt's start earlier requests had sent to its targets, as shares of the prompt."""
 
-    rates: Rates
-    is_measured: bool  # If not, the rates are a guess.
-    other_requests: float  # These were open on its backend, other senders' included.
-    prompt_tokens: float  # This is an estimate.
-    sent_here_share: float  # The target had been sent this share of the prompt before.
-    seen_share: float  # This is the largest such share among all the request's targets.
-    seen_on: str  # This backend had been sent that largest share.
+    share_here: float = 0.0  # This is for the target of the attempt.
+    largest_share: float = 0.0
+    largest_on: str = ""  # This backend had been sent the largest share.
 
 
 class LastAttempt(Struct, frozen=True, kw_only=True):
@@ -52,43 +45,18 @@ class LastAttempt(Struct, frozen=True, kw_only=True):
     sent_at: float
     first_output_at: float | None  # It is None if the engine's reply was not streamed.
     ended_at: float  # While the attempt is open, this is the present.
-    is_streamed: bool
-    has_failed: bool
-    reader_wait_s: float  # For this long, the stream waited for the client to read it.
-    other_requests: float  # Its backend had about this many beside it.
-    circumstances: Circumstances
     tokens: TokenCounts
 
-    @property
-    def prompt_tokens(self) -> float:
-        return self.tokens.prompt or self.circumstances.prompt_tokens
-
-    @property
-    def cached_tokens(self) -> float:
-        """An engine that does not report them is taken to have kept what it was sent."""
-        reported = self.tokens.cached
-        return self.circumstances.sent_here_share * self.prompt_tokens if reported is None else reported
-
-    @property
-    def has_long_prefill(self) -> bool:
-        return self.prompt_tokens - self.cached_tokens >= _LONG_PREFILL_TOKENS
-
-    @property
-    def has_long_reply(self) -> bool:
-        return (self.tokens.output or 0) >= _LONG_REPLY_TOKENS
-
-    @property
-    def usual_prefill_s(self) -> float:
-        """The time to its first token, had it had the engine to itself."""
-        rates = self.circumstances.rates
-        uncached_tokens = max(0.0, self.prompt_tokens - self.cached_tokens)
-        return rates.call_s + rates.prefill_s(self.prompt_tokens, uncached_tokens) + rates.step_s
-
-    @property
-    def usual_decode_s(self) -> float:
-        """The time for its further tokens, had it had the engine to itself."""
-        steps = max(0, (self.tokens.output or 0) - 1)
-        return self.circumstances.rates.seconds_for(decode_work(steps, 1, self.prompt_tokens + steps / 2))
+    # These are for its explanation.
+    is_streamed: bool = False
+    has_failed: bool = False
+    hides_its_length: bool = False  # It is a plain reply that has not come, or has come without usage.
+    reader_wait_s: float = 0.0  # For this long, the stream waited for the client to read it.
+    other_requests: float = 0.0  # Its backend had about this many beside it, other senders' included.
+    prefixes: PrefixHistory = PrefixHistory()
+    estimated_prompt_tokens: float = 0.0
+    rates: Rates  # These were the target's rates before it learned from this attempt.
+    is_measured: bool = False  # If not, those rates are a guess.
 
 
 class Journey(Struct, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ KEYED = [
     *(("POST", f"/v1/{name}") for name in ("chat/completions", "completions", "embeddings", "responses", "messages")),
     ("POST", "/v1/messages/count_tokens"),
     *(("GET", path) for path in ("/v1/models", "/v1/models/m", "/admin/backends", "/admin/requests/x", "/metrics")),
+    *(("GET", path) for path in ("/admin/requests", "/admin/usage")),
 ]
 ADMIN_ONLY = [("POST", "/admin/reload"), ("POST", "/admin/backends/e0/drain"), ("DELETE", "/admin/backends/e0/drain")]
 

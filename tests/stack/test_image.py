@@ -38,7 +38,7 @@ def install(folder, paths):
 def test_the_image_serves_from_an_empty_volume_and_stops_cleanly(rig):
     service, runtime, port = compose()["services"]["gateway"], dict(stage("runtime")), free_port()
     assert not service.keys() & {"command", "entrypoint", "user"} and runtime["USER"] not in ("0", "root")
-    paths = {"/opt/paceline": rig.folder / "opt", "/models": rig.folder / "models"}
+    paths = {"/opt/paceline": rig.folder / "opt", "/models": rig.folder / "models", "/state": rig.folder / "state"}
     install(rig.folder / "src", paths)
 
     here = paths | {"$PATH": os.environ["PATH"], "0.0.0.0": "127.0.0.1", "4000": port}
@@ -57,6 +57,7 @@ def test_the_image_serves_from_an_empty_volume_and_stops_cleanly(rig):
 
     gateway = rig.start_as(GatewayProcess, command, port, env).wait("/health/ready", seconds=600)
     assert healthy()
+    assert gateway.get("/").is_success and gateway.get("/console/main.js").is_success
     assert all(str(paths["/opt/paceline"]) in member.cmdline()[0] for member in gateway.family())
     assert len(list(paths["/models"].rglob("*.gguf"))) == 2
     answer = gateway.chat("What is the capital of France?", "smollm2:int8", max_tokens=12).json()
@@ -73,4 +74,5 @@ def test_the_image_serves_from_an_empty_volume_and_stops_cleanly(rig):
         gateway.process.terminate()
         assert b'"length"' in reply.read()
     assert gateway.process.wait(30) == 0
+    assert (paths["/state"] / "paceline/state.sqlite3").is_file()
     eventually(lambda: not any(worker.is_running() for worker in workers))

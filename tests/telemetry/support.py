@@ -2,20 +2,11 @@
 
 import msgspec
 
-from gateway.telemetry.record import Circumstances, Ending, Journey, LastAttempt, Record, RequestShape, TokenCounts
+from gateway.telemetry.record import Ending, Journey, LastAttempt, Record, RequestShape, TokenCounts
 from tests.routing.support import Desk, config
 
 _PLACEMENT = Desk(config(e0={})).submit().decision
 TARGET = _PLACEMENT.target.id
-CIRCUMSTANCES = Circumstances(
-    rates=_PLACEMENT.ticket.speed.rates,
-    is_measured=True,
-    other_requests=0,
-    prompt_tokens=10,
-    sent_here_share=0,
-    seen_share=0,
-    seen_on="e0",
-)
 
 
 def _estimate(finish_s):
@@ -32,12 +23,8 @@ def record(outcome="ok", *, at=0.0, took_s=0.0, sent=True, error=None, stream=Fa
         sent_at=at,
         first_output_at=None,
         ended_at=at + took_s,
-        is_streamed=stream,
-        has_failed=False,
-        reader_wait_s=0,
-        other_requests=0,
-        circumstances=CIRCUMSTANCES,
         tokens=TokenCounts(**tokens),
+        rates=_PLACEMENT.ticket.speed.rates,
     )
     return Record(
         id="r",

@@ -16,8 +16,10 @@ export function element(tag, attributes = {}, ...children) {
   return node;
 }
 
-/** Gives a container these children. It changes only what differs, so focus, selections and scrolling stay.
- *  An element whose `data-key` differs stands for something else, and is replaced whole. */
+/**
+ * Gives a container these children. It changes only what differs, so focus, selections and scrolling stay.
+ * An element whose `data-key` differs stands for something else, and is replaced whole.
+ */
 export function draw(container, ...children) {
   updateChildren(container, element("div", {}, children));
 }

@@ -20,8 +20,8 @@ const COLUMNS = [
   { title: "Load", cell: loadCell, class: "load" },
   { title: "Prefill tok/s", cell: ({ target }) => rate(target?.speed?.prefill_tokens_per_s), class: "number wide" },
   { title: "Decode tok/s", cell: ({ target }) => rate(target?.speed?.decode_tokens_per_s), class: "number" },
-  { title: "First token", cell: ({ target }) => duration(target?.latency?.ttft_p50_s), class: "number wide" },
-  { title: "Whole reply", cell: ({ target }) => duration(target?.latency?.e2e_p50_s), class: "number wide" },
+  { title: "First token, p50", cell: ({ target }) => duration(target?.latency?.ttft_p50_s), class: "number wide" },
+  { title: "Whole reply, p50", cell: ({ target }) => duration(target?.latency?.e2e_p50_s), class: "number wide" },
 ];
 const ADMIN_COLUMNS = [...COLUMNS, { title: "Backend", cell: actionsCell, class: "actions" }];
 
@@ -41,7 +41,7 @@ export function show(status) {
     byId("fleet-body"),
     totals(status, places),
     shown.length ? targetTable(status, shown) : empty("No target matches."),
-    status.state_problem && element("p", { class: "notice bad" }, `Speeds and usage are not being saved. ${status.state_problem}`),
+    status.state_problem && element("p", { class: "notice bad" }, `Saved speeds and usage: ${status.state_problem}`),
     !hasHadTraffic && firstSteps(places.find(({ target }) => target?.up)?.target.model, status.caller.key),
   );
 }

@@ -41,7 +41,7 @@ export function show({ requests, request, query }) {
   chosen = request;
   panel.hidden = !request;
   draw(panel, request && explanation(request));
-  if (isNewlyChosen) panel.focus();
+  if (isNewlyChosen) panel.focus({ preventScroll: panel.getBoundingClientRect().top >= 0 });
 }
 
 async function loadOne(id) {

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from gateway.telemetry.breakdown import Breakdown
-from gateway.telemetry.causes import Cause, lost_tokens, seconds_by_cause
-from gateway.telemetry.record import LastAttempt, Record
+from gateway.telemetry.record import Record
+from gateway.telemetry.why.breakdown import Breakdown
+from gateway.telemetry.why.causes import Cause, seconds_by_cause
+from gateway.telemetry.why.own_work import OwnWork
 
 _NOTABLE_S = 0.05
 _MAIN_SHARE = 0.5  # If the largest cause has less than this share of the time, the next is named too.
@@ -61,35 +62,46 @@ def _phrase(cause: Cause, record: Record) -> str:
         case Cause.SLOW_READER:
             return "waiting for a slow client to read the stream"
     assert attempt is not None, "The other causes lie in an engine."
-    return _phrase_in_engine(cause, attempt, backend)
+    return _phrase_in_engine(cause, OwnWork(attempt), backend)
 
 
-def _phrase_in_engine(cause: Cause, attempt: LastAttempt, backend: str) -> str:
+def _phrase_in_engine(cause: Cause, work: OwnWork, backend: str) -> str:
     match cause:
         case Cause.BUSY_ENGINE:
-            others = _count(max(1, attempt.other_requests), "other request")
-            return f"sharing a busy engine, {backend}, with about {others}"
+            return f"sharing a busy engine, {backend}, with about {_others(work)}"
         case Cause.LOST_CACHE:
-            seen_on = attempt.circumstances.seen_on
-            where = f"{backend} no longer had" if seen_on == backend else f"had gone to {seen_on}, not {backend}"
-            return f"a lost prefix cache: prefilling about {_count(lost_tokens(attempt), 'token')} again that {where}"
+            return _lost_cache(work, backend)
         case Cause.PROMPT:
-            kind = "a long prompt" if attempt.has_long_prefill else "its prompt"
-            return f"prefilling {kind}, with {_count(attempt.prompt_tokens - attempt.cached_tokens, 'new token')}"
+            kind = "a long prompt" if work.has_long_prefill else "its prompt"
+            return f"prefilling {kind}, with {_count(work.prefilled_tokens - work.lost_tokens, 'new token')}"
         case Cause.REPLY:
-            kind = "a long reply" if attempt.has_long_reply else "its reply"
-            return f"writing {kind} of {_count(attempt.tokens.output or 0, 'token')} on {backend}"
-    return f"time on {backend} whose cause the gateway cannot tell, {_why_unknown(attempt)}"
+            kind = "a long reply" if work.has_long_reply else "its reply"
+            return f"writing {kind} of {_count(work.output_tokens, 'token')} on {backend}"
+    return f"a delay on {backend} whose cause the gateway cannot tell, because {_why_unknown(work)}"
 
 
-def _why_unknown(attempt: LastAttempt) -> str:
-    if not attempt.is_streamed and attempt.tokens.prompt is None:
-        return "because a plain reply shows no progress"
-    if not attempt.circumstances.is_measured:
-        return "because it had not measured that target yet"
-    if attempt.tokens.cached is None and attempt.circumstances.seen_share:
-        return "because the engine does not report whether it still had the prompt's start"
-    return "since it ran slower than usual with no other load in sight"
+def _lost_cache(work: OwnWork, backend: str) -> str:
+    tokens = _count(work.lost_tokens, "token")
+    earlier_backend = work.attempt.prefixes.largest_on
+    if earlier_backend != backend:
+        return f"a lost prefix cache: {backend} prefilled about {tokens} that had gone to {earlier_backend} before"
+    verdict = "a lost prefix cache" if work.is_cache_reported else "what was probably a lost prefix cache"
+    return f"{verdict}: {backend} prefilled about {tokens} that it had been sent before"
+
+
+def _why_unknown(work: OwnWork) -> str:
+    company = f"the engine had about {_others(work)}, and " if work.was_shared else ""
+    if work.attempt.hides_its_length:
+        return f"{company}a plain reply shows no progress"
+    if not work.attempt.is_measured:
+        return f"{company}that target had not been measured yet"
+    if work.was_shared:
+        return f"{company}it does not report whether it still had the prompt's start"
+    return "the engine ran slower than usual with no other load in sight"
+
+
+def _others(work: OwnWork) -> str:
+    return _count(max(1, work.attempt.other_requests), "other request")
 
 
 def _failed_attempts(record: Record, last_backend: str) -> str:
@@ -100,7 +112,8 @@ def _failed_attempts(record: Record, last_backend: str) -> str:
     if attempt is None or attempt.has_failed:
         return f"failing on {where}"
     is_elsewhere = any(failed.target != attempt.target.id for failed in journey.failed_attempts)
-    return f"failing on {where} before {f'a failover to {last_backend}' if is_elsewhere else 'another try'}"
+    sequel = f"a failover to {last_backend}" if is_elsewhere else "another try"
+    return f"failing on {where} before {sequel}"
 
 
 def duration(seconds: float) -> str:

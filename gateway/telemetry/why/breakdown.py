@@ -3,6 +3,7 @@
 from msgspec import Struct, structs
 
 from gateway.telemetry.record import LastAttempt, Record
+from gateway.telemetry.why.own_work import OwnWork
 
 
 class Breakdown(Struct, frozen=True, kw_only=True):
@@ -41,22 +42,19 @@ def _of_last_attempt(attempt: LastAttempt) -> Breakdown:
     if attempt.has_failed and attempt.first_output_at is None:
         return Breakdown(failed_attempts_s=took_s)
 
+    # An engine that loads a model by itself does not say for how long. It is the time that the work leaves over.
+    work = OwnWork(attempt)
+    was_cold = attempt.estimate.cold_start_s > 0
     if not attempt.is_streamed:
-        load_s = _load_within(took_s, attempt.usual_prefill_s + attempt.usual_decode_s, attempt)
+        is_work_known = not attempt.hides_its_length and (attempt.is_measured or not work.has_long_reply)
+        load_s = max(0.0, took_s - work.prefill_s - work.decode_s) if was_cold and is_work_known else 0.0
         return Breakdown(load_s=load_s, plain_reply_s=took_s - load_s)
 
     start_s = (attempt.first_output_at or attempt.ended_at) - attempt.sent_at
-    load_s = _load_within(start_s, attempt.usual_prefill_s, attempt)
+    load_s = max(0.0, start_s - work.prefill_s) if was_cold else 0.0
     return Breakdown(
         load_s=load_s,
         prefill_s=start_s - load_s,
         decode_s=max(0.0, took_s - start_s - attempt.reader_wait_s),
         slow_reader_s=attempt.reader_wait_s,
     )
-
-
-def _load_within(took_s: float, usual_s: float, attempt: LastAttempt) -> float:
-    """An engine that loads a model by itself does not say for how long. It is the time that the work leaves over."""
-    was_cold = attempt.estimate.cold_start_s > 0
-    can_be_told = attempt.is_streamed or attempt.circumstances.is_measured or not attempt.has_long_reply
-    return max(0.0, took_s - usual_s) if was_cold and can_be_told else 0.0

@@ -1,0 +1,84 @@
+"""What an open console costs the gateway, and how long its page blocks, with 400 targets and 200 requests a second.
+
+python -m benchmarks.console     # needs chromium on PATH
+"""
+
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import uvloop
+from playwright.sync_api import Page
+
+from benchmarks.fleets import TimedRequest
+from benchmarks.open_loop import drive
+from benchmarks.table import print_header, print_row
+from testbed.browser import chromium
+from testbed.servers import GatewayProcess, Rig, config_for
+
+_MODELS = 100
+_BACKENDS = 4
+_RATE = 200
+_ROUNDS = 3
+_WINDOW_S = 5
+_VIEWS = (None, "fleet", "requests")  # The other two views ask five to ten times less often.
+_TIME_FRAMES = """() => {
+    window.longestFrameMs = 0;
+    let last = performance.now();
+    requestAnimationFrame(function frame() {
+        window.longestFrameMs = Math.max(window.longestFrameMs, performance.now() - last);
+        last = performance.now();
+        requestAnimationFrame(frame);
+    });
+}"""
+
+
+class Window(NamedTuple):
+    core_share: float
+    longest_frame_ms: float
+
+
+def _traffic(seconds: float) -> list[TimedRequest]:
+    body = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 8, "stream": True}
+    return [TimedRequest(n / _RATE, body | {"model": f"m{n % _MODELS}"}) for n in range(round(seconds * _RATE))]
+
+
+def _send(gateway: GatewayProcess, seconds: float) -> None:
+    replies = uvloop.run(drive(gateway.url, _traffic(seconds)))
+    assert all(reply.ok for reply in replies), "a request failed"
+
+
+def _measure(gateway: GatewayProcess, page: Page, view: str | None) -> Window:
+    page.goto("about:blank")
+    if view:
+        page.goto(f"{gateway.url}/#/{view}")
+        page.locator(f"#{view} table").wait_for()
+    page.evaluate(_TIME_FRAMES)
+    cpu_before_s, began = gateway.cpu_s(), time.monotonic()
+    with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop.
+        pool.submit(_send, gateway, _WINDOW_S).result()
+    core_share = (gateway.cpu_s() - cpu_before_s) / (time.monotonic() - began)
+    return Window(core_share, page.evaluate("window.longestFrameMs"))
+
+
+def main() -> None:
+    with Rig() as rig:
+        config = config_for(*(rig.engine(log=0, step=0.05) for _ in range(_BACKENDS)))
+        config["models"] = {f"m{n}": config["models"]["m"] for n in range(_MODELS)}
+        gateway = rig.gateway(config)
+        _send(gateway, _WINDOW_S)  # This fills the list of recent requests.
+        with chromium() as browser:
+            page = browser.new_page()
+            rounds = [{view: _measure(gateway, page, view) for view in _VIEWS} for _ in range(_ROUNDS)]
+
+    print_header("Open view", "Gateway's share of a core, each round", "Mean added by the view", "Longest frame, ms")
+    for view in _VIEWS:
+        added = statistics.fmean(windows[view].core_share - windows[None].core_share for windows in rounds)
+        shares = ", ".join(f"{windows[view].core_share:.1%}" for windows in rounds)
+        longest_frame_ms = max(windows[view].longest_frame_ms for windows in rounds)
+        print_row(view or "none", shares, f"{added:.1%}", f"{longest_frame_ms:.0f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The work that an attempt gave its engine, and how long that usually takes if the engine has nothing else to do."""
+
+from gateway.routing.prediction.work import decode_work
+from gateway.telemetry.record import LastAttempt
+
+_BUSY_FROM = 0.5  # An engine was busy if it had at least this many other requests, on average.
+_LONG_PREFILL_TOKENS = 500
+_LONG_REPLY_TOKENS = 100
+
+
+class OwnWork:
+    def __init__(self, attempt: LastAttempt) -> None:
+        self.attempt = attempt
+        self.was_shared = attempt.other_requests >= _BUSY_FROM
+        self.prompt_tokens = attempt.tokens.prompt or attempt.estimated_prompt_tokens
+        self.output_tokens = attempt.tokens.output or 0
+
+        steps = max(0, self.output_tokens - 1)
+        self.decode_s = attempt.rates.seconds_for(decode_work(steps, 1, self.prompt_tokens + steps / 2))
+        self.is_cache_reported = attempt.tokens.cached is not None
+        cached_tokens = self._likely_cached_tokens() if attempt.tokens.cached is None else attempt.tokens.cached
+        self.prefilled_tokens = max(0.0, self.prompt_tokens - cached_tokens)
+        self.prefill_s = self._prefill_s(self.prefilled_tokens)
+        # Some target had been sent these before, and they were prefilled again.
+        self.lost_tokens = max(0.0, attempt.prefixes.largest_share * self.prompt_tokens - cached_tokens)
+
+    @property
+    def has_long_prefill(self) -> bool:
+        return self.prefilled_tokens >= _LONG_PREFILL_TOKENS
+
+    @property
+    def has_long_reply(self) -> bool:
+        return self.output_tokens >= _LONG_REPLY_TOKENS
+
+    @property
+    def unseen_miss_s(self) -> float:
+        """What it would have added if an engine that does not report its cache had lost the prefix after all."""
+        return 0.0 if self.is_cache_reported else self._prefill_s(self.prompt_tokens) - self.prefill_s
+
+    def _prefill_s(self, tokens: float) -> float:
+        rates = self.attempt.rates
+        return rates.call_s + rates.prefill_s(self.prompt_tokens, tokens) + rates.step_s
+
+    def _likely_cached_tokens(self) -> float:
+        """The engine kept what it had been sent, unless it was idle and its time was nearer to that of a miss."""
+        attempt = self.attempt
+        sent_tokens = attempt.prefixes.share_here * self.prompt_tokens
+        if self.was_shared or not attempt.is_measured or attempt.hides_its_length:
+            return sent_tokens
+        started_at = attempt.first_output_at or attempt.ended_at - self.decode_s
+        halfway_s = self._prefill_s(self.prompt_tokens - sent_tokens / 2)
+        return sent_tokens if started_at - attempt.sent_at < halfway_s else 0.0
