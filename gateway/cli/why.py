@@ -64,5 +64,5 @@ def _choice(explanation: _Explanation) -> list[str]:
     lines = [f"It went to {explanation.target}."] if explanation.target else []
     lines += [f"{other.removesuffix('.')}." for other in others[:_MAX_OTHER_TARGETS]]
     if len(others) > _MAX_OTHER_TARGETS:
-        lines.append(f"--json has the other {len(others) - _MAX_OTHER_TARGETS} targets.")
+        lines.append(f"--json has {len(others) - _MAX_OTHER_TARGETS} more.")
     return lines

@@ -34,10 +34,11 @@ def explanation(record: Record) -> dict[str, Any]:
     journey = record.journey
     attempt = journey.last_attempt
     candidates = sorted(journey.grounds.candidates, key=lambda candidate: candidate.estimate.cost_s)
-    parts = breakdown_of(record)
+    line = listing(record)
+    parts = breakdown_of(msgspec.structs.replace(record, e2e_s=line["e2e_s"]))  # They add up to the rounded time.
     summary = summarize(record, parts)
     return {
-        **listing(record),
+        **line,
         "summary": summary.sentence,
         "cause": summary.cause,
         "breakdown": {name: round(seconds, _PART_DECIMALS) for name, seconds in msgspec.structs.asdict(parts).items()},

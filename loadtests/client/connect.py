@@ -79,7 +79,9 @@ def _running_gateway(url: str) -> Iterator[GatewayClient]:
 def _own_gateway(*flags: str, **process_options: Any) -> Iterator[GatewayClient]:
     """It has no state, so that a run neither depends on earlier ones nor adds to the user's speeds and usage."""
     port = free_port()
-    with child_process(["gateway", "serve", "--port", str(port), "--state", "off", *flags], **process_options) as process:
+    with child_process(
+        ["gateway", "serve", "--port", str(port), "--state", "off", *flags], **process_options
+    ) as process:
         gateway = GatewayClient(f"http://127.0.0.1:{port}")
         while gateway.readiness() in (None, "starting"):
             exit_code = process.poll()

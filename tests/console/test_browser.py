@@ -238,6 +238,7 @@ def test_a_key_without_admin_sees_only_its_own_on_a_narrow_screen(page, keyed):
     sign_in(page, "wrong")
     expect(page.get_by_role("alert")).to_have_text("The gateway does not know that key.")
     sign_in(page, "team-secret")
+    expect(page.locator("#caller")).to_have_text("team")
 
     for view, selector, count in [
         ("fleet", "tr[data-key]", 3),

@@ -1,4 +1,4 @@
-"""Each cause of a slow request, staged on simulated engines. Each outweighs what a busy machine could add."""
+"""Each cause of a slow request, staged on simulated engines."""
 
 import json
 import socket
@@ -72,7 +72,6 @@ def ask(gateway, model, prompt="Hello", headers=ADMIN, **fields):
 
 
 def assert_cause(explanation, cause, words, part):
-    """The part's time was measured, and is not just what the others leave over."""
     assert (explanation["cause"], words in explanation["summary"]) == (cause, True), explanation["summary"]
     assert max(explanation["breakdown"], key=explanation["breakdown"].get) == part
 
@@ -147,19 +146,19 @@ def test_a_failover(gateway, engines):
 
 def test_a_slow_reader(gateway, engines):
     engines["forgetful"].set(step=0)
-    body = {"model": "m@forgetful", "messages": [{"role": "user", "content": "#100000"}], "stream": True}
+    body = {"model": "m@forgetful", "messages": [{"role": "user", "content": "#60000"}], "stream": True}
     with gateway.connect("/v1/chat/completions", body, ADMIN | {"x-request-id": "unread"}):
         eventually(lambda: open_requests(gateway))
-        eventually(lambda: explain(gateway, "unread")["cause"] == "slow_reader")
+        eventually(lambda: (so_far := explain(gateway, "unread"))["breakdown"]["slow_reader_s"] > so_far["e2e_s"] / 2)
     eventually(lambda: not open_requests(gateway))
     assert_cause(explain(gateway, "unread"), "slow_reader", "a slow client", "slow_reader_s")
 
 
 def test_a_slow_sender(gateway):
     body = json.dumps({"model": "m@roomy", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1})
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nx-api-key: ops-secret\r\nx-request-id: late\r\ncontent-length: {len(body)}"
+    fields = f"x-api-key: ops-secret\r\nx-request-id: late\r\ncontent-length: {len(body)}"
     with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
-        connection.sendall(f"{head}\r\n\r\n".encode())
+        connection.sendall(f"POST /v1/chat/completions HTTP/1.1\r\n{fields}\r\n\r\n".encode())
         eventually(lambda: open_requests(gateway))
         time.sleep(0.7)
         connection.sendall(body.encode())

@@ -57,7 +57,10 @@ async function contentOf(text, picture) {
     reader.onerror = () => reject(reader.error);
     reader.readAsDataURL(picture);
   });
-  return [{ type: "image_url", image_url: { url } }, { type: "text", text }];
+  return [
+    { type: "image_url", image_url: { url } },
+    { type: "text", text },
+  ];
 }
 
 /** One target's reply, and the card that shows it. */
@@ -74,7 +77,14 @@ class Reply {
   constructor(target) {
     this.target = target;
     const text = element("p", { class: "text" }, this.#reasoning, this.#answer);
-    this.card = element("article", { class: "card", "aria-label": target }, element("h2", {}, target), this.#figures, text, this.#footer);
+    this.card = element(
+      "article",
+      { class: "card", "aria-label": target },
+      element("h2", {}, target),
+      this.#figures,
+      text,
+      this.#footer,
+    );
     this.#drawFigures();
   }
 
@@ -84,7 +94,10 @@ class Reply {
       const headers = { "content-type": "application/json" };
       const options = { method: "POST", headers, body: JSON.stringify({ ...body, model: this.target }), signal };
       const response = await call("v1/chat/completions", options);
-      draw(this.#footer, element("a", { href: `#/requests/${response.headers.get("x-request-id")}` }, "Where the time went"));
+      draw(
+        this.#footer,
+        element("a", { href: `#/requests/${response.headers.get("x-request-id")}` }, "Where the time went"),
+      );
       for await (const chunk of events(response)) this.#take(chunk);
     } catch (error) {
       draw(this.#footer, signal.aborted ? muted("Stopped.") : element("span", { class: "bad" }, describe(error)));

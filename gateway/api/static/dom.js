@@ -33,12 +33,20 @@ export function say(node, text) {
 /** Each column has a `title`, and optionally a `class` for its cells. */
 export function table(columns, ...bodies) {
   const headings = columns.map((column) => element("th", { scope: "col", class: column.class }, column.title));
-  return element("div", { class: "card table" }, element("table", {}, element("thead", {}, element("tr", {}, headings)), bodies));
+  return element(
+    "div",
+    { class: "card table" },
+    element("table", {}, element("thead", {}, element("tr", {}, headings)), bodies),
+  );
 }
 
 /** Each column's `cell` makes its content from the item. */
 export function row(columns, item, attributes = {}) {
-  return element("tr", attributes, columns.map((column) => element("td", { class: column.class }, column.cell(item))));
+  return element(
+    "tr",
+    attributes,
+    columns.map((column) => element("td", { class: column.class }, column.cell(item))),
+  );
 }
 
 export function figure(label, value) {
@@ -50,7 +58,11 @@ export function badge(text, tone) {
 }
 
 export function meter(share) {
-  return element("span", { class: "meter" }, element("span", { style: { width: `${Math.round(100 * Math.min(1, share))}%` } }));
+  return element(
+    "span",
+    { class: "meter" },
+    element("span", { style: { width: `${Math.round(100 * Math.min(1, share))}%` } }),
+  );
 }
 
 export function muted(text) {
@@ -78,7 +90,11 @@ function updateChildren(parent, wanted) {
 
 function update(node, wanted) {
   if (node.isEqualNode(wanted)) return;
-  if (node.nodeName !== wanted.nodeName || node.nodeType === Node.TEXT_NODE || node.dataset.key !== wanted.dataset.key) {
+  if (
+    node.nodeName !== wanted.nodeName ||
+    node.nodeType === Node.TEXT_NODE ||
+    node.dataset.key !== wanted.dataset.key
+  ) {
     node.replaceWith(wanted);
     return;
   }

@@ -3,7 +3,6 @@
 import { badge, element, figure, muted } from "./dom.js";
 import { MISSING, count, duration, timeOfDay } from "./format.js";
 
-const MAX_OTHER_TARGETS = 20;
 const MIN_PART_S = 0.0005;
 
 const OUTCOMES = {
@@ -33,7 +32,12 @@ export function outcomeBadge(request) {
 }
 
 export function explanation(request) {
-  const heading = element("div", { class: "heading" }, element("h2", {}, request.id), element("a", { href: "#/requests" }, "Close"));
+  const heading = element(
+    "div",
+    { class: "heading" },
+    element("h2", {}, request.id),
+    element("a", { href: "#/requests" }, "Close"),
+  );
   if (request.missing) return [heading, element("p", {}, request.missing)];
   return [
     heading,
@@ -41,18 +45,26 @@ export function explanation(request) {
     breakdown(request.breakdown),
     facts(request),
     section("Adjusted", Object.entries(request.adjustments)),
-    section("Failed attempts", request.failed_attempts.map(({ target, error }) => [target, error])),
+    section(
+      "Failed attempts",
+      request.failed_attempts.map(({ target, error }) => [target, error]),
+    ),
     section("Why not the others", otherTargets(request)),
   ];
 }
 
 function breakdown(secondsByPart) {
   const parts = Object.entries(secondsByPart).filter(([, seconds]) => seconds >= MIN_PART_S);
-  const segments = parts.map(([part, seconds]) => element("span", { class: part, style: { flexGrow: seconds * 1000 } }));
+  const segments = parts.map(([part, seconds]) =>
+    element("span", { class: part, style: { flexGrow: seconds * 1000 } }),
+  );
   const legend = parts.map(([part, seconds]) =>
     element("li", {}, element("span", { class: `swatch ${part}` }), PARTS[part] ?? part, " ", muted(duration(seconds))),
   );
-  return [element("div", { class: "breakdown", "aria-hidden": "true" }, segments), element("ul", { class: "legend" }, legend)];
+  return [
+    element("div", { class: "breakdown", "aria-hidden": "true" }, segments),
+    element("ul", { class: "legend" }, legend),
+  ];
 }
 
 function facts(request) {
@@ -74,9 +86,7 @@ function facts(request) {
 
 function otherTargets(request) {
   const others = [...request.candidates, ...request.excluded].filter((other) => other.reason);
-  const shown = others.slice(0, MAX_OTHER_TARGETS).map(({ target, reason }) => [target, reason]);
-  const hidden = others.length - shown.length;
-  return hidden ? [...shown, [`${count(hidden)} more`, "lost too"]] : shown;
+  return others.map(({ target, reason }) => [target, reason]);
 }
 
 /** Each entry is a name and what there is to say of it. */

@@ -5,7 +5,11 @@ import { byId, element } from "./dom.js";
 /** `model` is one that can serve, if there is any. */
 export function firstSteps(model, needsKey) {
   const advice = model
-    ? ["Point a client here, or try ", element("a", { href: "#/compare" }, "Compare"), ". Speeds are learned from the first replies."]
+    ? [
+        "Point a client here, or try ",
+        element("a", { href: "#/compare" }, "Compare"),
+        ". Speeds are learned from the first replies.",
+      ]
     : "No target can serve yet. Each is used as soon as it is up, and its row says what is wrong.";
   const snippets = model ? Object.entries(linesFor(model, needsKey)) : [];
   return element(

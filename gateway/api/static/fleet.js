@@ -5,7 +5,15 @@ import { firstSteps } from "./first-steps.js";
 import { MISSING, count, duration, rate, sum } from "./format.js";
 import { call, describe, read } from "./gateway.js";
 
-const TONES = { up: "good", starting: "busy", draining: "busy", paused: "warn", drained: "warn", failing: "bad", down: "bad" };
+const TONES = {
+  up: "good",
+  starting: "busy",
+  draining: "busy",
+  paused: "warn",
+  drained: "warn",
+  failing: "bad",
+  down: "bad",
+};
 
 const ACTIONS = {
   Drain: { method: "POST", path: "drain", begun: "Draining", done: "takes no new requests" },
@@ -121,7 +129,11 @@ function actionsCell({ backend }) {
   const power = backend.lifecycle && (backend.lifecycle.phase === "stopped" ? "Start" : "Stop");
   const actions = [power, backend.state === "drained" ? "Resume" : "Drain"].filter(Boolean);
   return actions.map((action) =>
-    element("button", { "data-action": action, "data-backend": backend.name, "aria-label": `${action} ${backend.name}` }, action),
+    element(
+      "button",
+      { "data-action": action, "data-backend": backend.name, "aria-label": `${action} ${backend.name}` },
+      action,
+    ),
   );
 }
 
@@ -143,7 +155,14 @@ byId("fleet-body").addEventListener("click", (event) => {
   const { action, backend } = event.target.dataset;
   if (!action) return;
   const { method, path, begun, done } = ACTIONS[action];
-  perform(method, `admin/backends/${encodeURIComponent(backend)}/${path}`, `${begun} ${backend}…`, `${backend} ${done}.`);
+  perform(
+    method,
+    `admin/backends/${encodeURIComponent(backend)}/${path}`,
+    `${begun} ${backend}…`,
+    `${backend} ${done}.`,
+  );
 });
-byId("reload").addEventListener("click", () => perform("POST", "admin/reload", "Reloading…", "The config was reloaded."));
+byId("reload").addEventListener("click", () =>
+  perform("POST", "admin/reload", "Reloading…", "The config was reloaded."),
+);
 byId("fleet-search").addEventListener("input", refreshNow);

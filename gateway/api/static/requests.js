@@ -57,7 +57,11 @@ async function loadOne(id) {
 function list(requests, chosenId) {
   const longest = Math.max(...requests.map((request) => request.e2e_s));
   const rows = requests.map((request) =>
-    row(COLUMNS, { ...request, shareOfLongest: request.e2e_s / longest }, { "aria-current": request.id === chosenId && "true" }),
+    row(
+      COLUMNS,
+      { ...request, shareOfLongest: request.e2e_s / longest },
+      { "aria-current": request.id === chosenId && "true" },
+    ),
   );
   const note = `The list shows the newest ${LISTED} that match, and stands still while you point at it.`;
   return [table(COLUMNS, element("tbody", {}, rows)), element("p", { class: "muted note" }, note)];

@@ -44,12 +44,23 @@ function usageTable(usage, fields) {
 
   const columns = [
     ...fields.map((field) => ({ title: GROUP_TITLES[field], cell: (total) => total[field] ?? MISSING })),
-    ...Object.entries(COUNT_TITLES).map(([field, title]) => ({ title, cell: (total) => count(total[field]), class: "number" })),
+    ...Object.entries(COUNT_TITLES).map(([field, title]) => ({
+      title,
+      cell: (total) => count(total[field]),
+      class: "number",
+    })),
     { title: "All tokens", cell: (total) => meter(tokensOf(total) / mostTokens), class: "share wide" },
   ];
   const note = `These are the first ${MAX_ROWS} of ${count(totals.length)} rows. The CSV file has all.`;
   return [
-    table(columns, element("tbody", {}, totals.slice(0, MAX_ROWS).map((total) => row(columns, total)))),
+    table(
+      columns,
+      element(
+        "tbody",
+        {},
+        totals.slice(0, MAX_ROWS).map((total) => row(columns, total)),
+      ),
+    ),
     totals.length > MAX_ROWS && element("p", { class: "muted note" }, note),
   ];
 }
