@@ -37,6 +37,7 @@ _TIME_FRAMES = """() => {
 class Window(NamedTuple):
     core_share: float
     longest_frame_ms: float
+    failed: int
 
 
 def _traffic(seconds: float) -> list[TimedRequest]:
@@ -44,9 +45,10 @@ def _traffic(seconds: float) -> list[TimedRequest]:
     return [TimedRequest(n / _RATE, body | {"model": f"m{n % _MODELS}"}) for n in range(round(seconds * _RATE))]
 
 
-def _send(gateway: GatewayProcess, seconds: float) -> None:
+def _send(gateway: GatewayProcess, seconds: float) -> int:
+    """Returns how many requests failed or timed out."""
     replies = uvloop.run(drive(gateway.url, _traffic(seconds)))
-    assert all(reply.ok for reply in replies), "a request failed"
+    return sum(not reply.ok for reply in replies)
 
 
 def _measure(gateway: GatewayProcess, page: Page, view: str | None) -> Window:
@@ -57,9 +59,9 @@ def _measure(gateway: GatewayProcess, page: Page, view: str | None) -> Window:
     page.evaluate(_TIME_FRAMES)
     cpu_before_s, began = gateway.cpu_s(), time.monotonic()
     with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop.
-        pool.submit(_send, gateway, _WINDOW_S).result()
+        failed = pool.submit(_send, gateway, _WINDOW_S).result()
     core_share = (gateway.cpu_s() - cpu_before_s) / (time.monotonic() - began)
-    return Window(core_share, page.evaluate("window.longestFrameMs"))
+    return Window(core_share, page.evaluate("window.longestFrameMs"), failed)
 
 
 def main() -> None:
@@ -72,12 +74,13 @@ def main() -> None:
             page = browser.new_page()
             rounds = [{view: _measure(gateway, page, view) for view in _VIEWS} for _ in range(_ROUNDS)]
 
-    print_header("Open view", "Gateway's share of a core, each round", "Mean added by the view", "Longest frame, ms")
+    print_header("Open view", "Gateway's share of a core, each round", "Mean added", "Longest frame, ms", "Failed")
     for view in _VIEWS:
         added = statistics.fmean(windows[view].core_share - windows[None].core_share for windows in rounds)
         shares = ", ".join(f"{windows[view].core_share:.1%}" for windows in rounds)
         longest_frame_ms = max(windows[view].longest_frame_ms for windows in rounds)
-        print_row(view or "none", shares, f"{added:.1%}", f"{longest_frame_ms:.0f}")
+        failed = sum(windows[view].failed for windows in rounds)
+        print_row(view or "none", shares, f"{added:.1%}", f"{longest_frame_ms:.0f}", failed)
 
 
 if __name__ == "__main__":

@@ -20,16 +20,16 @@ _SCORED_S = 3
 def _score(case: str, gateway: GatewayProcess) -> None:
     """Every case gets the same requests. These engines have no prefix cache to remember them by."""
     replies = uvloop.run(drive(gateway.url, traffic(_SCENARIO, seed=2, duration_s=_SCORED_S)))
-    assert all(reply.ok for reply in replies), "a request failed"
     requests = gateway.get("/admin/requests", params={"limit": len(replies)}).json()["requests"]
     backends = [request["backend"] for request in requests]
     spread = ", ".join(str(backends.count(f"e{n}")) for n in range(len(_SCENARIO.engines)))
     times_s = [reply.e2e_s for reply in replies]
-    print_row(case, spread, f"{statistics.fmean(times_s):.2f}", f"{max(times_s):.2f}")
+    failed = sum(not reply.ok for reply in replies)
+    print_row(case, spread, f"{statistics.fmean(times_s):.2f}", f"{max(times_s):.2f}", failed)
 
 
 def main() -> None:
-    print_header("The same requests", "On the slow, middle and fast engine", "Mean, s", "Longest, s")
+    print_header("The same requests", "On the slow, middle and fast engine", "Mean, s", "Longest, s", "Failed")
     with Rig() as rig:
         config = config_for(*start_engines(rig, _SCENARIO))
         state = ("--state", rig.folder / "state")

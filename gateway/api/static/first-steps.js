@@ -27,7 +27,7 @@ function linesFor(model, needsKey) {
   const body = JSON.stringify({ model, messages: [{ role: "user", content: "Hello" }], max_tokens: 32 });
   const authorization = needsKey ? ' -H "Authorization: Bearer $PACELINE_API_KEY"' : "";
   return {
-    curl: `curl ${quoted(`${root}/v1/chat/completions`)}${authorization} \\\n  -H 'Content-Type: application/json' -d ${quoted(body)}`,
+    curl: `curl ${quoted(`${root}/v1/chat/completions`)}${authorization} \\\n  -H 'Content-Type: application/json' \\\n  -d ${quoted(body)}`,
     "OpenAI SDKs": `export OPENAI_BASE_URL=${quoted(`${root}/v1`)} OPENAI_API_KEY=${key}`,
     "Claude Code": `ANTHROPIC_BASE_URL=${quoted(root)} ANTHROPIC_AUTH_TOKEN=${key} claude --model ${quoted(model)}`,
   };
