@@ -21,8 +21,8 @@ _MODELS = 100
 _BACKENDS = 4
 _RATE = 200
 _ROUNDS = 3
-_WINDOW_S = 5
-_VIEWS = (None, "fleet", "requests")  # The other two views ask five to ten times less often.
+_WINDOW_S = 4
+_VIEWS = (None, "fleet", "requests", "requests, filtered")  # The other two views ask five to ten times less often.
 _TIME_FRAMES = """() => {
     window.longestFrameMs = 0;
     let last = performance.now();
@@ -54,8 +54,11 @@ def _send(gateway: GatewayProcess, seconds: float) -> int:
 def _measure(gateway: GatewayProcess, page: Page, view: str | None) -> Window:
     page.goto("about:blank")
     if view:
-        page.goto(f"{gateway.url}/#/{view}")
-        page.locator(f"#{view} table").wait_for()
+        name, _, is_filtered = view.partition(", ")
+        page.goto(f"{gateway.url}/#/{name}")
+        page.locator(f"#{name} table").wait_for()
+        if is_filtered:  # A search that matches little has to go through every request.
+            page.get_by_label("Filter requests").fill("m99:")
     page.evaluate(_TIME_FRAMES)
     cpu_before_s, began = gateway.cpu_s(), time.monotonic()
     with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop.

@@ -86,8 +86,10 @@ class App:
         self.is_shutting_down = True
 
     async def close(self) -> None:
-        await self._persistence.close()
-        await self.fleet.close()
+        try:
+            await self._persistence.close()
+        finally:
+            await self.fleet.close()
         if self._log:
             self._log.close()
 
@@ -126,7 +128,7 @@ class App:
         routes.include_router(open_routes(self.fleet, self._access, self._metrics, self._why_not_ready))
         admin = admin_routes(self.fleet, self._access, self._recent, self._persistence, self.reload)
         routes.include_router(admin, dependencies=keyed)
-        routes.include_router(history_routes(self._access, self._recent, self._persistence))
+        routes.include_router(history_routes(self.fleet, self._access, self._recent, self._persistence))
         routes.include_router(console_routes())
         for kind in (GatewayError, HTTPException, RequestValidationError, ClientDisconnect):
             routes.add_exception_handler(kind, error_reply)

@@ -37,14 +37,14 @@ class Exchange:
     def __init__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
         self._headers: headers.Headers = dict(scope["headers"])
         self._scope = scope
-        self._id = headers.request_id(self._headers)
+        self.id = headers.request_id(self._headers)
         self._time = time.time()
         self._arrived_at = time.monotonic()
         self._endpoint = route.endpoint
         self._format = route.format()
         self._link = ClientLink.of(scope)
         self._receive = receive
-        self._responder = Responder(send, self._link, self._id, self._format)
+        self._responder = Responder(send, self._link, self.id, self._format)
         self._interrupt = Interrupt(self._link)
 
         # These are filled in as they become known, because the request may end at any point.
@@ -91,7 +91,7 @@ class Exchange:
 
     def record(self, *, is_open: bool, shared_prefix: SharedPrefix | None = None) -> Record:
         return Record(
-            id=self._id,
+            id=self.id,
             time=self._time,
             arrived_at=self._arrived_at,
             e2e_s=time.monotonic() - self._arrived_at,
@@ -135,7 +135,7 @@ class Exchange:
             if caller.allowance:
                 self._reservation = caller.allowance.admit(time.monotonic(), request, selection)
 
-            engine_headers = headers.for_engine(self._headers, self._id)
+            engine_headers = headers.for_engine(self._headers, self.id)
             dispatch = self._dispatch = Dispatch(fleet, job, engine_headers, self._responder)
             try:
                 return await dispatch.run()

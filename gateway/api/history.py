@@ -7,16 +7,18 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from gateway.api.access import Access, Caller
 from gateway.api.persistence import Persistence
-from gateway.errors import NotFound
+from gateway.errors import NotFound, Refused
+from gateway.fleet.fleet import Fleet
 from gateway.stored.request_log import Outcome
-from gateway.stored.usage import UsageReport, usage_csv
+from gateway.stored.usage import usage_csv
 from gateway.telemetry.explain import explanation, listing
 from gateway.telemetry.recent import KEPT, RecentRequests, RequestFilter
+from gateway.telemetry.usage import NO_KEY
 
 _MAX_DAYS = 36_500
 
 
-def history_routes(access: Access, recent: RecentRequests, persistence: Persistence) -> APIRouter:
+def history_routes(fleet: Fleet, access: Access, recent: RecentRequests, persistence: Persistence) -> APIRouter:
     router = APIRouter(prefix="/admin", tags=["admin"])
     keyed = Depends(access.any_key)
 
@@ -36,7 +38,7 @@ def history_routes(access: Access, recent: RecentRequests, persistence: Persiste
     async def explain(request_id: str, caller: Annotated[Caller, keyed]) -> Response:
         """Where a request's time went, and why it was sent where it was."""
         if record := recent.find(request_id, _own(caller)):
-            return _json(explanation(record))
+            return _json(explanation(record, fleet.config.routing.policy))
         raise NotFound(f"No such request is open, or among the last {KEPT} that finished.", code="request_not_found")
 
     @router.get("/usage")
@@ -46,8 +48,13 @@ def history_routes(access: Access, recent: RecentRequests, persistence: Persiste
         file_format: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
     ) -> Response:
         """Requests and tokens by day in UTC, key and model. `days` counts back from today."""
-        rows = await persistence.usage(days, _own(caller))
-        return Response(usage_csv(rows), media_type="text/csv") if file_format == "csv" else _json(UsageReport(rows))
+        # A gateway without keys must not show the usage of one that has keys and shares its folder.
+        report = await persistence.usage(days, NO_KEY if caller.id is None else _own(caller))
+        if file_format == "json":
+            return _json(report)
+        if report.problem:
+            raise Refused(report.problem, code="state_unusable")
+        return Response(usage_csv(report.usage), media_type="text/csv")
 
     return router
 

@@ -38,9 +38,9 @@ class Inference:
             self._on_finished(exchange.conclude(self._recent_prompts))
         await exchange.finish()
 
-    def open_requests(self) -> Iterator[Record]:
-        """As they stand now, newest first."""
-        return (exchange.record(is_open=True) for exchange in reversed(self._open))
+    def open_requests(self, request_id: str | None) -> Iterator[Record]:
+        """As they stand now, newest first. They are those with this id, or without one, all."""
+        return (one.record(is_open=True) for one in reversed(self._open) if request_id in (None, one.id))
 
     @property
     def idle_s(self) -> float:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -11,8 +11,8 @@ from gateway.fleet.fleet import Fleet
 from gateway.routing.catalog.calibration import learned_speeds
 from gateway.routing.catalog.target import Target
 from gateway.stored.calibration import MeasuredTarget
-from gateway.stored.state_file import StateFile, StateUnusable, UsageCounts, UsageGroup
-from gateway.stored.usage import UsageRow
+from gateway.stored.state_file import StateDamaged, StateFile, StateUnusable, UsageCounts, UsageGroup
+from gateway.stored.usage import UsageReport
 from gateway.telemetry.incidents import Incidents
 from gateway.telemetry.usage import UnsavedUsage, day_of, usage_rows
 
@@ -25,6 +25,7 @@ class Persistence:
     def __init__(self, folder: Path | Literal[False], incidents: Incidents) -> None:
         self.unsaved_usage = UnsavedUsage()
         self.problem: str | None = None  # The last use of the file failed for this reason.
+        self._damage: str | None = None  # What was lost with a damaged file stays lost, so this stays a problem.
         self._incidents = incidents
         self._file = StateFile(folder) if folder else None
         self._turn = asyncio.Lock()  # During a save, some usage is both in the file and in memory.
@@ -38,9 +39,9 @@ class Persistence:
             self._failed(error)
 
     @property
-    def saved_speeds(self) -> Collection[MeasuredTarget]:
-        """It is a live view, so a model that an engine lists again gets its latest speed."""
-        return self._speeds.values()
+    def saved_speeds(self) -> Mapping[str | None, MeasuredTarget]:
+        """They are by engine. The mapping is kept up to date, so a model that an engine lists again gets its latest speed."""
+        return self._speeds
 
     def start(self, fleet: Fleet) -> None:
         self._saver = asyncio.create_task(self._save_until_closed(fleet))
@@ -49,11 +50,12 @@ class Persistence:
         """Later saves go to this folder. Speeds are read only at the start."""
         async with self._turn:
             self._file = StateFile(folder) if folder else None
-            self.problem = None
+            self.problem = self._damage = None
 
-    async def usage(self, days: int | None, key_id: str | None) -> list[UsageRow]:
+    async def usage(self, days: int | None, key_id: str | None) -> UsageReport:
         """Over the last so many days, today included, or over all. It includes other gateways that share the file."""
         first_day = day_of(time.time(), days_earlier=days - 1) if days else ""
+        problem = None
         counts: list[tuple[UsageGroup, UsageCounts]] = []
         async with self._turn:
             try:
@@ -61,8 +63,9 @@ class Persistence:
                     counts = await asyncio.to_thread(self._file.usage, first_day)
             except StateUnusable as error:
                 self._failed(error)
+                problem = "Saved usage cannot be read, and is left out. The gateway's log says why."
             counts += self.unsaved_usage.counts.items()
-        return await asyncio.to_thread(usage_rows, counts, first_day, key_id)
+        return UsageReport(await asyncio.to_thread(usage_rows, counts, first_day, key_id), problem)
 
     async def close(self) -> None:
         """Saves once more."""
@@ -91,10 +94,12 @@ class Persistence:
         except StateUnusable as error:
             self._failed(error)
             return
-        self.problem = None
+        self.problem = self._damage
         self._speeds.update((measured.engine, measured) for measured in speeds)
         self.unsaved_usage.saved(usage)
 
     def _failed(self, error: StateUnusable) -> None:
         self.problem = str(error)
+        if isinstance(error, StateDamaged):
+            self._damage = self.problem
         self._incidents.state_unusable(self.problem)

@@ -1,6 +1,7 @@
 """`paceline usage`."""
 
 import argparse
+import logging
 
 from rich.table import Table
 
@@ -13,6 +14,8 @@ from gateway.cli.gateway_client import (
     printable,
 )
 from gateway.stored.usage import UsageReport, UsageRow
+
+log = logging.getLogger(__name__)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +32,9 @@ def run(args: argparse.Namespace, gateway: GatewayClient) -> int:
         plain_console().print(_table(report.usage))
     else:
         print("No requests have been counted.")
-    return 0
+    if report.problem:
+        log.error("%s", printable(report.problem))
+    return 1 if report.problem else 0
 
 
 def _table(rows: list[UsageRow]) -> Table:

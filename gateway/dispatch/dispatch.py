@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from gateway.dispatch.attempt import Attempt
 from gateway.dispatch.recipient import Recipient
-from gateway.dispatch.witness import Witness
+from gateway.dispatch.recorder import AttemptRecorder
 from gateway.errors import BackendError, GatewayError
 from gateway.fleet.fleet import Fleet
 from gateway.routing.decisions import Decision, Declined, Grounds, Placed, Queued
@@ -29,7 +29,7 @@ class Dispatch:
 
         self._dequeued: asyncio.Future[Placed | Declined] | None = None
         self._open_attempt: Attempt | None = None
-        self._last_attempt: Witness | None = None
+        self._last_attempt: AttemptRecorder | None = None
         self._earlier_attempts_s = 0.0
         self._attempts = 0
         self._failed_attempts: list[FailedAttempt] = []
@@ -70,7 +70,7 @@ class Dispatch:
             attempts=self._attempts,
             earlier_attempts_s=self._earlier_attempts_s,
             failed_attempts=self._failed_attempts,
-            last_attempt=last.account(self._router.clock()) if last else None,
+            last_attempt=last.snapshot(self._router.clock()) if last else None,
             adjusted=sorted(last.attempt.adjusted) if last else (),
         )
 
@@ -115,26 +115,28 @@ class Dispatch:
         attempt = Attempt(self._job, placement, self._fleet.backend_of(target), self._router, self._recipient)
         self._open_attempt = attempt
         if self._last_attempt:
-            earlier = self._last_attempt.account(self._router.clock())
+            earlier = self._last_attempt.snapshot(self._router.clock())
             self._earlier_attempts_s += earlier.ended_at - earlier.sent_at
-        witness = self._last_attempt = Witness(attempt, self._failed_attempts, generates=self._job.request.generates)
+        recorder = self._last_attempt = AttemptRecorder(
+            attempt, self._failed_attempts, generates=self._job.request.generates
+        )
         self._attempts += 1
         self._recipient.attempt_began(target.id, self._queue_s, attempt.adjusted)
         try:
             last_bytes = await attempt.run(self._headers)
         except GatewayError as error:
-            witness.attempt_ended(self._router.clock(), has_failed=True)
+            recorder.attempt_ended(self._router.clock(), has_failed=True)
             if is_target_failure(error):
                 code = _REFUSED if is_refusal(error) else error.code or "backend_error"
                 self._failed_attempts.append(FailedAttempt(target.id, code))
             return self._router.failed(self._job, error.detached())
         except asyncio.CancelledError:
-            witness.attempt_ended(self._router.clock(), has_failed=False)
+            recorder.attempt_ended(self._router.clock(), has_failed=False)
             self._router.abandoned(self._job)
             raise
         finally:
             self._open_attempt = None
-        witness.attempt_ended(self._router.clock(), has_failed=False)
+        recorder.attempt_ended(self._router.clock(), has_failed=False)
         reader = attempt.reader
         self._router.succeeded(self._job, reader.usage, reply_bytes=reader.size_bytes, is_empty=reader.is_empty)
         return last_bytes

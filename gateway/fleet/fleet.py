@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _RETIRE_POLL_S = 0.2
 _FIRST_PROBES_S = 2.0  # A request that comes as the port opens waits this long for probes, but not for a model's load.
+_NOTHING_SAVED: Mapping[str | None, MeasuredTarget] = {}
 
 
 class Fleet:
@@ -36,7 +37,10 @@ class Fleet:
     """
 
     def __init__(
-        self, config: Config, create: CreateBackend = create_backend, saved_speeds: Collection[MeasuredTarget] = ()
+        self,
+        config: Config,
+        create: CreateBackend = create_backend,
+        saved_speeds: Mapping[str | None, MeasuredTarget] = _NOTHING_SAVED,
     ) -> None:
         self.members: dict[str, Member] = {}
         self.started = asyncio.Event()  # It is set when every backend has had its first probe.
@@ -163,7 +167,9 @@ class Fleet:
 
     def _calibrate(self, targets: list[Target], measurements: list[MeasuredTarget]) -> None:
         """A calibration comes second, so that it corrects a saved speed."""
-        calibrate(targets, [*self._saved_speeds, *measurements], time.monotonic())
+        for target in targets:
+            saved = self._saved_speeds.get(target.spec.engine_id)
+            calibrate([target], [saved, *measurements] if saved else measurements, time.monotonic())
 
     def _enlist(self, blueprint: Blueprint) -> dict[str, Member]:
         started = {member.backend for member in self.members.values()}

@@ -66,6 +66,10 @@ class StateUnusable(Exception):
     """Its message is a sentence for the operator."""
 
 
+class StateDamaged(StateUnusable):
+    """The file has been set aside, and what it held is no longer counted."""
+
+
 class StateFile:
     """Each method raises StateUnusable. A damaged file is renamed first, so that the next call begins a new one."""
 
@@ -75,7 +79,11 @@ class StateFile:
     def speeds(self) -> list[MeasuredTarget]:
         with self._transaction() as database:
             rows = database.execute("SELECT CAST(measured_target AS BLOB) FROM speeds").fetchall()
-            return [msgspec.json.decode(document or b"", type=MeasuredTarget) for (document,) in rows]
+        speeds = []
+        for (document,) in rows:
+            with contextlib.suppress(msgspec.DecodeError):  # That speed is learned again, and the row replaced.
+                speeds.append(msgspec.json.decode(document or b"", type=MeasuredTarget))
+        return speeds
 
     def usage(self, first_day: str) -> list[tuple[UsageGroup, UsageCounts]]:
         with self._transaction() as database:
@@ -99,7 +107,7 @@ class StateFile:
             with contextlib.closing(sqlite3.connect(self.path)) as database, self._watch_for_damage(database), database:
                 self._check_version(database)
                 yield database
-        except (OSError, sqlite3.Error, OverflowError) as error:
+        except (OSError, sqlite3.Error) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise StateUnusable(f"{self.path} cannot be used: {cause}.") from None
 
@@ -121,6 +129,6 @@ class StateFile:
             database.close()
             aside = self.path.with_name(f"damaged-{time.time_ns()}.sqlite3")
             if self.path.stat().st_ino != inode:
-                raise StateUnusable(f"{self.path} was damaged, and another gateway has begun a new one.") from None
+                raise StateDamaged(f"{self.path} was damaged, and another gateway has begun a new one.") from None
             self.path.rename(aside)
-            raise StateUnusable(f"{self.path} is damaged ({error}), and has been set aside as {aside.name}.") from None
+            raise StateDamaged(f"{self.path} is damaged ({error}), and has been set aside as {aside.name}.") from None

@@ -18,8 +18,9 @@ class UsageRow(Struct):
     output_tokens: int
 
 
-class UsageReport(Struct):
+class UsageReport(Struct, omit_defaults=True):
     usage: list[UsageRow]
+    problem: str | None = None  # If there is one, the rows lack what had been saved.
 
 
 def usage_csv(rows: Iterable[UsageRow]) -> str:

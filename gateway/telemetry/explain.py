@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from gateway.config.schema import PolicyName
 from gateway.routing.decisions import Candidate
 from gateway.telemetry.record import LastAttempt, Record
 from gateway.telemetry.request_log import log_line
@@ -30,7 +31,7 @@ def listing(record: Record) -> dict[str, Any]:
     return line | {"outcome": "open"} if record.is_open else line
 
 
-def explanation(record: Record) -> dict[str, Any]:
+def explanation(record: Record, policy: PolicyName) -> dict[str, Any]:
     journey = record.journey
     attempt = journey.last_attempt
     candidates = sorted(journey.grounds.candidates, key=lambda candidate: candidate.estimate.cost_s)
@@ -45,7 +46,7 @@ def explanation(record: Record) -> dict[str, Any]:
         **_choice(record, attempt),
         "adjustments": {name: DESCRIPTIONS[name] for name in journey.adjusted},
         "actual": _rounded(ttft_s=record.ttft_s, e2e_s=record.e2e_s),
-        "candidates": [_candidate(candidate, attempt) for candidate in candidates],
+        "candidates": [_candidate(candidate, attempt, policy) for candidate in candidates],
         "excluded": [
             {"target": str(target.id), "quality": target.spec.quality.recovery, "reason": reason}
             for target, reason in journey.grounds.excluded.items()
@@ -71,22 +72,24 @@ def _choice(record: Record, attempt: LastAttempt | None) -> dict[str, Any]:
     }
 
 
-def _candidate(candidate: Candidate, attempt: LastAttempt | None) -> dict[str, Any]:
+def _candidate(candidate: Candidate, attempt: LastAttempt | None, policy: PolicyName) -> dict[str, Any]:
     estimate = candidate.estimate
     return {
         "target": str(candidate.target.id),
         "chosen": attempt is not None and estimate is attempt.estimate,
-        "reason": _why_it_lost(candidate, attempt) if attempt else None,
+        "reason": _why_it_lost(candidate, attempt, policy) if attempt else None,
         "quality": candidate.target.spec.quality.recovery,
         **_rounded(cost_s=estimate.cost_s, **estimate.parts()),
         "uncached_tokens": round(estimate.uncached_tokens),
     }
 
 
-def _why_it_lost(candidate: Candidate, attempt: LastAttempt) -> str | None:
+def _why_it_lost(candidate: Candidate, attempt: LastAttempt, policy: PolicyName) -> str | None:
     """Like the reason for an exclusion, it is worded to follow the target's name."""
     if candidate.estimate is attempt.estimate:
         return None
+    if policy != "predicted":
+        return f"was not next under the {policy} policy" if candidate.has_room else "had no free place"
     extra_s = candidate.estimate.cost_s - attempt.estimate.cost_s
     if round(extra_s, 3) > 0:
         own, chosen = candidate.estimate.parts(), attempt.estimate.parts()
@@ -94,9 +97,7 @@ def _why_it_lost(candidate: Candidate, attempt: LastAttempt) -> str | None:
         return f"would have cost {duration(extra_s)} more, mostly because {_DISADVANTAGES[part]}"
     if attempt.is_trial:
         return "gave way to a trial, which measures the chosen target"
-    if not candidate.has_room:
-        return "had no free place"
-    return "would have cost the same" if round(extra_s, 3) == 0 else "was passed over by the policy or for the deadline"
+    return "would have cost the same" if round(extra_s, 3) == 0 else "would have started too late for the deadline"
 
 
 def _rounded(**seconds: float | None) -> dict[str, float | None]:

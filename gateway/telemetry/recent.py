@@ -1,4 +1,4 @@
-"""The requests that are open, and the last ones that finished."""
+"""The requests that are open, the last ones that finished, and slow or failed ones from before those."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
@@ -13,6 +13,7 @@ from gateway.stored.status import LatencyStatus
 from gateway.telemetry.record import Record
 
 KEPT = 1000
+_SLOW_S = 5.0
 _arrival = attrgetter("arrived_at")
 
 
@@ -32,22 +33,27 @@ class RequestFilter(Struct, frozen=True, kw_only=True):
 
 
 class RecentRequests:
-    def __init__(self, open_requests: Callable[[], Iterable[Record]]) -> None:
-        """`open_requests` gives them as they stand, newest first."""
+    def __init__(self, open_requests: Callable[[str | None], Iterable[Record]]) -> None:
+        """`open_requests` gives them as they stand, newest first: those with an id, or all."""
         self._open_requests = open_requests
         self._finished: deque[Record] = deque(maxlen=KEPT)
+        self._slow_or_failed: deque[Record] = deque(maxlen=KEPT)  # They come here when they leave the others.
 
     def add(self, record: Record) -> None:
+        if len(self._finished) == KEPT:
+            oldest = self._finished[0]
+            if oldest.e2e_s >= _SLOW_S or oldest.ending.outcome == "backend_error":
+                self._slow_or_failed.append(oldest)
         self._finished.append(record)
 
     def newest_first(self, wanted: RequestFilter, limit: int) -> list[Record]:
-        finished = sorted(self._finished, key=_arrival, reverse=True)
-        records = merge(self._open_requests(), finished, key=_arrival, reverse=True)
+        finished = sorted((*self._slow_or_failed, *self._finished), key=_arrival, reverse=True)
+        records = merge(self._open_requests(None), finished, key=_arrival, reverse=True)
         return list(islice(filter(wanted.passes, records), limit))
 
     def find(self, request_id: str, key_id: str | None) -> Record | None:
         """Clients choose their own ids, so several requests may have the same one. The newest counts."""
-        records = (*self._open_requests(), *self._finished)
+        records = (*self._open_requests(request_id), *self._finished, *self._slow_or_failed)
         matches = [record for record in records if record.id == request_id and key_id in (None, record.key_id)]
         return max(matches, key=_arrival, default=None)
 

@@ -50,9 +50,10 @@ class LastAttempt(Struct, frozen=True, kw_only=True):
     # These are for its explanation.
     is_streamed: bool = False
     has_failed: bool = False
-    hides_its_length: bool = False  # It is a plain reply that has not come, or has come without usage.
+    is_length_unknown: bool = False  # It is a plain reply that has not come, or has come without usage.
     reader_wait_s: float = 0.0  # For this long, the stream waited for the client to read it.
-    other_requests: float = 0.0  # Its backend had about this many beside it, other senders' included.
+    others_at_start: float = 0.0  # Until its first output, its backend had this many other requests, on average.
+    others_later: float = 0.0  # From then on, it had this many. Both include other senders' requests.
     prefixes: PrefixHistory = PrefixHistory()
     estimated_prompt_tokens: float = 0.0
     rates: Rates  # These were the target's rates before it learned from this attempt.

@@ -9,6 +9,8 @@ from gateway.stored.state_file import MAX_USAGE_ROWS, UsageCounts, UsageGroup
 from gateway.stored.usage import UsageRow
 from gateway.telemetry.record import Record
 
+NO_KEY = ""  # As a key's id, it selects the requests that had no key.
+_MAX_TOKENS = 2**31  # An engine's absurd count must not overflow the file's integers.
 _DAY_S = 86_400
 _EPOCH = date(1970, 1, 1)
 _OWNER_DIGITS = 8  # These tell a gateway's keys apart, and are far too few to give one away.
@@ -24,7 +26,7 @@ class UnsavedUsage:
     def add(self, record: Record) -> None:
         group = UsageGroup(day_of(record.time), record.key_name or "", record.served_model or "", _owner(record.key_id))
         tokens = record.tokens
-        added = UsageCounts(1, tokens.prompt or 0, tokens.output or 0)
+        added = UsageCounts(1, min(tokens.prompt or 0, _MAX_TOKENS), min(tokens.output or 0, _MAX_TOKENS))
         self.counts[group] = self.counts.get(group, _NOTHING).plus(added)
         if len(self.counts) > MAX_USAGE_ROWS:
             del self.counts[next(iter(self.counts))]
@@ -57,4 +59,4 @@ def _date(days_since_epoch: int) -> str:
 
 @lru_cache(maxsize=4096)
 def _owner(key_id: str | None) -> str:
-    return hashlib.sha256(key_id.encode()).hexdigest()[:_OWNER_DIGITS] if key_id else ""
+    return hashlib.sha256(key_id.encode()).hexdigest()[:_OWNER_DIGITS] if key_id else NO_KEY

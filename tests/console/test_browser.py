@@ -101,7 +101,9 @@ def target_row(page, name):
     return page.locator(f"tr[data-key='{name}']")
 
 
-def test_an_unused_gateway_gives_lines_that_work_and_then_shows_speeds(page, gateway):
+@pytest.mark.parametrize("keys", [[], KEYS], ids=["keyless", "keyed"])
+def test_an_unused_gateway_gives_lines_that_work_and_then_shows_speeds(page, rig, engines, keys):
+    gateway = start(rig, engines, keys)
     visit(page, gateway, "fleet")
     button(page, "Copy for curl").click()
     line = page.evaluate("navigator.clipboard.readText()")
@@ -197,8 +199,10 @@ def test_compare_streams_a_prompt_and_a_picture_side_by_side(page, gateway, engi
 
     page.get_by_label("Picture").set_input_files(ROOT / "tests/fixtures/tiny-qwen35/small.png")
     page.get_by_label("Max tokens").fill("3000")
-    for name in ("m:base@e0", "m:base@scripted"):
-        page.get_by_role("checkbox", name=name).check()
+    page.get_by_role("checkbox", name="m:base@e0").check()
+    page.get_by_label("Find a target").fill("script")
+    expect(page.get_by_role("checkbox")).to_have_count(2)
+    page.get_by_role("checkbox", name="m:base@scripted").check()
     button(page, "Send").click()
     timed, scripted = (page.get_by_role("article", name=f"m:base@{name}") for name in ("e0", "scripted"))
     expect(scripted.locator(".text")).to_have_text(f"Hm. {MARKUP}")

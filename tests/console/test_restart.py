@@ -12,6 +12,8 @@ from gateway.stored.state_file import StateFile
 from loadtests.client.connect import find_gateway
 from testbed.servers import PACELINE, config_for, eventually, http
 
+pytestmark = pytest.mark.slow
+
 OPS = {"authorization": "Bearer ops-secret"}
 TEAM = {"authorization": "Bearer team-secret"}
 KEYS = [{"name": "ops", "key": "ops-secret", "admin": True}, {"key": "team-secret"}]
@@ -82,6 +84,11 @@ def test_speeds_follow_the_engine_and_usage_follows_the_key(rig, before):
     assert usage(gateway, {"authorization": "Bearer new-secret"}) == []
 
 
+def test_a_gateway_without_keys_does_not_show_the_keys_usage(rig, before):
+    gateway = rig.gateway(before.config | {"server": {"state": str(before.folder)}})
+    assert [row["key"] for row in usage(gateway)] == [None]
+
+
 def test_the_file_holds_no_prompt_reply_or_key(before):
     content = StateFile(before.folder).path.read_bytes()
     assert b"ops" in content and not any(word in content for word in (b"xyzzy", b"w0 w1", b"secret"))
@@ -91,6 +98,8 @@ def test_a_gateway_serves_and_counts_without_a_folder_that_it_can_use(rig, befor
     gateway = rig.gateway(before.config, "--state", rig.write("a-file", "") / "state")
     assert "e0" in backends_of(gateway, 2), "with nothing saved, it has to try the slow engine"
     assert [row["requests"] for row in usage(gateway)] == [2]
+    assert "left out" in gateway.get("/admin/usage", headers=OPS).json()["problem"]
+    assert gateway.get("/admin/usage?format=csv", headers=OPS).status_code == 503
     assert "cannot be used: Not a directory" in gateway.log.read_text()
     problems = [gateway.get("/admin/backends", headers=key).json()["state_problem"] for key in (OPS, TEAM)]
     assert "Not a directory" in problems[0] and problems[1] is None

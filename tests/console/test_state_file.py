@@ -56,9 +56,8 @@ def test_the_oldest_days_and_speeds_make_room(file, monkeypatch):
     [
         lambda file: file.path.write_bytes(b"not a database" * 100),
         lambda file: file.path.write_bytes(file.path.read_bytes()[:5000]),
-        lambda file: execute(file, "UPDATE speeds SET measured_target = '{'"),
     ],
-    ids=["overwritten", "cut short", "a bad row"],
+    ids=["overwritten", "cut short"],
 )
 def test_a_damaged_file_is_set_aside_whole(file, damage):
     damage(file)
@@ -67,6 +66,11 @@ def test_a_damaged_file_is_set_aside_whole(file, damage):
         file.speeds()
     assert [path.read_bytes() for path in file.path.parent.glob("damaged-*")] == [content]
     assert file.speeds() == []
+
+
+def test_a_bad_speed_costs_only_itself(file):
+    execute(file, "UPDATE speeds SET measured_target = '{'")
+    assert (file.speeds(), file.usage("")) == ([], [(GROUP, ONE)])
 
 
 def test_a_newer_format_is_left_alone(file):
@@ -95,7 +99,7 @@ async def test_usage_waits_in_memory_while_the_file_is_read_only_or_full(file, m
         meanwhile = await persistence.usage(None, None)
     await persistence.close()
 
-    assert len(meanwhile) == len(file.usage("")) == 201 and persistence.problem is None
+    assert len(meanwhile.usage) == len(file.usage("")) == 201 and persistence.problem is None
     assert await persistence.usage(None, None) == meanwhile
 
 

@@ -34,7 +34,9 @@ def module_gateway(module_rig, engines):
     backends["narrow"] = backends["roomy"] | {"max_concurrency": 1}
     backends["spare"] = backends["roomy"] | {"role": "overflow"}
     backends["impatient"] = backends["forgetful"] | {"timeouts": {"first_token_s": 1}}
-    backends["asleep"] = Device(module_rig.folder / "device").backend("m", "--load-s", 1)
+    backends["asleep"] = Device(module_rig.folder / "device").backend(
+        "m", "--load-s", 1, "--step", 0.01, "--prefill-rate", 2000
+    )
     on = {
         "m": ["forgetful", "roomy", "narrow", "asleep"],
         "pair": ["forgetful", "roomy"],
@@ -89,7 +91,7 @@ def test_a_long_reply(gateway, stream):
 @streamed_and_plain
 def test_a_long_prompt_and_then_its_lost_cache(gateway, stream):
     prompt, part = document(f"again-{stream}"), "prefill_s" if stream else "plain_reply_s"
-    assert_cause(ask(gateway, "m@forgetful", prompt, stream=stream), "prompt", "2,000 new tokens", part)
+    assert_cause(ask(gateway, "m@forgetful", prompt, stream=stream), "prompt", "2,000 uncached tokens", part)
     second = ask(gateway, "m@forgetful", f"{prompt} And then?", stream=stream)
     assert_cause(second, "lost_cache", "lost prefix cache: forgetful prefilled about", part)
 
@@ -104,20 +106,20 @@ def test_a_cache_that_was_left_on_a_drained_backend(gateway):
     assert ask(gateway, "pair@roomy", prompt)["cause"] != "lost_cache"
 
 
-def test_a_busy_engine_is_not_taken_for_a_lost_cache(gateway):
+def test_a_busy_engine_is_not_taken_for_a_lost_cache(gateway, engines):
     """Its own prefix is cached, and it waits for another request's prefill."""
     prompt = document("kept", 600)
     ask(gateway, "m@roomy", prompt)
     with ThreadPoolExecutor() as pool:
         pool.submit(ask, gateway, "m@roomy", document("rival", 4000))
-        eventually(lambda: open_requests(gateway))
+        eventually(engines["roomy"].open_requests)
         assert_cause(ask(gateway, "m@roomy", prompt), "busy_engine", "a busy engine, roomy", "prefill_s")
 
 
 @pytest.mark.parametrize(
     ("model", "headers", "cause", "words", "part"),
     [
-        ("m@narrow", ADMIN, "queue", "a place on a busy engine", "queue_s"),
+        ("m@narrow", ADMIN, "queue", "were busy", "queue_s"),
         ("m@roomy", LIMITED, "key_limit", "limit of its own key, batch", "key_wait_s"),
     ],
 )
@@ -134,14 +136,22 @@ def test_a_wait_in_the_gateway_while_it_lasts_and_afterwards(gateway, model, hea
         assert_cause(waiting.result(), cause, words, part)
 
 
-def test_a_cold_load(gateway):
-    assert_cause(ask(gateway, "m@asleep"), "cold_load", "a cold load of the model on asleep", "load_s")
+def test_a_cold_load_and_the_cache_that_a_stop_loses(gateway):
+    first = ask(gateway, "m@asleep")
+    assert_cause(first, "cold_load", "a cold load of the model on asleep", "load_s")
+    assert first["breakdown"]["load_s"] >= 1
+
+    ask(gateway, "m@asleep", document("slept"))
+    for action in ("stop", "start"):
+        gateway.post(f"/admin/backends/asleep/{action}", headers=ADMIN).raise_for_status()
+    assert_cause(ask(gateway, "m@asleep", document("slept")), "lost_cache", "asleep prefilled about", "prefill_s")
 
 
 def test_a_failover(gateway, engines):
     engines["forgetful"].set(fault="hang")
     explanation = ask(gateway, "frail")
     assert_cause(explanation, "failed_attempts", "before a failover to spare", "failed_attempts_s")
+    assert explanation["breakdown"]["failed_attempts_s"] >= 0.99
 
 
 def test_a_slow_reader(gateway, engines):

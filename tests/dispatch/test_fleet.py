@@ -79,6 +79,7 @@ async def test_the_status_has_the_released_json(start, backends):
         "quality_source": None,
         "reference": None,
         "inflight": 0,
+        "latency": None,
         "speed": None,
     }
     backend = {
@@ -108,6 +109,8 @@ async def test_the_status_has_the_released_json(start, backends):
         "min_quality_by_model": {"m": None},
         "max_queue": 1024,
         "backends": [backend],
+        "caller": None,
+        "state_problem": None,
     }
 
 

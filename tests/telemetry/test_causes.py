@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple, replace
 
 from gateway.routing.prediction.work import Rates
+from gateway.telemetry.recent import KEPT, RecentRequests
 from gateway.telemetry.record import PrefixHistory
 from gateway.telemetry.why.breakdown import breakdown_of
 from gateway.telemetry.why.causes import seconds_by_cause
@@ -17,10 +18,11 @@ RATES = Rates._make([0.0] * len(Rates._fields))._replace(prefill_token_s=0.001, 
 SEEN = PrefixHistory(share_here=1, largest_share=1, largest_on="e0")
 
 
-def request(start_s, decode_s=0.0, *, prompt=10, cached=0, output=1, stream=True, cold=False, **facts):
+def request(start_s, decode_s=0.0, *, prompt=10, cached=0, output=1, stream=True, cold=False, others=0, **facts):
     made = record(took_s=start_s + decode_s, stream=stream, prompt=prompt, cached=cached, output=output)
     attempt = made.journey.last_attempt
     usual = {"rates": RATES, "is_measured": True, "is_streamed": stream, "first_output_at": start_s if stream else None}
+    usual |= {"others_at_start": others, "others_later": others}
     attempt = replace(attempt, estimate=replace(attempt.estimate, cold_start_s=15 * cold), **usual | facts)
     return replace(made, journey=replace(made.journey, last_attempt=attempt))
 
@@ -30,22 +32,25 @@ def request(start_s, decode_s=0.0, *, prompt=10, cached=0, output=1, stream=True
     [
         (request(0.02), None, "It took 20 ms, and nothing held it up."),
         (request(0.02, 5, output=500), "reply", "a long reply of 500 tokens"),
-        (request(0.02, 6, output=500, other_requests=3), "reply", "a long reply"),
-        (request(0.02, 20, output=500, other_requests=30), "busy_engine", "about 30 other requests"),
+        (request(0.02, 6, output=500, others=3), "reply", "a long reply"),
+        (request(0.02, 20, output=500, others=30), "busy_engine", "about 30 other requests"),
         (request(0.02, 30, output=500), "unknown", "slower than usual"),
         (request(4, prompt=4000, prefixes=SEEN), "lost_cache", "into a lost prefix cache"),
-        (request(5, prompt=4000, prefixes=SEEN, other_requests=3), "lost_cache", "about 4,000 tokens"),
-        (request(4, prompt=4000, cached=4000, prefixes=SEEN, other_requests=3), "busy_engine", "busy engine"),
+        (request(5, prompt=4000, prefixes=SEEN, others=3), "lost_cache", "about 4,000 tokens"),
+        (request(4, prompt=4000, cached=4000, prefixes=SEEN, others=3), "busy_engine", "busy engine"),
         (request(4, prompt=4000, cached=None, prefixes=SEEN), "lost_cache", "probably"),
         (request(4, prompt=4000, cached=None, prefixes=SEEN, stream=False), "lost_cache", "probably"),
-        (request(4, prompt=4000, cached=None, prefixes=SEEN, other_requests=3), "unknown", "does not report"),
-        (request(40, prompt=4000, cached=None, prefixes=SEEN, other_requests=3), "busy_engine", "busy engine"),
+        (request(4, prompt=4000, cached=None, prefixes=SEEN, others=3), "unknown", "does not report"),
+        (request(40, prompt=4000, cached=None, prefixes=SEEN, others=3), "busy_engine", "busy engine"),
+        (request(20, prompt=2000, prefixes=SEEN, others_later=3), "lost_cache", "20.0 s went into a lost prefix cache"),
+        (request(20, prompt=2000, prefixes=SEEN, others=1), "unknown", "do not account for"),
+        (request(90, prompt=20_000, cold=True, is_measured=False), "unknown", "loaded the model too"),
         (request(9, cold=True), "cold_load", "9.0 s went into a cold load"),
         (request(9, 1, output=100, cold=True, stream=False), "cold_load", "9.0 s went into a cold load"),
         (request(9, 1, output=100, cold=True, stream=False, is_measured=False), "unknown", "not been measured"),
         (request(9, is_measured=False), "unknown", "not been measured"),
         (request(9, prompt=900, output=200, stream=False, is_measured=False), "unknown", "not been measured"),
-        (request(9, output=None, stream=False, hides_its_length=True), "unknown", "shows no progress"),
+        (request(9, output=None, stream=False, is_length_unknown=True), "unknown", "shows no progress"),
         (request(2, 3.5, prompt=2000, output=150, reader_wait_s=2.1), "slow_reader", ", and 2.0 s into prefilling"),
     ],
 )
@@ -54,14 +59,21 @@ def test_the_sentence_names_the_cause(made, cause, words):
     assert (summary.cause, words in summary.sentence) == (cause, True), summary.sentence
 
 
+def test_a_slow_request_outlasts_the_quick_ones_after_it():
+    recent = RecentRequests(lambda _id: [])
+    recent.add(replace(record(took_s=9), id="slow"))
+    recent.add(replace(record(took_s=1), id="quick"))
+    for _ in range(KEPT):
+        recent.add(record())
+    assert recent.find("slow", None) and not recent.find("quick", None)
+
+
 seconds = st.floats(0, 1000)
 tokens = st.none() | st.integers(0, 100_000)
-flags = dict.fromkeys(("stream", "cold", "is_measured", "has_failed", "hides_its_length"), st.booleans())
+flags = dict.fromkeys(("stream", "cold", "is_measured", "has_failed", "is_length_unknown"), st.booleans())
 
 
-@given(
-    st.builds(request, seconds, seconds, prompt=tokens, cached=tokens, output=tokens, other_requests=seconds, **flags)
-)
+@given(st.builds(request, seconds, seconds, prompt=tokens, cached=tokens, output=tokens, others=seconds, **flags))
 def test_the_parts_and_the_causes_each_add_up_to_the_whole(made):
     parts = breakdown_of(made)
     for shares in (astuple(parts), seconds_by_cause(parts, made.journey.last_attempt).values()):

@@ -1,8 +1,8 @@
 // The Compare view: one prompt, streamed from several targets side by side. The times are those that the browser sees.
 
-import { byId, draw, element, figure, muted, say } from "./dom.js";
+import { byId, draw, element, figure, muted, refreshNow, say } from "./dom.js";
 import { count, duration, rate } from "./format.js";
-import { Refusal, call, describe, events, read } from "./gateway.js";
+import { call, events, read } from "./gateway.js";
 
 const MAX_TARGETS = 4; // A browser opens six connections to a host. A further stream would wait, and seem slow.
 
@@ -18,12 +18,16 @@ export function load() {
 export function show(status) {
   const targets = status.backends.flatMap((backend) => backend.targets);
   targets.sort((one, other) => one.name.localeCompare(other.name));
-  draw(byId("compare-targets"), targets.length ? targets.map(choice) : muted("The gateway has no targets."));
+  const chosen = new FormData(form).getAll("target");
+  const search = byId("compare-search").value.trim().toLowerCase();
+  const isShown = ({ name }) => chosen.includes(name) || name.toLowerCase().includes(search);
+  const choices = targets.map((target) => choice(target, !isShown(target)));
+  draw(byId("compare-targets"), choices.length ? choices : muted("The gateway has no targets."));
 }
 
-function choice(target) {
+function choice(target, hidden) {
   const box = element("input", { type: "checkbox", name: "target", value: target.name });
-  return element("label", { "data-key": target.name }, box, target.name, !target.up && muted("not up"));
+  return element("label", { "data-key": target.name, hidden }, box, target.name, !target.up && muted("not up"));
 }
 
 async function send() {
@@ -100,12 +104,12 @@ class Reply {
       );
       for await (const chunk of events(response)) this.#take(chunk);
     } catch (error) {
-      draw(this.#footer, signal.aborted ? muted("Stopped.") : element("span", { class: "bad" }, describe(error)));
+      draw(this.#footer, signal.aborted ? muted("Stopped.") : element("span", { class: "bad" }, error.message));
     }
   }
 
   #take(chunk) {
-    if (chunk.error) throw new Refusal(200, chunk.error.message);
+    if (chunk.error) throw new Error(chunk.error.message);
     const delta = chunk.choices?.[0]?.delta ?? {};
     const reasoning = delta.reasoning_content ?? delta.reasoning;
     if (reasoning) this.#reasoning.append(reasoning);
@@ -134,4 +138,5 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   send().catch((error) => say(byId("compare-notice"), error.message));
 });
+byId("compare-search").addEventListener("input", refreshNow);
 byId("stop-replies").addEventListener("click", () => running.abort());

@@ -3,7 +3,7 @@
 import { badge, byId, draw, element, empty, figure, meter, muted, refreshNow, row, say, table } from "./dom.js";
 import { firstSteps } from "./first-steps.js";
 import { MISSING, count, duration, rate, sum } from "./format.js";
-import { call, describe, read } from "./gateway.js";
+import { call, read } from "./gateway.js";
 
 const TONES = {
   up: "good",
@@ -40,27 +40,27 @@ export function load() {
 }
 
 export function show(status) {
-  const places = status.backends.flatMap(placesOn);
+  const entries = status.backends.flatMap(entriesOf);
   const search = byId("fleet-search").value.trim().toLowerCase();
-  const shown = places.filter((place) => searchable(place).includes(search));
+  const shown = entries.filter((entry) => searchable(entry).includes(search));
   const hasHadTraffic = status.backends.some((backend) => Object.values(backend.requests).some(Boolean));
   byId("reload").hidden = !status.caller.admin;
   draw(
     byId("fleet-body"),
-    totals(status, places),
+    totals(status, entries),
     shown.length ? targetTable(status, shown) : empty("No target matches."),
     status.state_problem && element("p", { class: "notice bad" }, `Saved speeds and usage: ${status.state_problem}`),
-    !hasHadTraffic && firstSteps(places.find(({ target }) => target?.up)?.target.model, status.caller.key),
+    !hasHadTraffic && firstSteps(entries.find(({ target }) => target?.up)?.target.model, status.caller.key),
   );
 }
 
-/** A place is a row: a target on its backend, or a backend that has no target. */
-function placesOn(backend) {
+/** An entry makes a row: a target on its backend, or a backend that has no target. */
+function entriesOf(backend) {
   return backend.targets.length ? backend.targets.map((target) => ({ backend, target })) : [{ backend }];
 }
 
-function searchable(place) {
-  return `${place.target?.name ?? place.backend.name} ${place.backend.kind} ${stateOf(place)}`.toLowerCase();
+function searchable(entry) {
+  return `${entry.target?.name ?? entry.backend.name} ${entry.backend.kind} ${stateOf(entry)}`.toLowerCase();
 }
 
 function stateOf({ backend, target }) {
@@ -70,8 +70,8 @@ function stateOf({ backend, target }) {
   return target?.cold && backend.state === "up" ? "cold" : backend.state;
 }
 
-function totals(status, places) {
-  const targets = places.map((place) => place.target).filter(Boolean);
+function totals(status, entries) {
+  const targets = entries.map((entry) => entry.target).filter(Boolean);
   return element(
     "dl",
     { class: "card figures" },
@@ -82,16 +82,16 @@ function totals(status, places) {
   );
 }
 
-function targetTable(status, places) {
+function targetTable(status, entries) {
   const columns = status.caller.admin ? ADMIN_COLUMNS : COLUMNS;
-  const bodies = [...Map.groupBy(places, (place) => place.target?.model)].map(([model, ofModel]) => {
+  const bodies = [...Map.groupBy(entries, (entry) => entry.target?.model)].map(([model, ofModel]) => {
     const queued = status.queued_by_model[model];
     const title = [model ?? "Backends without a model", queued > 0 && badge(`${count(queued)} queued`, "warn")];
     return element(
       "tbody",
       {},
       element("tr", {}, element("th", { scope: "rowgroup", colspan: columns.length }, title)),
-      ofModel.map((place) => row(columns, place, { "data-key": place.target?.name ?? place.backend.name })),
+      ofModel.map((entry) => row(columns, entry, { "data-key": entry.target?.name ?? entry.backend.name })),
     );
   });
   return table(columns, bodies);
@@ -102,9 +102,9 @@ function nameCell({ backend, target }) {
   return [element("strong", { title: target?.name }, backend.name), " ", muted(details.join(" · "))];
 }
 
-function stateCell(place) {
-  const state = stateOf(place);
-  const reason = reasonFor(state, place);
+function stateCell(entry) {
+  const state = stateOf(entry);
+  const reason = reasonFor(state, entry);
   return [badge(state, TONES[state] ?? "idle"), reason && element("span", { class: "reason" }, reason)];
 }
 
@@ -146,7 +146,7 @@ async function perform(method, path, begun, done) {
     say(notice, done);
   } catch (error) {
     notice.classList.add("bad");
-    say(notice, describe(error));
+    say(notice, error.message);
   }
   refreshNow();
 }

@@ -20,10 +20,15 @@ export const key = {
 /** Returns the response if it is a success. The options are those of `fetch`. */
 export async function call(path, options = {}) {
   const headers = key.get() ? { authorization: `Bearer ${key.get()}` } : {};
-  const response = await fetch(path, { cache: "no-store", ...options, headers: { ...headers, ...options.headers } });
+  const request = { cache: "no-store", ...options, headers: { ...headers, ...options.headers } };
+  const response = await fetch(path, request).catch(noAnswer);
   if (response.ok) return response;
-  const { error } = await response.json(); // What a proxy says of a gateway that is away is not JSON, and throws.
+  const { error } = await response.json().catch(noAnswer); // What a proxy says of an absent gateway is not JSON.
   throw new Refusal(response.status, error.message);
+}
+
+function noAnswer() {
+  throw new Error("The gateway does not answer.");
 }
 
 /** Returns a route's JSON. Empty parameters are left out. */
@@ -44,8 +49,4 @@ export async function* events(response) {
       if (line.startsWith("data: {")) yield JSON.parse(line.slice("data: ".length));
     }
   }
-}
-
-export function describe(error) {
-  return error instanceof Refusal ? error.message : "The gateway does not answer.";
 }

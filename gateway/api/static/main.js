@@ -5,7 +5,7 @@
 import * as compare from "./compare.js";
 import { byId, say } from "./dom.js";
 import * as fleet from "./fleet.js";
-import { Refusal, describe, key, read } from "./gateway.js";
+import { Refusal, key, read } from "./gateway.js";
 import * as requests from "./requests.js";
 import * as usage from "./usage.js";
 
@@ -42,7 +42,7 @@ async function refresh() {
     if (error instanceof Refusal && error.status === 401) {
       askForKey();
     } else {
-      showTrouble(`${describe(error)} The console keeps trying, and what it shows is out of date.`);
+      showTrouble(`${error.message} The console keeps trying, and what it shows is out of date.`);
       timer = setTimeout(refresh, RETRY_MS);
     }
   }

@@ -2,7 +2,7 @@
 
 import { byId, draw, element, empty, figure, meter, refreshNow, row, say, table } from "./dom.js";
 import { MISSING, count, sum } from "./format.js";
-import { call, describe, read } from "./gateway.js";
+import { call, read } from "./gateway.js";
 
 const MAX_ROWS = 500;
 const GROUP_TITLES = { day: "Day (UTC)", key: "Key", model: "Model" };
@@ -16,11 +16,12 @@ export function load() {
   return read("admin/usage", { days: filter.elements.days.value });
 }
 
-export function show({ usage }) {
+export function show({ usage, problem }) {
   const total = totalOf(usage);
   const figures = Object.entries(COUNT_TITLES).map(([field, title]) => figure(title, count(total[field])));
   draw(
     byId("usage-body"),
+    problem && element("p", { class: "notice bad" }, problem),
     element("dl", { class: "card figures" }, figures),
     usage.length ? usageTable(usage, filter.elements.by.value.split(" ")) : empty("No requests in this period."),
   );
@@ -76,5 +77,5 @@ async function download() {
 filter.addEventListener("input", refreshNow);
 filter.addEventListener("submit", (event) => {
   event.preventDefault();
-  download().catch((error) => say(byId("trouble"), describe(error)));
+  download().catch((error) => say(byId("trouble"), error.message));
 });

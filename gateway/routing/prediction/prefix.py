@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import OrderedDict
+from collections.abc import Container
 from operator import attrgetter
 
 from msgspec import Struct
@@ -59,6 +60,18 @@ def _up_to(end: int, text: str, blocks: list[PrefixBlock]) -> PrefixBlock | None
     return PrefixBlock(end, hash((last_block.digest, text[last_block.end : end])))
 
 
+def _longest_known(prefixes: Prefixes, digests: Container[int]) -> PrefixBlock | None:
+    blocks = prefixes.blocks
+    if not blocks or blocks[0].digest not in digests:
+        return None
+    first_unknown = bisect_left(blocks, True, key=lambda block: block.digest not in digests)
+    longest = blocks[first_unknown - 1]
+    last_turn = prefixes.last_turn
+    if last_turn and last_turn.end > longest.end and last_turn.digest in digests:
+        return last_turn
+    return longest
+
+
 class PrefixMatch(Struct, frozen=True):
     chars: int
     age: int  # This is the bit length of the number of tokens prefilled since the prefix was last used.
@@ -80,23 +93,24 @@ class PrefixIndex:
         self._max_blocks = MIN_BLOCKS
         self._prefilled_tokens = 0.0
         self._last_used: OrderedDict[int, float] = OrderedDict()  # For each digest, `_prefilled_tokens` at that time.
+        self._before_clear: Container[int] = ()
         self._hit_rate_by_age: dict[int, MovingMean] = {}
 
     def __len__(self) -> int:
         return len(self._last_used)
 
     def match(self, prefixes: Prefixes) -> PrefixMatch:
-        blocks = prefixes.blocks
         last_used = self._last_used
-        if not blocks or blocks[0].digest not in last_used:
+        longest = _longest_known(prefixes, last_used)
+        if longest is None:
             return NO_MATCH
-        first_unknown = bisect_left(blocks, True, key=lambda block: block.digest not in last_used)
-        longest = blocks[first_unknown - 1]
-        last_turn = prefixes.last_turn
-        if last_turn and last_turn.end > longest.end and last_turn.digest in last_used:
-            longest = last_turn
         age = int(self._prefilled_tokens - last_used[longest.digest]).bit_length()
         return PrefixMatch(chars=longest.end, age=age, hit_rate=self._hit_rate(age))
+
+    def chars_before_clear(self, prefixes: Prefixes) -> int:
+        """How much of the prompt the engine had seen before it last stopped. It is only for explanations."""
+        longest = _longest_known(prefixes, self._before_clear)
+        return longest.end if longest else 0
 
     def add(self, prefixes: Prefixes, uncached_tokens: float) -> None:
         self._prefilled_tokens += uncached_tokens
@@ -119,7 +133,9 @@ class PrefixIndex:
         self._max_blocks = max(MIN_BLOCKS, min(MAX_BLOCKS, cache_tokens // _MIN_BLOCK_TOKENS))
 
     def clear(self) -> None:
-        self._last_used.clear()
+        if self._last_used:
+            self._before_clear = self._last_used
+            self._last_used = OrderedDict()
 
     def _hit_rate(self, age: int) -> float:
         """An age that has not been met yet is taken to be like the nearest younger one."""

@@ -44,14 +44,12 @@ def _of_last_attempt(attempt: LastAttempt) -> Breakdown:
 
     # An engine that loads a model by itself does not say for how long. It is the time that the work leaves over.
     work = OwnWork(attempt)
-    was_cold = attempt.estimate.cold_start_s > 0
     if not attempt.is_streamed:
-        is_work_known = not attempt.hides_its_length and (attempt.is_measured or not work.has_long_reply)
-        load_s = max(0.0, took_s - work.prefill_s - work.decode_s) if was_cold and is_work_known else 0.0
+        load_s = max(0.0, took_s - work.prefill_s - work.decode_s) if work.shows_its_load else 0.0
         return Breakdown(load_s=load_s, plain_reply_s=took_s - load_s)
 
     start_s = (attempt.first_output_at or attempt.ended_at) - attempt.sent_at
-    load_s = max(0.0, start_s - work.prefill_s) if was_cold else 0.0
+    load_s = max(0.0, start_s - work.prefill_s) if work.shows_its_load else 0.0
     return Breakdown(
         load_s=load_s,
         prefill_s=start_s - load_s,

@@ -6,6 +6,7 @@ explains. The rest is put down to the other requests there, if there were any, a
 
 from enum import StrEnum
 from math import inf
+from typing import NamedTuple
 
 from gateway.telemetry.record import LastAttempt
 from gateway.telemetry.why.breakdown import Breakdown
@@ -31,6 +32,12 @@ class Cause(StrEnum):
     UNKNOWN = "unknown"
 
 
+class _Split(NamedTuple):
+    own_s: float
+    others_s: float = 0.0
+    unknown_s: float = 0.0
+
+
 def seconds_by_cause(parts: Breakdown, attempt: LastAttempt | None) -> dict[Cause, float]:
     """The largest comes first."""
     seconds = {
@@ -52,42 +59,51 @@ def _in_engine(parts: Breakdown, work: OwnWork) -> dict[Cause, float]:
         return {Cause.UNKNOWN: parts.prefill_s + parts.decode_s + parts.plain_reply_s}
 
     prefill_share = work.prefill_s / (work.prefill_s + work.decode_s)
-    prefill_s = parts.prefill_s + parts.plain_reply_s * prefill_share
-    decode_s = parts.decode_s + parts.plain_reply_s * (1 - prefill_share)
-    own_prefill_s = min(prefill_s, _most_for_prefill_s(work))
-    own_decode_s = min(decode_s, _most_for_decode_s(work))
-    rest_s = prefill_s + decode_s - own_prefill_s - own_decode_s
-
+    prefill = _split_prefill(parts.prefill_s + parts.plain_reply_s * prefill_share, work)
+    decode = _split_decode(parts.decode_s + parts.plain_reply_s * (1 - prefill_share), work)
     lost_share = min(1.0, work.lost_tokens / max(1.0, work.prefilled_tokens))
-    may_be_a_miss = min(work.unseen_miss_s, prefill_s - own_prefill_s) > rest_s / 2
     return {
-        Cause.LOST_CACHE: own_prefill_s * lost_share,
-        Cause.PROMPT: own_prefill_s * (1 - lost_share),
-        Cause.REPLY: own_decode_s,
-        Cause.BUSY_ENGINE if work.was_shared and not may_be_a_miss else Cause.UNKNOWN: rest_s,
+        Cause.LOST_CACHE: prefill.own_s * lost_share,
+        Cause.PROMPT: prefill.own_s * (1 - lost_share),
+        Cause.REPLY: decode.own_s,
+        Cause.BUSY_ENGINE: prefill.others_s + decode.others_s,
+        Cause.UNKNOWN: prefill.unknown_s + decode.unknown_s,
     }
 
 
 def _can_be_told(work: OwnWork) -> bool:
     attempt = work.attempt
-    if attempt.hides_its_length:
+    if attempt.is_length_unknown or (work.was_cold and not work.shows_its_load):
         return False
     if attempt.is_measured:
         return True
-    has_one_suspect = work.has_long_prefill + work.has_long_reply + (attempt.estimate.cold_start_s > 0) == 1
+    has_one_suspect = work.was_cold or work.has_long_prefill != work.has_long_reply
     return not work.was_shared and (attempt.is_streamed or has_one_suspect)
 
 
-def _most_for_prefill_s(work: OwnWork) -> float:
-    """How long the prompt may take before that needs another reason."""
-    if work.was_shared:
-        return work.prefill_s
+def _split_prefill(took_s: float, work: OwnWork) -> _Split:
     if not work.has_long_prefill:
-        return _TOLERANCE * work.prefill_s + _JITTER_S
-    return _LONG_PREFILL_TOLERANCE * work.prefill_s if work.attempt.is_measured else inf
+        most_s = _TOLERANCE * work.prefill_s + _JITTER_S
+    else:
+        most_s = _LONG_PREFILL_TOLERANCE * work.prefill_s if work.attempt.is_measured else inf
+    if not work.shared_its_start:
+        return _on_idle_engine(took_s, most_s)
+
+    # Beyond the wait that was expected, time that its own prefill may have taken cannot be blamed on the others.
+    own_s = min(took_s, work.prefill_s)
+    unexpected_s = max(0.0, took_s - own_s - _TOLERANCE * work.attempt.estimate.wait_s)
+    unknown_s = min(unexpected_s, most_s - own_s + work.unseen_miss_s)
+    return _Split(own_s, others_s=took_s - own_s - unknown_s, unknown_s=unknown_s)
 
 
-def _most_for_decode_s(work: OwnWork) -> float:
-    if work.was_shared:
-        return work.decode_s
-    return _TOLERANCE * work.decode_s + _JITTER_S if work.attempt.is_measured else inf
+def _split_decode(took_s: float, work: OwnWork) -> _Split:
+    if not work.shared_its_decode:
+        return _on_idle_engine(took_s, _TOLERANCE * work.decode_s + _JITTER_S if work.attempt.is_measured else inf)
+    own_s = min(took_s, work.decode_s)
+    return _Split(own_s, others_s=took_s - own_s)
+
+
+def _on_idle_engine(took_s: float, most_s: float) -> _Split:
+    """The work may take `most_s` before that needs another reason."""
+    own_s = min(took_s, most_s)
+    return _Split(own_s, unknown_s=took_s - own_s)

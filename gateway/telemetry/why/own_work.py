@@ -11,7 +11,9 @@ _LONG_REPLY_TOKENS = 100
 class OwnWork:
     def __init__(self, attempt: LastAttempt) -> None:
         self.attempt = attempt
-        self.was_shared = attempt.other_requests >= _BUSY_FROM
+        self.was_cold = attempt.estimate.cold_start_s > 0
+        self.shared_its_start = attempt.others_at_start >= _BUSY_FROM
+        self.shared_its_decode = attempt.others_later >= _BUSY_FROM
         self.prompt_tokens = attempt.tokens.prompt or attempt.estimated_prompt_tokens
         self.output_tokens = attempt.tokens.output or 0
 
@@ -33,6 +35,17 @@ class OwnWork:
         return self.output_tokens >= _LONG_REPLY_TOKENS
 
     @property
+    def was_shared(self) -> bool:
+        return self.shared_its_start or self.shared_its_decode
+
+    @property
+    def shows_its_load(self) -> bool:
+        """Whether the model was cold, and the work that was timed with its load is known well enough to take off."""
+        attempt = self.attempt
+        is_much = self.has_long_prefill or (self.has_long_reply and not attempt.is_streamed)
+        return self.was_cold and not attempt.is_length_unknown and (attempt.is_measured or not is_much)
+
+    @property
     def unseen_miss_s(self) -> float:
         """What it would have added if an engine that does not report its cache had lost the prefix after all."""
         return 0.0 if self.is_cache_reported else self._prefill_s(self.prompt_tokens) - self.prefill_s
@@ -45,7 +58,7 @@ class OwnWork:
         """The engine kept what it had been sent, unless it was idle and its time was nearer to that of a miss."""
         attempt = self.attempt
         sent_tokens = attempt.prefixes.share_here * self.prompt_tokens
-        if self.was_shared or not attempt.is_measured or attempt.hides_its_length:
+        if self.shared_its_start or not attempt.is_measured or attempt.is_length_unknown:
             return sent_tokens
         started_at = attempt.first_output_at or attempt.ended_at - self.decode_s
         halfway_s = self._prefill_s(self.prompt_tokens - sent_tokens / 2)

@@ -53,10 +53,8 @@ def _phrase(cause: Cause, record: Record) -> str:
             return f"waiting until it was the turn of {backend} to start"
         case Cause.COLD_LOAD:
             return f"a cold load of the model on {backend}"
-        case Cause.QUEUE if record.journey.failed_attempts:  # It may have waited for an engine to come back.
-            return "waiting in the queue for an engine that could take it"
         case Cause.QUEUE:
-            return "waiting in the queue for a place on a busy engine"
+            return "waiting in the queue, while the engines that could take it were busy or unavailable"
         case Cause.FAILED_ATTEMPTS:
             return _failed_attempts(record, backend)
         case Cause.SLOW_READER:
@@ -73,7 +71,7 @@ def _phrase_in_engine(cause: Cause, work: OwnWork, backend: str) -> str:
             return _lost_cache(work, backend)
         case Cause.PROMPT:
             kind = "a long prompt" if work.has_long_prefill else "its prompt"
-            return f"prefilling {kind}, with {_count(work.prefilled_tokens - work.lost_tokens, 'new token')}"
+            return f"prefilling {kind}, with {_count(work.prefilled_tokens - work.lost_tokens, 'uncached token')}"
         case Cause.REPLY:
             kind = "a long reply" if work.has_long_reply else "its reply"
             return f"writing {kind} of {_count(work.output_tokens, 'token')} on {backend}"
@@ -91,17 +89,21 @@ def _lost_cache(work: OwnWork, backend: str) -> str:
 
 def _why_unknown(work: OwnWork) -> str:
     company = f"the engine had about {_others(work)}, and " if work.was_shared else ""
-    if work.attempt.hides_its_length:
+    if work.attempt.is_length_unknown:
         return f"{company}a plain reply shows no progress"
+    if work.was_cold and not work.shows_its_load:
+        return "the engine loaded the model too, and its speed had not been measured yet"
     if not work.attempt.is_measured:
         return f"{company}that target had not been measured yet"
-    if work.was_shared:
+    if work.shared_its_start and work.unseen_miss_s:
         return f"{company}it does not report whether it still had the prompt's start"
+    if work.was_shared:
+        return f"{company}they do not account for all of the time"
     return "the engine ran slower than usual with no other load in sight"
 
 
 def _others(work: OwnWork) -> str:
-    return _count(max(1, work.attempt.other_requests), "other request")
+    return _count(max(1, work.attempt.others_at_start, work.attempt.others_later), "other request")
 
 
 def _failed_attempts(record: Record, last_backend: str) -> str:

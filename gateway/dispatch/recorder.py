@@ -4,18 +4,20 @@ from collections.abc import Sequence
 
 from gateway.dispatch.attempt import Attempt
 from gateway.routing.decisions import Placed
+from gateway.routing.state.ticket import Totals
 from gateway.telemetry.record import NO_TOKENS, FailedAttempt, LastAttempt, PrefixHistory, TokenCounts
 
 _NO_HISTORY = PrefixHistory()
 
 
-class Witness:
+class AttemptRecorder:
     def __init__(self, attempt: Attempt, failed_before: Sequence[FailedAttempt], *, generates: bool) -> None:
         """It is made just before the attempt is sent."""
         backend = attempt.placement.target.backend
         self.attempt = attempt
         self._generates = generates
-        self._others_at_first = len(backend.ledger) - 1 + backend.capacity.foreign_requests
+        others = len(backend.ledger) - 1 + backend.capacity.foreign_requests
+        self._ahead_in_engine = others if others >= backend.capacity.slots else 0.0  # It must wait there for a slot.
         self._prefixes = _prefix_history(attempt.placement, failed_before)
         self._final: LastAttempt | None = None
 
@@ -23,13 +25,14 @@ class Witness:
         """This must come before the router learns from the attempt, which would then explain its own time."""
         self._final = self._as_it_stands(now, has_failed)
 
-    def account(self, now: float) -> LastAttempt:
+    def snapshot(self, now: float) -> LastAttempt:
         return self._final or self._as_it_stands(now, has_failed=False)
 
     def _as_it_stands(self, now: float, has_failed: bool) -> LastAttempt:
         placement = self.attempt.placement
         ticket = placement.ticket
         tokens = _count_tokens(self.attempt)
+        totals = placement.target.backend.ledger.totals(now)
         return LastAttempt(
             target=placement.target.spec,
             estimate=ticket.estimate,
@@ -40,9 +43,10 @@ class Witness:
             tokens=tokens,
             is_streamed=ticket.streamed,
             has_failed=has_failed,
-            hides_its_length=self._generates and not ticket.streamed and tokens.output is None,
+            is_length_unknown=self._generates and not ticket.streamed and tokens.output is None,
             reader_wait_s=self.attempt.reader_wait_s(now),
-            other_requests=max(self._others_at_first, _mean_batch(placement, now) - 1),
+            others_at_start=max(self._ahead_in_engine, _mean_others(ticket.opened, ticket.first_output or totals)),
+            others_later=_mean_others(ticket.first_output or ticket.opened, totals),
             prefixes=self._prefixes,
             estimated_prompt_tokens=ticket.demand.prompt_tokens,
             rates=ticket.speed.rates,
@@ -61,18 +65,18 @@ def _prefix_history(placement: Placed, failed_before: Sequence[FailedAttempt]) -
     untried = [target for target in chars_sent if target.id not in tried]
     if placement.target not in untried:
         return _NO_HISTORY
-    best = max(untried, key=chars_sent.__getitem__)
+    ever_sent = {one: max(chars_sent[one], one.state.prefixes.chars_before_clear(demand.prefixes)) for one in untried}
+    best = max(ever_sent, key=ever_sent.__getitem__)
     return PrefixHistory(
         share_here=demand.share_of_prompt(chars_sent[placement.target]),
-        largest_share=demand.share_of_prompt(chars_sent[best]),
+        largest_share=demand.share_of_prompt(ever_sent[best]),
         largest_on=best.id.backend,
     )
 
 
-def _mean_batch(placement: Placed, now: float) -> float:
-    opened = placement.ticket.opened
-    batch_seconds = placement.target.backend.ledger.totals(now).batch_seconds - opened.batch_seconds
-    return batch_seconds / (now - opened.at) if now > opened.at else 1.0
+def _mean_others(since: Totals, until: Totals) -> float:
+    elapsed_s = until.at - since.at
+    return max(0.0, (until.batch_seconds - since.batch_seconds) / elapsed_s - 1) if elapsed_s > 0 else 0.0
 
 
 def _count_tokens(attempt: Attempt) -> TokenCounts:
