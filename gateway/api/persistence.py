@@ -40,7 +40,7 @@ class Persistence:
 
     @property
     def saved_speeds(self) -> Mapping[str | None, MeasuredTarget]:
-        """They are by engine. The mapping is kept up to date, so a model that an engine lists again gets its latest speed."""
+        """They are by engine, and kept up to date, so a model that is listed again gets its latest speed."""
         return self._speeds
 
     def start(self, fleet: Fleet) -> None:
