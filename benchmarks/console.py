@@ -14,6 +14,7 @@ from playwright.sync_api import Page
 from benchmarks.fleets import TimedRequest
 from benchmarks.open_loop import drive
 from benchmarks.table import print_header, print_row
+from gateway.telemetry.recent import KEPT
 from testbed.browser import chromium
 from testbed.servers import GatewayProcess, Rig, config_for
 
@@ -23,6 +24,8 @@ _RATE = 200
 _ROUNDS = 3
 _WINDOW_S = 4
 _VIEWS = (None, "fleet", "requests", "requests, filtered")  # The other two views ask five to ten times less often.
+_POLLS = ("/admin/backends", "/admin/requests?limit=100", "/admin/requests?limit=100&search=m99:")
+_CALLS = 100
 _TIME_FRAMES = """() => {
     window.longestFrameMs = 0;
     let last = performance.now();
@@ -67,12 +70,24 @@ def _measure(gateway: GatewayProcess, page: Page, view: str | None) -> Window:
     return Window(core_share, page.evaluate("window.longestFrameMs"), failed)
 
 
+def _print_poll_costs(gateway: GatewayProcess) -> None:
+    """The traffic's own cost varies by more than a view adds, so each view's poll is also timed alone."""
+    print_header("Poll", "Gateway's CPU time for one, ms")
+    for path in _POLLS:
+        before_s = gateway.cpu_s()
+        for _ in range(_CALLS):
+            gateway.get(path).raise_for_status()
+        print_row(path, f"{(gateway.cpu_s() - before_s) / _CALLS * 1000:.1f}")
+    print()
+
+
 def main() -> None:
     with Rig() as rig:
         config = config_for(*(rig.engine(log=0, step=0.05) for _ in range(_BACKENDS)))
         config["models"] = {f"m{n}": config["models"]["m"] for n in range(_MODELS)}
         gateway = rig.gateway(config)
-        _send(gateway, _WINDOW_S)  # This fills the list of recent requests.
+        _send(gateway, KEPT / _RATE)  # This fills the list of recent requests.
+        _print_poll_costs(gateway)
         with chromium() as browser:
             page = browser.new_page()
             rounds = [{view: _measure(gateway, page, view) for view in _VIEWS} for _ in range(_ROUNDS)]
