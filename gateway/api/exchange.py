@@ -148,7 +148,7 @@ class Exchange:
         attempt = self._journey.last_attempt
         if attempt is None or self._demand is None:
             return None
-        return recent_prompts.add(self._id, (self._caller.id, self._model), self._demand, attempt.tokens.prompt)
+        return recent_prompts.add(self.id, (self._caller.id, self._model), self._demand, attempt.tokens.prompt)
 
     def _job(self, request: Request) -> Job:
         caller = self._caller

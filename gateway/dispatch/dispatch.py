@@ -77,7 +77,7 @@ class Dispatch:
     @property
     def demand(self) -> Demand | None:
         """What routing made of the prompt, if the request was ever placed."""
-        return self._last_attempt.placement.ticket.demand if self._last_attempt else None
+        return self._last_attempt.attempt.placement.ticket.demand if self._last_attempt else None
 
     # These two make it the job's listener.
 
