@@ -94,6 +94,7 @@ async def test_the_status_has_the_released_json(start, backends):
         "inflight": 0,
         "limit": 2,
         "limit_source": "config",
+        "slots": 2,
         "foreign_requests": 0.0,
         "slowdown": 1.0,
         "engine": None,
