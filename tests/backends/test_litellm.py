@@ -12,6 +12,8 @@ from gateway.errors import BackendError, ContextExceeded, EngineError, Overloade
 from testbed.servers import eventually, free_port
 from tests.support.fakes.server import Fake, Reply, as_events, as_json, chat_reply, chunk
 
+pytestmark = pytest.mark.slow  # LiteLLM takes seconds to import.
+
 CHAT = "/v1/chat/completions"
 CLAUDE = "anthropic/claude-sonnet-4-5"
 STREAMED = {"stream": True, "stream_options": {"include_usage": True}}

@@ -14,6 +14,7 @@ from testbed.servers import PACELINE, eventually, free_port
 from tests.loadtests.support import web_server
 
 
+@pytest.mark.slow
 def test_it_compares_servers_on_the_same_salted_load(rig, bench, out):
     fast = rig.engine(step=0.005, cache_tokens=10_000)
     slow = rig.engine(step=0.04, reasoning_tokens=4, tokens_per_chunk=2, model="other")
@@ -59,6 +60,7 @@ def test_arrivals_do_not_wait_for_an_overloaded_engine(rig, out):
     assert max(record["time"] + record["ttft_s"] for record in out.records()) > released + 18 * 0.05
 
 
+@pytest.mark.slow
 def test_every_kind_of_failure_gets_a_record(rig, bench, out):
     expected = {
         "http500": "HTTP 500: injected fault",
@@ -106,6 +108,7 @@ def test_a_keyed_server_needs_its_key_and_one_of_its_models(strict_server, refus
     assert "serves a, b: name one" in refusal(f"--target=c={strict_server}", code=2)
 
 
+@pytest.mark.slow
 def test_a_strict_server_is_measured_and_its_free_lengths_are_flagged(strict_server, bench, out):
     done = bench(f"--target=b={strict_server}", "--rate=20", "--duration=0.2", env={"PACELINE_API_KEY": "secret"})
     assert "not held in 4 of 4 replies" in done.stdout
@@ -159,7 +162,8 @@ def long_run(rig, engine, out):
     return start
 
 
-@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 2])
 def test_ctrl_c_keeps_what_was_measured(long_run, engine, out, workers):
     run, children = long_run(f"--workers={workers}")
     eventually(lambda: 'paceline_load_requests_total{outcome="ok",target="m"} 0.0' not in run.get("/metrics").text)

@@ -24,6 +24,7 @@ def test_headless_users_run_for_the_time_given(rig, out):
     assert out.records() and all(record["ok"] and record["offset_s"] < 1 for record in out.records())
 
 
+@pytest.mark.slow
 def test_a_lone_copy_of_the_locustfile_carries_each_conversation_of_an_open_loop_to_its_end(rig, out):
     engine = rig.engine(step=0.001, cache_tokens=100_000)
     profile = rig.write("p.yaml", "{rate: 30, turns: 3, think_s: 0.3, duration_s: 0.3, warmup_s: 0, repeats: 1}")

@@ -8,6 +8,7 @@ import yaml
 from testbed.servers import config_for, eventually, free_port
 
 
+@pytest.mark.slow
 def test_by_default_every_target_that_is_up_is_measured(rig, bench, refusal, out, monkeypatch):
     engines = [rig.engine(step=0.002) for _ in range(2)]
     config = config_for(*engines) | {"server": {"api_keys": ["secret"]}}

@@ -54,6 +54,7 @@ def test_the_config_serves_each_variant_from_its_engine(gateway, engines):
     assert list(targets_of(gateway)) == ["m:big@fast", "m:small@slow"]
 
 
+@pytest.mark.slow
 def test_the_request_log_replays_as_a_trace(gateway, release):
     flags = ["--target", "m:big", "--warmup", "0", "--repeats", "1", "--out", "replay"]
     done = paceline("bench", "--url", gateway.url, "--trace", "trace.log", *flags, cwd=release)

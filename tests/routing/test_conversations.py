@@ -137,7 +137,8 @@ def generated(name, seed):
     return scenario, scenario.users(generated_rows(scenario.trace, seed), seed)
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 6))
 @pytest.mark.parametrize("name", ["agents", "agents-unequal", "agents-busy"])
 def test_agent_sessions_keep_their_caches_on_every_seed(name, seed):
     ours = simulate("paceline", *generated(name, seed))
