@@ -60,6 +60,7 @@ def _card(selection: Selection, request: Request) -> dict[str, Any]:
         "created": int(_STARTED.timestamp()),
         "owned_by": "paceline",
         "variants": list(dict.fromkeys(target.id.variant for target in targets)),
+        "targets": [str(target.id) for target in targets],
         "up": any(target.is_up for target in selection.all_targets),
         "max_model_len": _longest_context(targets),
         "inputs": _all_inputs(targets),

@@ -25,17 +25,13 @@ class ServedTarget(NamedTuple):
     target: TargetStatus
     backend: BackendStatus
 
-    def answers_to(self, name: str) -> bool:
-        target = self.target
-        forms = (f"{target.model}:{target.variant}", target.model, target.checkpoint)
-        return any(name in (form, f"{form}@{self.backend.name}") for form in forms)
-
 
 class ModelCard(Struct):
     """What `GET /v1/models/NAME` says about all the targets behind a name."""
 
     up: bool
     variants: list[str]  # These are in the config's order.
+    targets: list[str] = []
     inputs: list[str] | None = None
     max_model_len: int | None = None
     quality: float | None = None

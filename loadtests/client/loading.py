@@ -12,7 +12,8 @@ def load_engines(gateway_url: str, name: str) -> float | None:
     """
     gateway = GatewayClient(gateway_url)
     try:
-        backends = [served.backend for served in gateway.targets() if served.answers_to(name)]
+        card = gateway.card(name)
+        backends = [served.backend for served in gateway.targets() if card and served.target.name in card.targets]
     except Failure:
         return None  # The gateway may be restarting. The run goes on, and its requests show whether it is back.
     lifecycles = {backend.name: backend.lifecycle for backend in backends if backend.lifecycle}

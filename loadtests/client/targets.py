@@ -73,7 +73,7 @@ def _gateway_target(
     if not card:
         known = ", ".join(each.target.name for each in served)
         raise UsageError(f"The gateway has no `{name}`. Its targets are {known}. A bare server is NAME=URL.")
-    matches = [each for each in served if each.answers_to(name)]
+    matches = [each for each in served if each.target.name in card.targets]
     if not card.up:
         problem = matches[0].target.problem if matches else None
         raise TargetSkipped(f"it is down ({problem})" if problem else "it is down")

@@ -17,8 +17,12 @@ from gateway.backends.processes.keeper import Orders
 from gateway.backends.processes.tree import ProcessTree
 from gateway.config.load import load_config
 from gateway.errors import ConfigError
+from loadtests.client.gateway import GatewayClient
 from loadtests.client.loading import load_engines
+from loadtests.client.targets import resolve
 from loadtests.errors import TargetSkipped
+from loadtests.workload.conversations import BenchWorkload
+from loadtests.workload.profile import Profile
 from testbed.loading_engine import Device
 from testbed.servers import PACELINE, ROOT, eventually
 
@@ -55,7 +59,9 @@ def gateway(module_rig, gpu):
         "silent": python("import time; print('downloading', flush=True); time.sleep(99)", timeouts={"start_s": 0.5}),
         "remote": {"url": module_rig.engine(model="remote").url},
     }
-    return module_rig.gateway(two_models(backends))
+    config = two_models(backends)
+    config["models"]["a"]["aliases"] = ["gpt-*"]
+    return module_rig.gateway(config)
 
 
 def test_listing_probing_and_scraping_start_nothing(gateway, gpu):
@@ -95,6 +101,14 @@ def test_the_load_tests_have_an_engine_started_only_if_it_is_not_running(gateway
     assert load_engines(gateway.url, "remote") is None
     with pytest.raises(TargetSkipped, match=r"not ready within 0.5 s \(`timeouts.start_s`\)"):
         load_engines(gateway.url, "silent")
+
+
+def test_the_load_tests_find_the_engine_behind_an_alias(gateway):
+    gateway.post("/admin/backends/a/stop")
+    [target] = resolve(["gpt-4o"], GatewayClient(gateway.url), BenchWorkload(Profile())).usable
+    assert target.checkpoint == "a"
+    assert load_engines(gateway.url, target.model) > 0
+    assert phase(gateway, "a") == "running"
 
 
 @pytest.mark.slow
