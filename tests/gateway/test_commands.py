@@ -280,8 +280,9 @@ def test_an_embedded_engine_takes_turns_with_a_command_and_stops_when_idle(rig, 
     assert len(gateway.family()) == 1
     for model in ("tiny", "a", "tiny"):
         assert gateway.chat(model=model).status_code == 200
-        has_worker = any("worker.main" in " ".join(process.cmdline()) for process in gateway.family())
-        assert (has_worker and bool(device.users())) is False
+        assert bool(device.users()) == (model == "a")
+        if model == "a":
+            assert not any("worker.main" in " ".join(process.cmdline()) for process in gateway.family())
     eventually(lambda: phase(gateway, "tiny") == "stopped")
     assert len(gateway.family()) == 1
 
