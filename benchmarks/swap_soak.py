@@ -24,7 +24,7 @@ import psutil
 import uvloop
 import yaml
 
-from benchmarks.swaps import two_models
+from benchmarks.swaps import model_per_backend
 from testbed.loading_engine import Device, Start
 from testbed.servers import Rig, eventually
 
@@ -96,7 +96,7 @@ class Soak:
             flags += ["--ignore-sigterm"] if model == "c" else []
             settings = {"max_concurrency": self._rng.randint(1, 8), "timeouts": {"stop_s": 0.2}}
             backends[model] = self._device.backend(model, *flags, group="gpu", **settings)
-        return two_models(backends) | {"routing": {"max_turn_s": 0.3}, "server": {"request_log": "off"}}
+        return model_per_backend(backends) | {"routing": {"max_turn_s": 0.3}, "server": {"request_log": "off"}}
 
     def _stop_engines(self) -> None:
         for model in _MODELS:

@@ -77,7 +77,7 @@ def arrivals(traffic: Traffic, seconds: float, seed: int) -> list[Arrival]:
     return [Arrival(at, "a" if rng.random() < traffic.share_of_a else "b") for at in times]
 
 
-def two_models(backends: dict[str, Any]) -> dict[str, Any]:
+def model_per_backend(backends: dict[str, Any]) -> dict[str, Any]:
     """A config in which each backend serves the model of its own name."""
     models = {name: {"variants": {"base": {"checkpoint": name, "backends": [name]}}} for name in backends}
     return {"backends": backends, "models": models}
@@ -89,7 +89,7 @@ def start(rig: Rig, traffic: Traffic, swapper: str) -> Run:
     backends = {model: device.backend(model, "--load-s", LOAD_S, "--step", STEP_S, group="gpu") for model in MODELS}
     if swapper != PEER:
         routing = {"max_turn_s": 0.001} if swapper == IN_ORDER else {}
-        return Run(traffic, swapper, rig.gateway(two_models(backends) | {"routing": routing}, port=port), device)
+        return Run(traffic, swapper, rig.gateway(model_per_backend(backends) | {"routing": routing}, port=port), device)
 
     models = {}
     for model, backend in backends.items():

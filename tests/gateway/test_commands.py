@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from benchmarks.swap_soak import SERVED, Soak
-from benchmarks.swaps import two_models
+from benchmarks.swaps import model_per_backend
 from gateway.backends.processes.keeper import Orders
 from gateway.backends.processes.tree import ProcessTree
 from gateway.config.load import load_config
@@ -59,7 +59,7 @@ def gateway(module_rig, gpu):
         "silent": python("import time; print('downloading', flush=True); time.sleep(99)", timeouts={"start_s": 0.5}),
         "remote": {"url": module_rig.engine(model="remote").url},
     }
-    config = two_models(backends)
+    config = model_per_backend(backends)
     config["models"]["a"]["aliases"] = ["gpt-*"]
     return module_rig.gateway(config)
 
@@ -147,7 +147,7 @@ def test_a_failed_stop_command_is_logged_but_the_output_of_a_good_run_is_not_sho
 @pytest.mark.slow
 def test_the_last_output_of_an_engine_that_hangs_is_shown(rig, device):
     settings = {"health": {"interval_s": 0.05, "timeout_s": 1, "failures": 2}, "timeouts": {"stop_s": 0.1}}
-    gateway = rig.gateway(two_models({"unwell": device.backend("unwell", **settings)}))
+    gateway = rig.gateway(model_per_backend({"unwell": device.backend("unwell", **settings)}))
     gateway.post("/admin/backends/unwell/start").raise_for_status()
     psutil.Process(device.starts[-1].pid).suspend()
     assert "Loading unwell" in eventually(lambda: gateway.backend("unwell")["lifecycle"]["last_output"])
@@ -177,7 +177,7 @@ sys.exit("no memory")"""
     monkeypatch.setenv("INHERITED_KEY", "secret-1")
     backend = python(code, env={"HF_TOKEN": "secret-2"})
     backend["command"] += ["; touch", "$(id)", "--api-key", "secret-3", "--hf-token=secret-4", "--tokens", "4096"]
-    gateway = rig.gateway(two_models({"m": backend}) | {"server": KEYS})
+    gateway = rig.gateway(model_per_backend({"m": backend}) | {"server": KEYS})
     reply = gateway.chat(headers=USER)
     assert "exited with code 1" in reply.text
     assert "no memory" not in reply.text + gateway.get("/admin/backends", headers=USER).text
@@ -215,7 +215,7 @@ def test_only_the_last_drawing_of_a_progress_bar_is_kept(tmp_path):
 def test_no_process_outlives_the_gateway_and_the_stop_command_runs(rig, device, signal_name):
     stop_command = ["sh", "-c", "echo Stopping; printf {port} > stopped"]
     settings = {"start": "always", "stop_command": stop_command, "timeouts": {"stop_s": 1}}
-    gateway = rig.gateway(two_models({"m": device.backend("m", "--worker", "--ignore-sigterm", **settings)}))
+    gateway = rig.gateway(model_per_backend({"m": device.backend("m", "--worker", "--ignore-sigterm", **settings)}))
     assert len(device.users()) >= 2
     getattr(gateway.process, signal_name)()
     gateway.process.wait()
@@ -227,11 +227,11 @@ def test_no_process_outlives_the_gateway_and_the_stop_command_runs(rig, device, 
 def test_a_reload_restarts_only_a_changed_command_and_stops_a_removed_one(rig):
     devices = {name: Device(rig.folder / name) for name in ("kept", "changed", "removed")}
     backends = {name: device.backend(name, start="always") for name, device in devices.items()}
-    gateway = rig.gateway(two_models(backends))
+    gateway = rig.gateway(model_per_backend(backends))
     backends["kept"] |= {"timeouts": {"connect_s": 9}, "group": "new", "kind": "openai"}
     backends["changed"]["command"] += ["--context", "999"]
     del backends["removed"]
-    rig.config_file(gateway).write_text(yaml.safe_dump(two_models(backends)))
+    rig.config_file(gateway).write_text(yaml.safe_dump(model_per_backend(backends)))
     gateway.post("/admin/reload").raise_for_status()
     assert [gateway.chat(model=name).status_code for name in backends] == [200, 200]
     assert [len(device.starts) for device in devices.values()] == [1, 2, 1]
@@ -244,8 +244,8 @@ def test_a_reload_restarts_only_a_changed_command_and_stops_a_removed_one(rig):
 def test_a_second_reload_does_not_hand_on_the_device_of_a_removed_engine_that_is_still_stopping(rig, device):
     slow_to_stop = ["sh", "-c", "until [ -e released ]; do sleep 0.02; done"]
     old = device.backend("old", group="gpu", start="always", stop_command=slow_to_stop, timeouts={"stop_s": 60})
-    gateway = rig.gateway(two_models({"old": old}))
-    rig.config_file(gateway).write_text(yaml.safe_dump(two_models({"new": device.backend("new", group="gpu")})))
+    gateway = rig.gateway(model_per_backend({"old": old}))
+    rig.config_file(gateway).write_text(yaml.safe_dump(model_per_backend({"new": device.backend("new", group="gpu")})))
     for _ in range(2):
         gateway.post("/admin/reload").raise_for_status()
     with ThreadPoolExecutor() as pool:
@@ -268,13 +268,13 @@ def test_without_models_each_engine_runs_once_and_its_list_outlasts_it(rig, devi
 @pytest.mark.slow
 def test_a_server_that_already_has_the_fixed_port_is_not_taken_for_the_engine(rig):
     backend = {"command": [sys.executable, "-c", "input()"], "url": rig.engine().url}
-    assert "another server already answers" in rig.gateway(two_models({"m": backend})).chat().text
+    assert "another server already answers" in rig.gateway(model_per_backend({"m": backend})).chat().text
 
 
 @pytest.mark.slow
 def test_an_embedded_engine_takes_turns_with_a_command_and_stops_when_idle(rig, device):
     embedded = {"kind": "openvino", "group": "gpu", "idle_stop_s": 1, "cache_tokens": 1024}
-    config = two_models({"a": device.backend("a", group="gpu"), "tiny": embedded})
+    config = model_per_backend({"a": device.backend("a", group="gpu"), "tiny": embedded})
     config["models"]["tiny"]["variants"]["base"]["checkpoint"] = str(ROOT / "tests/fixtures/tiny-qwen35/dense")
     gateway = rig.gateway(config)
     assert len(gateway.family()) == 1
