@@ -12,7 +12,9 @@ x-service: &service
 
 x-paceline: &paceline
   <<: *service
-  build: .
+  build:
+    context: .
+    target: runtime
   init: true
 
 services:

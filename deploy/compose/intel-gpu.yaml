@@ -5,7 +5,6 @@ services:
   gateway:
     image: paceline-gateway-intel-gpu
     build:
-      context: .
       target: intel-gpu
     environment:
       OPENVINO_DEVICE: ${OPENVINO_DEVICE:-GPU}
