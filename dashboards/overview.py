@@ -3,8 +3,13 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from dashboards import queries as q
-from dashboards.panels import Unit, board, figure, graph
+from dashboards.panels import Row, Unit, board, figure, graph, note
 from dashboards.queries import by_key, in_range, per_second
+
+_HOW_TO_FILL = (
+    "The dashboards are empty until the gateway has traffic. "
+    "To send it some, run `docker compose exec gateway paceline bench`."
+)
 
 
 def overview() -> Dashboard:
@@ -118,4 +123,5 @@ def overview() -> Dashboard:
         ),
     ]
     variables = ["model", "variant", "backend", "source"]
-    return board("overview", "Overview", "What clients get.", variables, [headlines, traffic, latency, queue, keys])
+    rows: list[Row] = [[note(_HOW_TO_FILL)], headlines, traffic, latency, queue, keys]
+    return board("overview", "Overview", "What clients get.", variables, rows)

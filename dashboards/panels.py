@@ -7,12 +7,13 @@ from string import ascii_uppercase
 from typing import NamedTuple, TypeVar
 
 from grafana_foundation_sdk.builders import common as options
-from grafana_foundation_sdk.builders import dashboard, prometheus, stat, statetimeline, table, timeseries
+from grafana_foundation_sdk.builders import dashboard, prometheus, stat, statetimeline, table, text, timeseries
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.cog.variants import Dataquery
 from grafana_foundation_sdk.models import common
 from grafana_foundation_sdk.models import dashboard as model
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
+from grafana_foundation_sdk.models.text import TextMode
 
 DATA_SOURCE = common.DataSourceRef("prometheus", "paceline-prometheus")
 UID_PREFIX = "paceline-"
@@ -70,6 +71,11 @@ def board(uid: str, title: str, description: str, variables: Sequence[str], rows
             built.grid_pos.w = _GRID_WIDTH // len(row)
             builder.with_panel(panel)
     return builder.build()
+
+
+def note(markdown: str) -> text.Panel:
+    """One line of text, without a title."""
+    return text.Panel().mode(TextMode.MARKDOWN).content(markdown).transparent(True).height(2)
 
 
 def figure(title: str, description: str, unit: Unit, query: str, red_from: float | None = None) -> stat.Panel:

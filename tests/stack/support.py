@@ -18,6 +18,10 @@ PROMETHEUS = ROOT / "dashboards/prometheus"
 BOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(ROOT.glob("dashboards/grafana/dashboards/*"))}
 
 
+def data_panels(board):
+    return [panel for panel in board["panels"] if panel["type"] != "text"]
+
+
 def tool(name):
     """CI sets REQUIRE_STACK_TOOLS, so that nothing there is skipped unseen."""
     if not (path := shutil.which(name)):

@@ -16,7 +16,7 @@ from loadtests.generator import metrics as load_metrics
 from loadtests.run.launch import LOCUSTFILE
 from testbed.loading_engine import Device
 from testbed.servers import GatewayProcess, Rig, ServerProcess, eventually, free_port, http
-from tests.stack.support import BOARDS, PROMETHEUS, compose, swap, tool
+from tests.stack.support import BOARDS, PROMETHEUS, compose, data_panels, swap, tool
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -25,7 +25,7 @@ KEY = "sk-load-test"
 QUERIES = {
     f"{name}: {panel['title']} {target['refId']}": target
     for name, board in BOARDS.items()
-    for panel in board["panels"]
+    for panel in data_panels(board)
     for target in panel["targets"]
 }
 
@@ -64,7 +64,7 @@ class Watched:
 
     def shown(self, board, title, **chosen):
         """The one number in a panel, or in a column of the board's table."""
-        panels = BOARDS[board]["panels"]
+        panels = data_panels(BOARDS[board])
         columns = [each["properties"][0]["value"] for each in panels[0]["fieldConfig"]["overrides"]]
         if title in columns:
             target = panels[0]["targets"][columns.index(title)]

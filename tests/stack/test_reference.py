@@ -10,7 +10,7 @@ from dashboards.generate import FOLDER, files
 from loadtests.generator.metrics import REGISTRY
 from testbed.loading_engine import Device
 from testbed.servers import config_for, eventually
-from tests.stack.support import BOARDS, OVERLAYS, PROMETHEUS, ROOT, compose_files, read_yaml, run, tool
+from tests.stack.support import BOARDS, OVERLAYS, PROMETHEUS, ROOT, compose_files, data_panels, read_yaml, run, tool
 
 PAGE = (ROOT / "docs/metrics.md").read_text()
 SUFFIXES = {"counter": "_total"}
@@ -76,10 +76,10 @@ def test_the_committed_dashboards_are_what_make_dashboards_writes():
 def test_panels_are_described_and_ask_only_for_what_exists(board, exported):
     variables = {variable["name"] for variable in board["templating"]["list"]}
     assert variables >= {"model", "variant", "backend"}
-    for panel in board["panels"]:
+    for panel in data_panels(board):
         assert panel["description"], panel["title"]
         assert "unit" in json.dumps(panel["fieldConfig"]) or panel["type"] == "state-timeline", panel["title"]
-    queries = " ".join(target["expr"] for panel in board["panels"] for target in panel["targets"])
+    queries = " ".join(target["expr"] for panel in data_panels(board) for target in panel["targets"])
     assert set(re.findall(r"\$([a-z]+)", queries)) == variables
     known = exported.keys() | {one.name + SUFFIXES.get(one.type, "") for one in REGISTRY.collect()}
     assert set(re.findall(r"\b((?:paceline|gen_ai)_\w+?)(?:_bucket|_sum|_count)?\b", queries)) <= known
