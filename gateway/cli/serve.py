@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
     def on_started() -> bool:
         if is_embedded and _is_hopeless(app.fleet):
             return False
-        greet(app.fleet, _url(address, port), builtin=is_builtin)
+        greet(app.fleet, _url(address, port))
         return True
 
     GatewayServer(app, listener, on_started).run()

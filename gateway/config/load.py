@@ -18,7 +18,7 @@ from gateway.wire.urls import is_same_server
 
 _LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1")
 _BUILTIN_MODEL = "smollm2"
-_BUILTIN_CHECKPOINTS = {"int8": "builtin/smollm2-int8", "int4": "builtin/smollm2-int4"}
+BUILTIN_CHECKPOINTS = {"int8": "builtin/smollm2-int8", "int4": "builtin/smollm2-int4"}
 
 
 def load_config(path: Path) -> Config:
@@ -46,7 +46,7 @@ def embedded_config(checkpoint: str | None, device: str) -> Config:
     """What `paceline serve` runs without a file: the built-in model, or one checkpoint."""
     if checkpoint is None:
         model = _BUILTIN_MODEL
-        checkpoints = _BUILTIN_CHECKPOINTS
+        checkpoints = BUILTIN_CHECKPOINTS
     else:
         model = Path(checkpoint).absolute().name.removesuffix(".gguf")
         checkpoints = {"default": checkpoint}

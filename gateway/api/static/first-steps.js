@@ -2,16 +2,18 @@
 
 import { byId, element } from "./dom.js";
 
-/** `model` is one that can serve, if there is any. */
-export function firstSteps(model, needsKey) {
-  const advice = model
+const BUILTIN_INT8 = "builtin/smollm2-int8";
+
+/** `target` is one that can serve, if there is any. */
+export function firstSteps(target, needsKey) {
+  const advice = target
     ? [
         "Point a client here, or try ",
         element("a", { href: "#/compare" }, "Compare"),
         ". Speeds are learned from the first replies.",
       ]
     : "No target can serve yet. Each is used as soon as it is up, and its row says what is wrong.";
-  const snippets = model ? Object.entries(linesFor(model, needsKey)) : [];
+  const snippets = target ? Object.entries(linesFor(target, needsKey)) : [];
   return element(
     "div",
     { class: "card first-steps" },
@@ -21,16 +23,22 @@ export function firstSteps(model, needsKey) {
   );
 }
 
-function linesFor(model, needsKey) {
+function linesFor(target, needsKey) {
+  // The built-in model's bare name could answer from its INT4 variant, which is visibly worse.
+  const isBuiltin = target.checkpoint === BUILTIN_INT8;
+  const model = isBuiltin ? `${target.model}:${target.variant}` : target.model;
   const root = new URL(".", location).href.replace(/\/$/, "");
   const key = needsKey ? '"$PACELINE_API_KEY"' : "none";
-  const body = JSON.stringify({ model, messages: [{ role: "user", content: "Hello" }], max_tokens: 32 });
+  const messages = [{ role: "user", content: "What is the capital of France?" }];
+  const body = JSON.stringify({ model, messages, max_tokens: 32 });
   const authorization = needsKey ? ' -H "Authorization: Bearer $PACELINE_API_KEY"' : "";
-  return {
+  const lines = {
     curl: `curl ${quoted(`${root}/v1/chat/completions`)}${authorization} \\\n  -H 'Content-Type: application/json' \\\n  -d ${quoted(body)}`,
     "OpenAI SDKs": `export OPENAI_BASE_URL=${quoted(`${root}/v1`)} OPENAI_API_KEY=${key}`,
-    "Claude Code": `ANTHROPIC_BASE_URL=${quoted(root)} ANTHROPIC_AUTH_TOKEN=${key} claude --model ${quoted(model)}`,
   };
+  if (isBuiltin) return lines; // It is far too small for a coding agent.
+  const claude = `ANTHROPIC_BASE_URL=${quoted(root)} ANTHROPIC_AUTH_TOKEN=${key} claude --model ${quoted(model)}`;
+  return { ...lines, "Claude Code": claude };
 }
 
 /** An engine chooses its models' names, and a shell must not run them. */

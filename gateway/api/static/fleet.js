@@ -50,7 +50,7 @@ export function show(status) {
     totals(status, entries),
     shown.length ? targetTable(status, shown) : empty("No target matches."),
     status.state_problem && element("p", { class: "notice bad" }, `Saved speeds and usage: ${status.state_problem}`),
-    !hasHadTraffic && firstSteps(entries.find(({ target }) => target?.up)?.target.model, status.caller.key),
+    !hasHadTraffic && firstSteps(entries.find(({ target }) => target?.up)?.target, status.caller.key),
   );
 }
 
