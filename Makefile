@@ -9,7 +9,7 @@ export UV_PYTHON_DOWNLOADS := never
 # The packages are installed without bytecode, and compiling them at every start would double its time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all test-engines test-agents benchmark lint dashboards constraints
+.PHONY: run test test-all test-engines test-agents test-containers benchmark lint dashboards constraints
 
 run: .venv/.runtime
 	$(BIN)/paceline serve $(ARGS)
@@ -31,6 +31,11 @@ test-engines: .venv/.dev
 test-agents: .venv/.dev
 	npm install --prefix tests/agents --no-package-lock --no-audit --no-fund
 	AGENT_PROGRAMS=tests/agents/node_modules/.bin $(BIN)/pytest tests/agents $(ARGS)
+
+# The real images on your Docker, in a Compose project of their own that is removed at the end.
+# GRAFANA=off skips Grafana's tests.
+test-containers: .venv/.dev
+	$(BIN)/pytest tests/containers --timeout 1800 -ra $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -6,6 +6,9 @@ from hypothesis import HealthCheck, settings
 
 from testbed.servers import Rig
 
+# These need Docker, and run only when they are named, as in `make test-containers`.
+collect_ignore = ["containers"]
+
 for name in [name for name in os.environ if name.startswith("PACELINE_")]:
     del os.environ[name]
 
