@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec import structs
+
 from gateway.routing.catalog.names import Names
 from gateway.simulation.clock import FakeClock
 from gateway.simulation.fleet import Simulation
@@ -49,7 +51,9 @@ class _Player:
         for target in self.simulation.routers[0].catalog.targets:
             target.backend.declared_steady()
             if known := rates[target.id]:
-                target.state.restored(self._clock.now, known)
+                learned = structs.replace(target.state.speed.as_learned(), rates=known._asdict(), observations=1)
+                target.state.recalled(self._clock.now, learned)
+                target.state.speed.confirm_rates()
 
     def play_arrivals(self, traffic: Traffic, scale: float) -> None:
         """Only the next arrival is on the clock, which keeps it quick."""

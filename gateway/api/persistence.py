@@ -10,7 +10,7 @@ from typing import Literal
 from gateway.fleet.fleet import Fleet
 from gateway.routing.catalog.calibration import learned_speeds
 from gateway.routing.catalog.target import Target
-from gateway.stored.calibration import MeasuredTarget
+from gateway.stored.speeds import SavedSpeed
 from gateway.stored.state_file import StateDamaged, StateFile, StateUnusable, UsageCounts, UsageGroup
 from gateway.stored.usage import UsageReport
 from gateway.telemetry.incidents import Incidents
@@ -31,15 +31,15 @@ class Persistence:
         self._turn = asyncio.Lock()  # During a save, some usage is both in the file and in memory.
         self._closing = asyncio.Event()
         self._saver: asyncio.Task[None] | None = None
-        self._speeds: dict[str | None, MeasuredTarget] = {}
+        self._speeds: dict[str, SavedSpeed] = {}
         try:
             if self._file:
-                self._speeds = {measured.engine: measured for measured in self._file.speeds()}
+                self._speeds = self._file.speeds()
         except StateUnusable as error:
             self._failed(error)
 
     @property
-    def saved_speeds(self) -> Mapping[str | None, MeasuredTarget]:
+    def saved_speeds(self) -> Mapping[str, SavedSpeed]:
         """They are by engine, and kept up to date, so a model that is listed again gets its latest speed."""
         return self._speeds
 
@@ -85,7 +85,11 @@ class Persistence:
 
     async def _save(self, file: StateFile, targets: Iterable[Target]) -> None:
         """A speed that has not changed is left out, or it would replace what another gateway has learned since."""
-        speeds = [measured for measured in learned_speeds(targets) if measured != self._speeds.get(measured.engine)]
+        speeds = {
+            engine: SavedSpeed(learned, time.time())
+            for engine, learned in learned_speeds(targets).items()
+            if engine not in self._speeds or learned != self._speeds[engine].learned
+        }
         usage = dict(self.unsaved_usage.counts)
         if not speeds and not usage:
             return
@@ -95,7 +99,7 @@ class Persistence:
             self._failed(error)
             return
         self.problem = self._damage
-        self._speeds.update((measured.engine, measured) for measured in speeds)
+        self._speeds.update(speeds)
         self.unsaved_usage.saved(usage)
 
     def _failed(self, error: StateUnusable) -> None:

@@ -13,7 +13,7 @@ from gateway.errors import MAX_QUOTED_CHARS, NotFound
 from gateway.fleet.blueprint import Blueprint, CreateBackend, draw_up
 from gateway.fleet.engines import Engines
 from gateway.fleet.member import Member
-from gateway.routing.catalog.calibration import calibrate
+from gateway.routing.catalog.calibration import NOTHING_SAVED, calibrate
 from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.catalog.discovery import Listings
 from gateway.routing.catalog.specs import BackendSpec
@@ -21,13 +21,13 @@ from gateway.routing.catalog.target import Target
 from gateway.routing.job import Job
 from gateway.routing.router import Router
 from gateway.stored.calibration import MeasuredTarget
+from gateway.stored.speeds import SavedSpeed
 from gateway.wire.probe import Probe, ProbeResult
 
 log = logging.getLogger(__name__)
 
 _RETIRE_POLL_S = 0.2
 _FIRST_PROBES_S = 2.0  # A request that comes as the port opens waits this long for probes, but not for a model's load.
-_NOTHING_SAVED: Mapping[str | None, MeasuredTarget] = {}
 
 
 class Fleet:
@@ -40,7 +40,7 @@ class Fleet:
         self,
         config: Config,
         create: CreateBackend = create_backend,
-        saved_speeds: Mapping[str | None, MeasuredTarget] = _NOTHING_SAVED,
+        saved_speeds: Mapping[str, SavedSpeed] = NOTHING_SAVED,
     ) -> None:
         self.members: dict[str, Member] = {}
         self.started = asyncio.Event()  # It is set when every backend has had its first probe.
@@ -166,10 +166,7 @@ class Fleet:
         return catalog
 
     def _calibrate(self, targets: list[Target], measurements: list[MeasuredTarget]) -> None:
-        """A calibration comes second, so that it corrects a saved speed."""
-        for target in targets:
-            saved = self._saved_speeds.get(target.spec.engine_id)
-            calibrate([target], [saved, *measurements] if saved else measurements, time.monotonic())
+        calibrate(targets, measurements, time.monotonic(), self._saved_speeds, time.time())
 
     def _enlist(self, blueprint: Blueprint) -> dict[str, Member]:
         started = {member.backend for member in self.members.values()}

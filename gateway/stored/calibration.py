@@ -29,28 +29,14 @@ class Sample(msgspec.Struct):
     ahead: _Count = 0  # These requests were still waiting for their first token when it was sent.
 
 
-class LearnedSpeed(msgspec.Struct, kw_only=True):
-    """What a gateway made of its own requests. Most of those cannot be samples, because they are not streamed."""
-
-    observations: _Count
-    rates: dict[str, Annotated[float, msgspec.Meta(gt=0, le=1e6)]]  # These are the seconds for each kind of work.
-    cold_start_s: _Figure
-    tokens_per_chunk: _Figure
-
-
 class MeasuredTarget(msgspec.Struct, kw_only=True):
-    """A target is named as the gateway names it, or by URL and served name if it was measured without a gateway.
-
-    A speed that a gateway saved in its state file has `engine` and `learned` instead, and no samples.
-    """
+    """A target is named as the gateway names it, or by URL and served name if it was measured without a gateway."""
 
     model: str | None = None
     variant: str | None = None
     backend: str | None = None
     url: str | None = None
     served_name: str | None = None
-    engine: str | None = None
-    learned: LearnedSpeed | None = None
     samples: list[Sample]
 
 

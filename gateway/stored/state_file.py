@@ -6,14 +6,14 @@ Each call opens the file afresh, so it may come from any thread, and it finds a 
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from operator import add, sub
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from gateway.stored.calibration import MeasuredTarget
+from gateway.stored.speeds import LearnedSpeed, SavedSpeed
 
 FILE_NAME = "state.sqlite3"
 VERSION = 1
@@ -23,7 +23,7 @@ MAX_USAGE_ROWS = 50_000
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS speeds (engine TEXT PRIMARY KEY, saved_at REAL, measured_target BLOB);
+    CREATE TABLE IF NOT EXISTS speeds (engine TEXT PRIMARY KEY, saved_at REAL, learned BLOB);
     CREATE TABLE IF NOT EXISTS usage (
         day TEXT, key TEXT, model TEXT, owner TEXT, requests INTEGER, prompt_tokens INTEGER, output_tokens INTEGER,
         PRIMARY KEY (day, key, model, owner)
@@ -76,13 +76,15 @@ class StateFile:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE_NAME
 
-    def speeds(self) -> list[MeasuredTarget]:
+    def speeds(self) -> dict[str, SavedSpeed]:
+        """They are by engine."""
         with self._transaction() as database:
-            rows = database.execute("SELECT CAST(measured_target AS BLOB) FROM speeds").fetchall()
-        speeds = []
-        for (document,) in rows:
+            rows = database.execute("SELECT engine, saved_at, CAST(learned AS BLOB) FROM speeds").fetchall()
+        speeds = {}
+        for engine, saved_at, document in rows:
             with contextlib.suppress(msgspec.DecodeError):  # That speed is learned again, and the row replaced.
-                speeds.append(msgspec.json.decode(document or b"", type=MeasuredTarget))
+                learned = msgspec.json.decode(document or b"", type=LearnedSpeed)
+                speeds[engine] = SavedSpeed(learned, msgspec.convert(saved_at, float))
         return speeds
 
     def usage(self, first_day: str) -> list[tuple[UsageGroup, UsageCounts]]:
@@ -91,9 +93,9 @@ class StateFile:
             pairs = [(row[: len(UsageGroup._fields)], row[len(UsageGroup._fields) :]) for row in rows]
             return msgspec.convert(pairs, list[tuple[UsageGroup, UsageCounts]])
 
-    def save(self, speeds: Iterable[MeasuredTarget], usage: Mapping[UsageGroup, UsageCounts]) -> None:
+    def save(self, speeds: Mapping[str, SavedSpeed], usage: Mapping[UsageGroup, UsageCounts]) -> None:
         """The speeds replace those of the same engines, and the usage is added. It saves all of them or none."""
-        speed_rows = [(measured.engine, time.time(), msgspec.json.encode(measured)) for measured in speeds]
+        speed_rows = [(engine, one.saved_at, msgspec.json.encode(one.learned)) for engine, one in speeds.items()]
         with self._transaction() as database:
             database.executemany("INSERT OR REPLACE INTO speeds VALUES (?, ?, ?)", speed_rows)
             database.executemany(_ADD_USAGE, [(*group, *counts) for group, counts in usage.items()])

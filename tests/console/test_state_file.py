@@ -11,8 +11,9 @@ import pytest
 from gateway.api import persistence as persistence_module
 from gateway.api.persistence import Persistence
 from gateway.config.load import load_config
+from gateway.routing.prediction.speed import Speed
 from gateway.stored import state_file
-from gateway.stored.calibration import MeasuredTarget
+from gateway.stored.speeds import SavedSpeed
 from gateway.stored.state_file import StateFile, StateUnusable, UsageCounts, UsageGroup
 from gateway.stored.usage import UsageRow, usage_csv
 from gateway.telemetry.incidents import Incidents
@@ -21,6 +22,7 @@ from tests.telemetry.support import record
 
 GROUP = UsageGroup("2026-03-01", "team", "m", "owner")
 ONE = UsageCounts(1, 10, 2)
+LEARNED = Speed().as_learned()
 NO_FLEET = SimpleNamespace(catalog=SimpleNamespace(targets=[]))
 
 
@@ -32,13 +34,13 @@ def execute(file, statement):
 @pytest.fixture
 def file(tmp_path):
     file = StateFile(tmp_path)
-    file.save([MeasuredTarget(engine="e", samples=[])], {GROUP: ONE})
+    file.save({"e": SavedSpeed(LEARNED, 0)}, {GROUP: ONE})
     return file
 
 
 def test_writers_that_share_a_new_file_add_to_each_other(tmp_path):
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: StateFile(tmp_path).save([], {GROUP: ONE}), range(12)))
+        list(pool.map(lambda _: StateFile(tmp_path).save({}, {GROUP: ONE}), range(12)))
     assert StateFile(tmp_path).usage("") == [(GROUP, UsageCounts(12, 120, 24))]
 
 
@@ -46,9 +48,9 @@ def test_the_oldest_days_and_speeds_make_room(file, monkeypatch):
     monkeypatch.setattr(state_file, "MAX_USAGE_ROWS", 2)
     monkeypatch.setattr(state_file, "MAX_SPEEDS", 2)
     for day in "2345":
-        file.save([MeasuredTarget(engine=day, samples=[])], {GROUP._replace(day=f"2026-03-0{day}"): ONE})
+        file.save({day: SavedSpeed(LEARNED, int(day))}, {GROUP._replace(day=f"2026-03-0{day}"): ONE})
     assert [group.day[-1] for group, _ in file.usage("")] == ["3", "4", "5"]
-    assert {measured.engine for measured in file.speeds()} == {"4", "5"}
+    assert set(file.speeds()) == {"4", "5"}
 
 
 @pytest.mark.parametrize(
@@ -65,19 +67,20 @@ def test_a_damaged_file_is_set_aside_whole(file, damage):
     with pytest.raises(StateUnusable, match="set aside"):
         file.speeds()
     assert [path.read_bytes() for path in file.path.parent.glob("damaged-*")] == [content]
-    assert file.speeds() == []
+    assert file.speeds() == {}
 
 
-def test_a_bad_speed_costs_only_itself(file):
-    execute(file, "UPDATE speeds SET measured_target = '{'")
-    assert (file.speeds(), file.usage("")) == ([], [(GROUP, ONE)])
+@pytest.mark.parametrize("change", ["learned = '{'", "saved_at = 'never'"])
+def test_a_bad_speed_costs_only_itself(file, change):
+    execute(file, f"UPDATE speeds SET {change}")
+    assert (file.speeds(), file.usage("")) == ({}, [(GROUP, ONE)])
 
 
 def test_a_newer_format_is_left_alone(file):
     execute(file, "PRAGMA user_version = 2")
     content = file.path.read_bytes()
     with pytest.raises(StateUnusable, match="newer Paceline"):
-        file.save([], {GROUP: ONE})
+        file.save({}, {GROUP: ONE})
     assert file.path.read_bytes() == content
 
 

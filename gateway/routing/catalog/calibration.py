@@ -1,35 +1,46 @@
 """Teaches targets their speeds before their first request, from a benchmark's samples or from an earlier run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 
 from gateway.routing.catalog.specs import TargetSpec
 from gateway.routing.catalog.target import Target
 from gateway.stored.calibration import MeasuredTarget
+from gateway.stored.speeds import LearnedSpeed, SavedSpeed
 from gateway.wire.urls import is_same_server
 
+NOTHING_SAVED: Mapping[str, SavedSpeed] = {}
 
-def calibrate(targets: Sequence[Target], measurements: Sequence[MeasuredTarget], now: float) -> None:
-    """A target that has already learned something keeps what it knows."""
+
+def calibrate(
+    targets: Iterable[Target],
+    measurements: Sequence[MeasuredTarget],
+    now: float,
+    saved: Mapping[str, SavedSpeed] = NOTHING_SAVED,
+    wall_time: float = 0.0,
+) -> None:
+    """A target that has already learned something keeps what it knows. A benchmark corrects a saved speed.
+
+    `wall_time` is the same moment as `now`, in seconds since the epoch. It tells the age of the saved speeds.
+    """
     for target in targets:
         if target.state.speed.observations:
             continue
+        if speed := saved.get(target.spec.engine_id):
+            target.state.recalled(now, speed.learned, age_s=max(0.0, wall_time - speed.saved_at))
         for measured in measurements:
-            if (measured.samples or measured.learned) and is_measurement_of(measured, target.spec):
-                target.state.calibrated(now, measured)
+            if measured.samples and is_measurement_of(measured, target.spec):
+                target.state.calibrated(now, measured.samples)
 
 
-def learned_speeds(targets: Iterable[Target]) -> list[MeasuredTarget]:
-    """What `calibrate` needs to give the same engines their speeds again. Of two targets on one, the fresher counts."""
+def learned_speeds(targets: Iterable[Target]) -> dict[str, LearnedSpeed]:
+    """They are by engine. Of two targets on one, the fresher counts."""
     measured = [target for target in targets if target.state.speed.observations and _measured_at(target) > -inf]
-    speeds = {target.spec.engine_id: target.state.speed for target in sorted(measured, key=_measured_at)}
-    return [MeasuredTarget(engine=engine, learned=speed.as_learned(), samples=[]) for engine, speed in speeds.items()]
+    return {target.spec.engine_id: target.state.speed.as_learned() for target in sorted(measured, key=_measured_at)}
 
 
 def is_measurement_of(measured: MeasuredTarget, spec: TargetSpec) -> bool:
     """A benchmark through a gateway names the target. One of a bare server gives its URL and served name."""
-    if measured.engine:
-        return measured.engine == spec.engine_id
     if measured.url is None:
         return (measured.model, measured.variant, measured.backend) == spec.id
     url = spec.backend.url

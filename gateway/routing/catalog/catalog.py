@@ -9,7 +9,7 @@ from gateway.config.schema import Config
 from gateway.routing.catalog.backend import RoutedBackend
 from gateway.routing.catalog.discovery import UNCONFIGURED, Listings, discovered_specs
 from gateway.routing.catalog.names import Names
-from gateway.routing.catalog.specs import BackendSpec, EngineTraits, TargetSpec, is_same_engine, target_specs
+from gateway.routing.catalog.specs import BackendSpec, EngineTraits, TargetSpec, is_same_backend, target_specs
 from gateway.routing.catalog.target import Target
 from gateway.routing.prediction.workload import Workload
 from gateway.routing.state.backend import BackendState
@@ -78,12 +78,11 @@ class _Deployment(NamedTuple):
 
     model: str
     backend: BackendState
-    checkpoint: str
-    served_name: str
+    engine_id: str
 
     @classmethod
     def of(cls, spec: TargetSpec, backend: BackendState) -> "_Deployment":
-        return cls(spec.id.model, backend, spec.checkpoint, spec.served_name)
+        return cls(spec.id.model, backend, spec.engine_id)
 
 
 class _States:
@@ -99,7 +98,7 @@ class _States:
 
     def of_backend(self, spec: BackendSpec) -> BackendState:
         earlier = self._backends.get(spec.name)
-        if earlier and is_same_engine(earlier.spec.settings, spec.settings):
+        if earlier and is_same_backend(earlier.spec.settings, spec.settings):
             return earlier.state
         return BackendState(spec.settings)
 

@@ -64,15 +64,18 @@ class TargetSpec:
 
     @cached_property
     def engine_id(self) -> str:
-        """What a saved speed belongs to, whatever the config calls it. It is a digest, for a command may hold a key."""
+        """What a speed belongs to, through a reload or a restart, whatever the config calls it.
+
+        It is a digest, because a command may hold a key.
+        """
         settings = self.backend.settings
         launch = (settings.command, sorted(settings.env.items())) if isinstance(settings, HttpBackendConfig) else None
         facts = (_address(settings), launch, self.checkpoint, self.served_name)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
-def is_same_engine(one: BackendConfig, other: BackendConfig) -> bool:
-    """While its kind and its address stay, a backend is the same engine, with the same load and speed.
+def is_same_backend(one: BackendConfig, other: BackendConfig) -> bool:
+    """While its kind and its address stay, a backend keeps its open requests, its limit and its health.
 
     One that the gateway starts is the same while its name stays, so that its new process waits for the old to end.
     """

@@ -77,6 +77,13 @@ class Fit:
         self.rates = list(rates)
         self.observations = observations
 
+    def confirm(self, total: float) -> None:
+        """Keeps the rates, and trusts each as if it alone had once added up to this total."""
+        for index, rate in enumerate(self.rates):
+            amounts = [0.0] * len(self.rates)
+            amounts[index] = total / rate
+            self._shrink_covariance(self._innovation(amounts, total))
+
     def reset_covariance(self) -> None:
         """Keeps the rates, but lets the next observations overrule them."""
         self._outliers: list[float] = []  # These are the errors of the latest observations, if they were outliers.

@@ -4,7 +4,8 @@ from math import inf
 
 from gateway.routing.prediction.fit import Fit
 from gateway.routing.prediction.work import Rates, Work, decode_work
-from gateway.stored.calibration import LearnedSpeed, Sample
+from gateway.stored.calibration import Sample
+from gateway.stored.speeds import LearnedSpeed
 
 # The priors are those of a mid-range GPU. They are optimistic, so a new target gets traffic. Its first replies
 # replace them.
@@ -83,15 +84,18 @@ class Speed:
             rates=self.rates._asdict(),
             cold_start_s=self.cold_start_s,
             tokens_per_chunk=self.tokens_per_chunk,
+            largest_batch=self.largest_batch,
+            longest_prompt_tokens=self.longest_prompt_tokens,
         )
 
-    def recall(self, learned: LearnedSpeed, now: float) -> None:
+    def recall(self, learned: LearnedSpeed, measured_at: float) -> None:
         """The engine may have changed since, so the rates stay as open to correction as a prior is."""
         self.rates = Rates._make(learned.rates.get(name, prior) for name, prior in _PRIORS._asdict().items())
         self._fit.start_from(self.rates, learned.observations)
         self.cold_start_s = learned.cold_start_s
         self.tokens_per_chunk = learned.tokens_per_chunk
-        self.measured_at = now
+        self.observe_sizes(learned.largest_batch, learned.longest_prompt_tokens)
+        self.measured_at = measured_at
 
     def assume_like(self, other: "Speed") -> None:
         """Until it is measured, a target is taken to be like another of its model.
@@ -102,11 +106,9 @@ class Speed:
             self._fit.start_from(other.rates)
             self.rates = other.rates
 
-    def restore(self, rates: Rates, now: float) -> None:
-        """Takes over rates that were learned elsewhere, as if a second of each kind of work had confirmed them."""
-        self._fit.start_from(rates)
-        for kind, rate in zip(Work._fields, rates, strict=True):
-            self.observe(Work(**{kind: 1 / rate}), seconds=1.0, now=now)
+    def confirm_rates(self) -> None:
+        """Makes them as certain as if a second of each kind of work had been measured."""
+        self._fit.confirm(total=1.0)
 
     def reset_covariance(self) -> None:
         """Lets the next observation overrule what was learned before."""

@@ -1,17 +1,20 @@
 """What is known of one target now: what its engine says of it, and what its requests have shown."""
 
+from collections.abc import Iterable
+
 from gateway.routing.prediction.prefix import PrefixIndex
 from gateway.routing.prediction.speed import Speed
-from gateway.routing.prediction.work import Rates
 from gateway.routing.state.condition import UP, Condition
 from gateway.routing.state.credible import credible_context
 from gateway.routing.state.standing import Standing
 from gateway.routing.state.trials import TrialAccount
-from gateway.stored.calibration import MeasuredTarget
+from gateway.stored.calibration import Sample
+from gateway.stored.speeds import LearnedSpeed
 from gateway.stored.status import Health
 from gateway.wire.probe import ServedModel
 from gateway.wire.request import Input
 
+_FRESH_SPEED_S = 3600.0  # After this long, an engine may well have been changed while no gateway was watching.
 _MIN_PAUSE_S = 1.0
 _MAX_PAUSE_S = 60.0  # A longer `Retry-After` is cut to this.
 _MEDIA_REJECTION_S = 300.0  # For this long, other targets are preferred for a kind of media that this one turned down.
@@ -59,16 +62,16 @@ class TargetState:
         self.prefixes.clear()
         self.standing = Standing()
 
-    def calibrated(self, now: float, measured: MeasuredTarget) -> None:
-        if measured.learned:
-            self.speed.recall(measured.learned, now)
-        for sample in measured.samples:
+    def calibrated(self, now: float, samples: Iterable[Sample]) -> None:
+        for sample in samples:
             self.speed.observe_sample(sample, now)
         self.trials.calibrated()
 
-    def restored(self, now: float, rates: Rates) -> None:
-        self.speed.restore(rates, now)
-        self.trials.calibrated()
+    def recalled(self, now: float, learned: LearnedSpeed, age_s: float = 0.0) -> None:
+        """An old speed is still the best guess, but it does not spare the target its early trials."""
+        self.speed.recall(learned, measured_at=now - age_s)
+        if age_s < _FRESH_SPEED_S:
+            self.trials.calibrated()
 
     def output_began(self) -> None:
         self.is_cold = False
