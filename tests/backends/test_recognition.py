@@ -2,6 +2,7 @@
 
 import pytest
 
+from gateway.backends.http import prober
 from gateway.errors import BackendError
 from tests.support.fakes.fastflowlm import FastFlowLm
 from tests.support.fakes.lmstudio import LmStudio
@@ -40,6 +41,29 @@ async def test_an_engine_that_starts_without_models_is_recognised_too(connect, k
     with WITHOUT_MODELS[kind]() as fake:
         lists(fake)
         assert (await (await connect("auto", fake.url)).probe()).kind == kind
+
+
+@pytest.mark.parametrize("status", [429, 500, 502, 503])
+async def test_a_passing_error_does_not_settle_the_kind(connect, monkeypatch, status):
+    monkeypatch.setattr(prober, "_DESCRIPTION_TTL_S", 0)
+    with Recorded("ollama") as fake:
+        engine = await connect("auto", fake.url)
+        fake.routes["/"] = lambda _: as_text("", status)
+        assert (await engine.probe()).kind == "openai"
+        del fake.routes["/"]
+        assert (await engine.probe()).kind == "ollama"
+
+        fake.routes["/"] = lambda _: as_text("", status)
+        lists(fake, {"id": "m", "owned_by": "someone-new"})
+        assert (await engine.probe()).kind == "ollama"
+
+
+async def test_a_server_of_no_kind_is_asked_only_once(connect, fake, monkeypatch):
+    monkeypatch.setattr(prober, "_DESCRIPTION_TTL_S", 0)
+    engine = await connect("auto", fake.url)
+    for _ in range(3):
+        await engine.probe()
+    assert [request.path for request in fake.received].count("/") == 1
 
 
 async def test_an_engine_that_comes_back_as_another_kind_is_recognised_anew(connect):

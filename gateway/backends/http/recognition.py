@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from gateway.backends.http.dialects.openai import Dialect
+from gateway.backends.http.dialects.openai import Dialect, Inconclusive
 from gateway.backends.http.listing import Card
 
 
 class Recogniser:
-    """It asks once, and again whenever the engine may have been replaced."""
+    """It asks until it has a clear answer, and again whenever the engine may have been replaced."""
 
     def __init__(self, dialects: Sequence[Dialect]) -> None:
         """The dialects are asked in this order."""
@@ -21,15 +21,24 @@ class Recogniser:
             return None
         owners = {str(card.get("owned_by")) for card in cards}
         if owners != self._for_owners:
-            self._recognised = await self._first_to_recognise(owners)
-            self._for_owners = owners
+            await self._ask_dialects(owners)
         return self._recognised
 
     def forget(self) -> None:
         self._for_owners = None
 
-    async def _first_to_recognise(self, owners: set[str]) -> Dialect | None:
+    async def _ask_dialects(self, owners: set[str]) -> None:
+        """The first to recognise the engine wins. If none does, the present one stays unless it is ruled out."""
+        found = None
+        unsure = []
         for dialect in self._dialects:
-            if await dialect.recognises(owners):
-                return dialect
-        return None
+            try:
+                if await dialect.recognises(owners):
+                    found = dialect
+                    break
+            except Inconclusive:
+                unsure.append(dialect)
+
+        if found or self._recognised not in unsure:
+            self._recognised = found
+        self._for_owners = None if unsure else owners

@@ -128,7 +128,8 @@ class DockerModelRunner(Dialect):
     async def recognises(self, owners: set[str]) -> bool:
         if owners:
             return await super().recognises(owners)
-        return (await self.transport.ask(self.root / "")).body.startswith(b"Docker Model Runner is running")
+        page = await self.identifying_page("")
+        return page.body.startswith(b"Docker Model Runner is running")
 
     async def describe(self, listed: Sequence[Card] | None) -> Probe:
         if (stored := await self.transport.get_json(self.root / "models", list[StoredModel])) is not None:

@@ -105,7 +105,8 @@ class LlamaCpp(Dialect):
     async def recognises(self, owners: set[str]) -> bool:
         if owners:
             return await super().recognises(owners)
-        props = (await self.transport.ask(self.root / "props")).decode(_Props)
+        page = await self.identifying_page("props")
+        props = page.decode(_Props)
         return props is not None and props.role == "router"
 
     async def describe(self, listed: Sequence[Card] | None) -> Probe:

@@ -107,7 +107,8 @@ class LmStudio(Dialect):
     async def recognises(self, owners: set[str]) -> bool:
         if owners == {"organization_owner"}:
             return True
-        return (await self.transport.ask(self.root / "api/v1/models")).decode(_Models) is not None
+        page = await self.identifying_page("api/v1/models")
+        return page.decode(_Models) is not None
 
     async def observe(self, description: Probe) -> Probe:
         """A model's context is the one that it was loaded with, which is usually far below its longest."""

@@ -12,7 +12,7 @@ from gateway.backends.failures import scrub
 from gateway.backends.http.dialects.weights import WeightFormat, unloadable_warnings
 from gateway.backends.http.events import Parser
 from gateway.backends.http.listing import MAX_LISTED_MODELS, Card, find_listing, shown_name, usable_names
-from gateway.backends.http.transport import Transport
+from gateway.backends.http.transport import ProbeAnswer, Transport
 from gateway.config.remote import HttpBackendConfig, HttpKind
 from gateway.errors import BackendError, Unfit
 from gateway.wire.endpoints import ENDPOINTS, Endpoint
@@ -33,6 +33,10 @@ _HARMLESS_VALUES: dict[str, list[Any]] = {
     "response_format": [{"type": "text"}],
     "tool_choice": ["auto", "none"],  # For `none`, `prepare` leaves the tools out.
 }
+
+
+class Inconclusive(Exception):
+    """A route that tells the engine's kind answered with an error that may pass."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,8 +148,15 @@ class Dialect:
         await self.transport.get_if_up(self.api / "models")
 
     async def recognises(self, owners: set[str]) -> bool:
-        """Whether the engine is of this kind. `owners` has the `owned_by` of each model that it lists."""
+        """Whether the engine is of this kind. `owners` has each listed model's `owned_by`. Raises Inconclusive."""
         return owners == {self.owner}
+
+    async def identifying_page(self, path: str) -> ProbeAnswer:
+        """Gets a page by which `recognises` knows the engine. Raises Inconclusive."""
+        answer = await self.transport.ask(self.root / path)
+        if answer.status == 429 or answer.status >= 500:
+            raise Inconclusive
+        return answer
 
     async def list_models(self) -> list[Card] | None:
         """None if the engine gives no list. The base under which it has one is used for requests from then on."""

@@ -133,7 +133,8 @@ class Ollama(Dialect):
 
     async def recognises(self, owners: set[str]) -> bool:
         """Its `owned_by` is the namespace of a model's name, and other engines imitate its /api routes."""
-        return (await self.transport.ask(self.root / "")).body.startswith(b"Ollama is running")
+        page = await self.identifying_page("")
+        return page.body.startswith(b"Ollama is running")
 
     async def describe(self, listed: Sequence[Card] | None) -> Probe:
         if listed is not None:
