@@ -162,6 +162,12 @@ async def test_a_refused_key_fails_the_probe_and_is_not_the_clients_401(connect,
         assert raised.value.status == 502
 
 
+async def test_an_engine_that_wants_a_key_and_gets_none_says_where_to_put_one(connect, fake):
+    fake.answer = lambda _: as_json({"error": "Unauthorized"}, 401)
+    with pytest.raises(BackendError, match=r"wants a key \(401\): .* `paceline init URL`"):
+        await (await connect("auto", fake.url)).probe()
+
+
 async def test_a_redirect_is_not_followed(connect, fake):
     fake.routes[CHAT] = lambda _: as_json({}, 307, location="/elsewhere")
     with pytest.raises(BackendError, match="307"):

@@ -19,7 +19,15 @@ from gateway.backends.http.connection import EngineConnection, IdleConnections
 from gateway.backends.http.response import NoResponse, Response
 from gateway.backends.own_trouble import own_trouble
 from gateway.config.remote import HttpBackendConfig, Tls
-from gateway.errors import MAX_QUOTED_CHARS, BackendError, ConfigError, HostSilent, OutOfResources, Unreachable
+from gateway.errors import (
+    MAX_QUOTED_CHARS,
+    BackendError,
+    ConfigError,
+    CredentialsRefused,
+    HostSilent,
+    OutOfResources,
+    Unreachable,
+)
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.outbox import Outbox
 from gateway.wire.secrets import mask
@@ -101,7 +109,7 @@ class Transport:
         """Raises on a status that shows that no request could be served."""
         answer = await self.ask(url)
         if answer.status in (401, 403):
-            raise credentials_refused(answer.status)
+            raise credentials_refused(answer.status) if self._secrets else _key_needed(answer.status)
         if answer.status in (502, 503, 504):
             raise BackendError(f"{url} answers {answer.status}: the engine is loading, or has failed.")
         return answer
@@ -192,6 +200,13 @@ def _tls_context(tls: Tls) -> ssl.SSLContext:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     return context
+
+
+def _key_needed(status: int) -> CredentialsRefused:
+    """`serve --backend` has no place for a key, since one key must not go to each of several engines."""
+    return CredentialsRefused(
+        f"The backend wants a key ({status}): give it an `api_key` in a config, which `paceline init URL` can write."
+    )
 
 
 def _unreachable(url: URL, error: Exception) -> Unreachable:
