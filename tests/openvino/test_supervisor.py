@@ -87,6 +87,25 @@ async def test_an_error_in_cleaning_up_does_not_hang_the_start(monkeypatch, capl
     assert "LookupError: a bug" in caplog.text
 
 
+async def test_a_process_that_will_not_end_is_logged_and_still_waited_for(monkeypatch, caplog):
+    has_ended = asyncio.Event()
+
+    class Unkillable(ScriptedChild):
+        async def close(self):
+            await has_ended.wait()
+
+    monkeypatch.setattr(supervisor, "SLOW_END_S", 0)
+    spawn_in_turn(monkeypatch, Unkillable(PLAN, LOADED))
+    async with started() as backend:
+        stopping = asyncio.create_task(backend.stop())
+        try:
+            await until(lambda: "its processes have not ended" in caplog.text)
+            assert not stopping.done()
+        finally:
+            has_ended.set()
+        await stopping
+
+
 async def test_a_worker_that_cannot_be_started_is_reported(monkeypatch):
     spawn_in_turn(monkeypatch, OSError(24, "Too many open files"))
     async with started() as backend:

@@ -32,6 +32,8 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _ORPHANED_GRACE_S = 1.0  # A gateway that was killed may be restarted at once, and then needs the device.
 _POLL_S = 0.01
+_SLOW_POLL_S = 0.5  # Each look reads the whole process table, and a process that outlasts SIGKILL may stay for days.
+_KILL_S = 5  # By this long after SIGKILL, a process has nearly always gone.
 _QUOTED_BYTES = 1000
 
 
@@ -145,12 +147,13 @@ class _Keeper:
         began = time.monotonic()
         terminated: set[psutil.Process] = set()
         while survivors := self._survivors():
-            if time.monotonic() - began >= self._grace_s:
+            overdue_s = time.monotonic() - began - self._grace_s
+            if overdue_s >= 0:
                 _signal_each(survivors, psutil.Process.kill)
             elif survivors.isdisjoint(terminated):
                 _signal_each(survivors, psutil.Process.terminate)
                 terminated = survivors
-            time.sleep(_POLL_S)
+            time.sleep(_POLL_S if overdue_s < _KILL_S else _SLOW_POLL_S)
         if sys.platform != "linux":  # Orphans were not adopted here, but most are still in the group.
             while signal_group(self._engine.pid, getattr(signal, "SIGKILL", signal.SIGTERM)):
                 time.sleep(_POLL_S)

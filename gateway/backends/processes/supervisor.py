@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 FIRST_PAUSE_S = 1
 LONGEST_PAUSE_S = 300
 STABLE_S = 60  # A process that served this long starts the back-off afresh.
+SLOW_END_S = 30  # This is longer than a stop can take under the default `timeouts.stop_s`.
 
 
 class CannotServe(Exception):
@@ -119,10 +120,22 @@ class Supervisor:
         self._failed.set()
 
     async def _unload(self, problem: str | None) -> None:
+        """It never gives up, because a process that lives on still holds its device's memory."""
+        warning = asyncio.get_running_loop().call_later(SLOW_END_S, self._warn_of_slow_end)
         try:
             await self._runner.unload(problem)
         except Exception:
             log.exception("%s: ending its process failed", self._runner.label)
+        finally:
+            warning.cancel()
+
+    def _warn_of_slow_end(self) -> None:
+        log.warning(
+            "%s: its processes have not ended after %g s, and until they do, neither it nor another backend of its "
+            "`group` can start. A process cannot be killed while it is stuck in a driver, or if another user owns it.",
+            self._runner.label,
+            SLOW_END_S,
+        )
 
 
 def foreseen(error: Exception, label: str) -> CannotServe:
