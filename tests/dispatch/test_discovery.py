@@ -52,7 +52,7 @@ async def test_one_name_on_several_backends_is_one_model(start, backends):
 
 
 @pytest.mark.parametrize(
-    "name", ["smollm2:latest", "ai/smollm2:360M-Q4", "/models/My Model.gguf", "qwen@q4_k_m", "x@a", "x:a", "*", "模型"]
+    "name", ["smollm2:latest", "ai/smollm2:360M-Q4", "/models/My Model.gguf", "qwen@q4_k_m", "y@a", "x:a", "*", "模型"]
 )
 async def test_a_name_is_served_as_it_is_listed(start, backends, name):
     give_list(backends["a"], ["x"])
@@ -63,6 +63,14 @@ async def test_a_name_is_served_as_it_is_listed(start, backends, name):
     assert [call.body["model"] for call in backends["b"].calls] == [name, name]
     with pytest.raises(NotFound):
         fleet.catalog.names.resolve("another")
+
+
+@pytest.mark.parametrize("pin", ["x@a", "x:a@a"])
+async def test_no_engine_can_take_the_pin_of_a_backend(start, backends, pin):
+    give_list(backends["a"], ["x"])
+    give_list(backends["b"], [pin])
+    fleet = await start(config("a", "b"))
+    assert (backends_of(fleet, pin), backends_of(fleet, f"{pin}@b")) == (["a"], ["b"])
 
 
 async def test_no_engine_can_take_a_name_of_the_config(start, backends):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gateway.config.schema import ModelConfig
 from gateway.errors import MAX_QUOTED_CHARS, NotFound
 from gateway.routing.catalog.backend import RoutedBackend
+from gateway.routing.catalog.discovery import UNCONFIGURED
 from gateway.routing.catalog.patterns import Patterns, has_wildcard
 from gateway.routing.catalog.selection import Selection, shortfalls
 from gateway.routing.catalog.target import Target
@@ -41,9 +42,10 @@ class Names:
 
         # Where two readings of a name clash, the later one here wins. So a whole configured name wins over one that
         # must be split, and a model wins over a checkpoint.
-        self._selections = _backend_pins(by_variant | by_checkpoint | by_name)
-        self._selections |= _variant_pins(by_variant | by_checkpoint)
-        self._selections |= unpinned
+        backend_pins = _backend_pins(by_variant | by_checkpoint | by_name)
+        self._selections = backend_pins | _variant_pins(by_variant | by_checkpoint) | unpinned
+        # A name that an engine lists must not lead a request away from the backend to which it is pinned.
+        self._selections |= {name: pin for name, pin in backend_pins.items() if models.get(name) is UNCONFIGURED}
 
         self._patterns = Patterns(alias for settings in models.values() for alias in settings.aliases)
 
