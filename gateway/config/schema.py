@@ -14,7 +14,8 @@ from gateway.config.problem import Keys
 from gateway.config.quality import Quality, Recovery, RecoveryOrPaths
 from gateway.config.remote import HttpBackendConfig, LiteLlmBackendConfig
 from gateway.config.server import Server
-from gateway.wire.request import Input
+from gateway.errors import ClientError
+from gateway.wire.request import LENGTH_FIELDS, Input, length_limit
 
 BackendConfig = HttpBackendConfig | LiteLlmBackendConfig | OpenVinoBackendConfig
 PolicyName = Literal["predicted", "least-busy", "round-robin"]
@@ -65,6 +66,20 @@ class RequestDefaults(Section):
         for name in _FIELDS_WITHOUT_DEFAULT:
             if name in defaults:
                 raise ValueError(f"`{name}` cannot have a default")
+        return defaults
+
+    @field_validator("defaults")
+    @classmethod
+    def _usable_length_limit(cls, defaults: dict[str, Any]) -> dict[str, Any]:
+        """Dispatch reads the limit, and a bad one would be blamed on each client. A number in quotes is taken."""
+        for name in LENGTH_FIELDS:
+            value = defaults.get(name)
+            if isinstance(value, str) and value.removeprefix("-").isdecimal():
+                defaults[name] = int(value)
+        try:
+            length_limit(defaults)
+        except ClientError as error:
+            raise ValueError(error.message.removesuffix(".")) from None
         return defaults
 
 

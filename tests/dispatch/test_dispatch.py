@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from gateway.config.schema import Config
 from gateway.dispatch.recipient import ClientStalled
 from gateway.errors import (
     BackendError,
@@ -76,6 +77,13 @@ async def test_other_failures_end_the_request_and_teach_no_speed(start, backends
         await client.task
     assert client.backends == ["a"]
     assert speed_of(fleet, "a").observations == 0
+
+
+async def test_a_default_limit_in_quotes_is_a_number(start, backends):
+    model = {"defaults": {"max_tokens": "64"}, "variants": {"v": {"checkpoint": "m", "backends": "a"}}}
+    fleet = await start(Config.model_validate({"backends": {"a": {"url": "a"}}, "models": {"m": model}}))
+    await MemoryClient(fleet, max_tokens=None).task
+    assert backends["a"].calls[0].body["max_tokens"] == 64
 
 
 async def test_a_plain_request_that_is_streamed_from_the_engine_can_move_on_at_any_point(start, backends):

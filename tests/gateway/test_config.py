@@ -95,6 +95,7 @@ def test_a_version_1_file_with_every_first_release_key_loads(load, monkeypatch):
         ("org/qwen", "${NOT_SET_ANYWHERE}", ":7: models.qwen.variants.nvfp4.checkpoint: the variable NOT_SET_ANYWHERE"),
         ("    variants:", "    fallbacks: [other]\n    variants:", "`other` is not another model"),
         ("    variants:", "    defaults: {stream: true}\n    variants:", "`stream` cannot have a default"),
+        ("    variants:", "    defaults: {max_tokens: 4k}\n    variants:", "defaults: `max_tokens` must be a whole"),
         (
             "models:",
             "routing: {policy: least_busy}\nmodels:",
