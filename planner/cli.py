@@ -9,7 +9,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gateway.cli.gateway_client import CallFailed, GatewayClient, print_json
+from gateway.cli.gateway_client import CallFailed, GatewayClient
+from gateway.cli.output import print_json
 from gateway.config.load import load_config
 from gateway.errors import ConfigError
 from gateway.stored.calibration import read_calibration

@@ -2,13 +2,11 @@
 
 import argparse
 import asyncio
-import json
 import logging
 from collections.abc import Iterator
 
-import msgspec
-
 from gateway.cli.config_flags import USUAL_FILE, add_config_flags, chosen_config, config_path
+from gateway.cli.output import print_json, printable
 from gateway.fleet.findings import BackendFindings, Findings, TargetFindings, examine
 from gateway.fleet.fleet import Fleet
 
@@ -27,9 +25,9 @@ def run(args: argparse.Namespace) -> int:
     fleet = Fleet(chosen_config(args))
     findings = asyncio.run(examine(fleet))
     if args.json:
-        print(json.dumps(msgspec.to_builtins(findings), indent=2))
+        print_json(findings)
     else:
-        print(*_lines(findings, fleet), sep="\n")
+        print(*map(printable, _lines(findings, fleet)), sep="\n")
     return 0 if findings.ok else 1
 
 

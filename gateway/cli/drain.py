@@ -8,7 +8,8 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.cli.gateway_client import CallFailed, GatewayClient, add_gateway_flags, calls_gateway, print_json
+from gateway.cli.gateway_client import CallFailed, GatewayClient, add_gateway_flags, calls_gateway
+from gateway.cli.output import print_json
 from gateway.stored.status import FleetStatus, Health
 
 log = logging.getLogger(__name__)

@@ -2,16 +2,15 @@
 
 import argparse
 import functools
-import json
 import logging
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import httpx
 import msgspec
-from rich.console import Console
 
+from gateway.cli.output import printable
 from gateway.errors import ConfigError
 from gateway.wire.caller import DEFAULT_GATEWAY_URL, authorization, direct_connection
 from gateway.wire.urls import InvalidUrl, base_urls
@@ -19,7 +18,6 @@ from gateway.wire.urls import InvalidUrl, base_urls
 log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 10
-_UNWRAPPED_WIDTH = 1000
 _Shape = TypeVar("_Shape")
 
 
@@ -95,17 +93,3 @@ def calls_gateway(command: Callable[[argparse.Namespace, GatewayClient], int]) -
             return 1
 
     return run
-
-
-def print_json(document: Any) -> None:
-    print(json.dumps(msgspec.to_builtins(document), indent=2))
-
-
-def plain_console() -> Console:
-    """It prints names as they are, and wraps no table."""
-    return Console(markup=False, emoji=False, highlight=False, width=_UNWRAPPED_WIDTH)
-
-
-def printable(text: str) -> str:
-    """Whatever answers at the URL must not be able to steer the terminal."""
-    return "".join(character if character.isprintable() or character == "\n" else " " for character in text)

@@ -4,7 +4,8 @@ import argparse
 
 from msgspec import Struct
 
-from gateway.cli.gateway_client import CallFailed, GatewayClient, add_gateway_flags, calls_gateway, print_json
+from gateway.cli.gateway_client import CallFailed, GatewayClient, add_gateway_flags, calls_gateway
+from gateway.cli.output import print_json
 from gateway.errors import ConfigError
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from rich.table import Table
 
-from gateway.cli.gateway_client import GatewayClient, add_gateway_flags, calls_gateway, plain_console, print_json
+from gateway.cli.gateway_client import GatewayClient, add_gateway_flags, calls_gateway
+from gateway.cli.output import plain_console, print_json, printable
 from gateway.stored.status import BackendStatus, EngineStatus, FleetStatus, Health, TargetStatus
 
 _UNKNOWN = "-"
@@ -34,7 +35,7 @@ def _show(status: FleetStatus) -> None:
             table.add_row(*_cells(backend, target, floor=status.min_quality_by_model[target.model]))
     console = plain_console()
     console.print(table)
-    console.print(f"\nPolicy {status.policy}, {status.queued} queued.", *_problems(status), sep="\n")
+    console.print(f"\nPolicy {status.policy}, {status.queued} queued.", *map(printable, _problems(status)), sep="\n")
 
 
 def _cells(backend: BackendStatus, target: TargetStatus, floor: float | None) -> list[str]:

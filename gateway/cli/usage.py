@@ -5,14 +5,8 @@ import logging
 
 from rich.table import Table
 
-from gateway.cli.gateway_client import (
-    GatewayClient,
-    add_gateway_flags,
-    calls_gateway,
-    plain_console,
-    print_json,
-    printable,
-)
+from gateway.cli.gateway_client import GatewayClient, add_gateway_flags, calls_gateway
+from gateway.cli.output import plain_console, print_json, printable
 from gateway.stored.usage import UsageReport, UsageRow
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,8 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from gateway.cli.gateway_client import GatewayClient, add_gateway_flags, calls_gateway, print_json, printable
+from gateway.cli.gateway_client import GatewayClient, add_gateway_flags, calls_gateway
+from gateway.cli.output import print_json, printable
 
 _BAR_WIDTH = 30
 _MAX_OTHER_TARGETS = 10

@@ -90,6 +90,13 @@ def test_the_table_has_a_row_for_each_target(gateway, capsys):
     ]
 
 
+def test_an_engines_words_cannot_steer_the_terminal(gateway, capsys):
+    backend = BACKEND | {"targets": [target("lost", up=False, problem="It \x1b[2Jfailed.")]}
+    gateway.routes["/admin/backends"] = lambda request: as_json(FLEET | {"backends": [backend]})
+    run(gateway.url)
+    assert capsys.readouterr().out.endswith("gpu: It  [2Jfailed.\n")
+
+
 def test_json_is_all_that_the_gateway_returned(gateway, capsys):
     assert run(gateway.url.removeprefix("http://") + "/v1/", "--json") == 0
     assert json.loads(capsys.readouterr().out) == FLEET
