@@ -16,6 +16,10 @@ class PassageCache:
         self._unheld: OrderedDict[int, int] = OrderedDict()
         self._unheld_tokens = 0
 
+    @property
+    def usage(self) -> float:
+        return min(1.0, self.held_tokens / self.size_tokens)
+
     def has_room(self, prompt: Outline, reply_tokens: int) -> bool:
         held = self._held
         further_tokens = sum(max(0, passage.tokens - held.get(passage.number, 0)) for passage in prompt)

@@ -10,6 +10,7 @@ from gateway.errors import ConfigError
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.job import Tenant
 from gateway.routing.prediction.work import Rates
+from planner.schedule import Schedule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +31,7 @@ class PlannedBackend:
     max_concurrency: int | None
     slots: int | None
     cache_tokens: int | None
+    schedule: Schedule
     targets: Sequence[PlannedTarget]
 
 

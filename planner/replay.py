@@ -49,7 +49,6 @@ class _Player:
         self.ended_at = 0.0
         rates = {target.id: target.rates for target in fleet.targets}
         for target in self.simulation.routers[0].catalog.targets:
-            target.backend.declared_steady()
             if known := rates[target.id]:
                 learned = structs.replace(target.state.speed.as_learned(), rates=known._asdict(), observations=1)
                 target.state.recalled(self._clock.now, learned)

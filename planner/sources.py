@@ -17,6 +17,7 @@ from gateway.stored.status import BackendStatus, FleetStatus, Health, TargetStat
 from gateway.wire.request import Request
 from gateway.wire.urls import is_same_server
 from planner.fleet import PlannedBackend, PlannedFleet, PlannedTarget
+from planner.schedule import usual_schedule
 
 
 def fleet_from_status(status: FleetStatus) -> PlannedFleet:
@@ -38,6 +39,7 @@ def _reported_backend(backend: BackendStatus) -> PlannedBackend:
         max_concurrency=backend.limit if backend.limit_source == "config" else None,
         slots=backend.slots,
         cache_tokens=backend.engine.cache_tokens if backend.engine else None,
+        schedule=usual_schedule(backend.kind),
         targets=[_reported_target(target, backend.name) for target in backend.targets if target.up],
     )
 
@@ -109,6 +111,7 @@ def _configured_backend(backend: RoutedBackend) -> PlannedBackend:
         max_concurrency=settings.max_concurrency,
         slots=settings.slots if settings.kind == "openvino" else settings.max_concurrency,
         cache_tokens=settings.cache_tokens if settings.kind == "openvino" else None,
+        schedule=usual_schedule(settings.kind),
         targets=[_calibrated_target(target) for target in backend.targets],
     )
 

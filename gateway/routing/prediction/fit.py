@@ -9,18 +9,26 @@ from math import copysign, exp, log, sqrt
 from operator import mul
 from typing import NamedTuple
 
-# These four are variances of logarithms.
+# These two are variances of logarithms.
 _SHARED_VARIANCE = 2.0  # All rates share one unknown factor, because a slow engine tends to be slow at everything.
 _OWN_VARIANCE = 0.5  # Each rate also has an unknown factor of its own.
-_DRIFT = 0.0005  # Each observation adds this to each rate, so that the last hundred or so count.
-_MIN_NOISE = 0.03  # No observation is trusted to within less than about 17%.
 
 _NOISE_WEIGHT = 0.1  # The newest error has this weight in the learned noise.
 _THREE_SIGMA = 9.0  # A squared error of this many variances is not noise.
-_OUTLIERS_FOR_A_CHANGE = 3  # This many in a row, all on one side, mean that the rates have changed.
 _MAX_STEP = 1.0  # The linearisation is trusted only this far, so a larger error is corrected in several steps.
 _MAX_STEPS = 12
 _MAX_FACTOR = 1e5  # No rate leaves its prior by more than this factor.
+
+
+class Memory(NamedTuple):
+    """How a fit weighs new observations against old ones. The defaults follow rates that may change at any time."""
+
+    drift: float = 0.0005  # Each observation adds this to each rate's variance, so that the last hundred or so count.
+    min_noise: float = 0.03  # At this variance, no observation is trusted to within less than about 17%.
+    outliers_for_a_change: int | None = 3  # This many in a row, all on one side, mean that the rates have changed.
+
+
+_RECENT = Memory()
 
 
 class _Innovation(NamedTuple):
@@ -33,7 +41,9 @@ class _Innovation(NamedTuple):
 
 
 class Fit:
-    def __init__(self, priors: Sequence[float], jitter: float, vagueness: Sequence[float] | None = None) -> None:
+    def __init__(
+        self, priors: Sequence[float], jitter: float, vagueness: Sequence[float] | None = None, memory: Memory = _RECENT
+    ) -> None:
         """`jitter` is the error that even the smallest total has, in the total's unit.
 
         `vagueness` multiplies the variance of each rate's prior.
@@ -43,7 +53,8 @@ class Fit:
         self._priors = priors
         self._own_variances = [_OWN_VARIANCE * factor for factor in vagueness or [1.0] * len(priors)]
         self._jitter = jitter
-        self._noise = _MIN_NOISE
+        self._memory = memory
+        self._noise = _RECENT.min_noise
         self.reset_covariance()
 
     def predict(self, amounts: Sequence[float]) -> float:
@@ -107,13 +118,13 @@ class Fit:
     def _learn_noise(self, innovation: _Innovation) -> None:
         squared_error = min(innovation.error**2, _THREE_SIGMA * innovation.noise)
         unexplained = squared_error * innovation.noise / innovation.variance
-        self._noise = max(_MIN_NOISE, self._noise + _NOISE_WEIGHT * (unexplained - self._noise))
+        self._noise = max(self._memory.min_noise, self._noise + _NOISE_WEIGHT * (unexplained - self._noise))
 
     def _confirms_a_change(self, outlier: _Innovation) -> bool:
         """Counts an outlier. One or two may be chance, such as a cache miss. Several on one side are a change."""
         self._outliers = [error for error in self._outliers if error * outlier.error > 0]
         self._outliers.append(outlier.error)
-        return len(self._outliers) >= _OUTLIERS_FOR_A_CHANGE
+        return len(self._outliers) == self._memory.outliers_for_a_change
 
     def _step(self, innovation: _Innovation) -> None:
         step = max(-_MAX_STEP, min(_MAX_STEP, innovation.error)) / innovation.variance
@@ -127,4 +138,4 @@ class Fit:
             gain = covariances[index] / innovation.variance
             row[:] = [value - gain * covariance for value, covariance in zip(row, covariances, strict=True)]
             if row[index] < _OWN_VARIANCE:
-                row[index] += _DRIFT
+                row[index] += self._memory.drift

@@ -20,7 +20,7 @@ _PRIORS = Rates(
 )
 # What context costs depends on the model's kind of attention, so those two priors are vaguer than the rest.
 _VAGUENESS = Rates._make([1.0] * len(_PRIORS))._replace(attention_pair_s=4.0, context_token_s=4.0)
-_JITTER_S = 0.01  # Any measured time may be off by this much.
+JITTER_S = 0.01  # Any measured time may be off by this much.
 PRIOR_COLD_START_S = 15.0
 _MIN_COLD_START_S = 0.1
 _CHUNK_WEIGHT = 0.3  # The newest stream has this weight in the tokens per chunk.
@@ -35,7 +35,7 @@ class Speed:
         self.measured_at = -inf  # This is when a reply last confirmed or corrected the rates.
         self.largest_batch = 0.0  # The rates rest on batches and prompts up to these sizes.
         self.longest_prompt_tokens = 0.0
-        self._fit = Fit(_PRIORS, _JITTER_S, _VAGUENESS)
+        self._fit = Fit(_PRIORS, JITTER_S, _VAGUENESS)
 
     @property
     def observations(self) -> int:

@@ -121,9 +121,6 @@ class BackendState:
     def drained(self, is_drained: bool) -> None:
         self.is_drained = is_drained
 
-    def declared_steady(self) -> None:
-        self.ledger.declared_steady()
-
     # These events come from `Swaps`.
 
     def stop_ordered(self, now: float) -> None:

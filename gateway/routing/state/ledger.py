@@ -30,7 +30,6 @@ class Ledger:
         self._newest_finished_sent_at = -inf
         self._progress = _IDLE
         self._progress_read_at = -inf
-        self._is_steady = False
 
     def __len__(self) -> int:
         return len(self._tickets)
@@ -66,10 +65,6 @@ class Ledger:
         if not self._tickets:
             self._context_tokens = 0.0  # This and the next line keep rounding errors from adding up.
             self._prefill_per_step_s = 0.0
-
-    def declared_steady(self) -> None:
-        """A simulated engine cannot slow down. Watching it for that would take a third of a long replay's time."""
-        self._is_steady = True
 
     def batch_changed(self, now: float, batch: float) -> None:
         self._totals = self.totals(now)
@@ -119,7 +114,7 @@ class Ledger:
 
     def progress(self, now: float, *, exact: bool = False) -> Progress:
         """`exact` is for a caller that needs each request's remaining tokens, and not only the slowdown."""
-        if not self._tickets or (self._is_steady and not exact):
+        if not self._tickets:
             return _IDLE
         is_old = now - self._progress_read_at > _PROGRESS_TTL_S
         if is_old or (exact and self._has_changed_notably()):
