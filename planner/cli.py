@@ -22,8 +22,8 @@ from planner import display
 from planner.fleet import PlannedFleet
 from planner.growth import HIGHEST_SCALE
 from planner.plan import Plan, Question, make_plan
+from planner.reading import read_traffic
 from planner.sources import fleet_from_config, fleet_from_status
-from planner.traffic import read_traffic
 
 log = logging.getLogger(__name__)
 

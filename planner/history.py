@@ -1,6 +1,7 @@
 """Works out from a request log what one engine was doing during each stretch of a request's time."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +12,25 @@ from planner.traffic import Arrival
 
 Column = NDArray[np.float64]
 
+_SAME_PASS_S = 0.002  # Tokens that reach the gateway this close together came from one pass of the engine.
+
+
+class _Served(NamedTuple):
+    sent_s: float
+    first_token_s: float
+    last_token_s: float
+    prompt_tokens: float
+    cached_tokens: float
+    output_tokens: float
+
 
 class History:
     """Each column has a row for each request, in the order of their first tokens."""
 
     def __init__(self, arrivals: Sequence[Arrival], slots: int | None) -> None:
         origin = arrivals[0].at_s
-        table = np.array([_row_of(arrival, origin) for arrival in arrivals], dtype=float)
-        self._sent, self._first, self._end, prompt, cached, output = table[table[:, 1].argsort()].T
+        rows = sorted((_row_of(arrival, origin) for arrival in arrivals), key=lambda row: row.first_token_s)
+        self._sent, self._first, self._end, prompt, cached, output = np.array(rows, dtype=float).T
         self._slots = slots
         self._steps = output - 1
         self._context = prompt + output / 2
@@ -32,7 +44,7 @@ class History:
 
     def stretches(self, schedule: Schedule) -> tuple[Column, Column]:
         """A row of `Work` for each stretch of time that can be told apart, and its seconds."""
-        work, seconds = zip(self._starts(schedule), self._decodes(), strict=True)
+        work, seconds = zip(self._starts(schedule), self._decodes(schedule), strict=True)
         return np.concatenate(work), np.concatenate(seconds)
 
     def _starts(self, schedule: Schedule) -> tuple[Column, Column]:
@@ -54,7 +66,8 @@ class History:
         is_clear = (prompts == 1) & (batch < (self._slots or np.inf))
         return work[is_clear], (self._first - self._sent)[is_clear]
 
-    def _decodes(self) -> tuple[Column, Column]:
+    def _decodes(self, schedule: Schedule) -> tuple[Column, Column]:
+        """The time from the first token to the last, of the requests for which the log shows all that held them up."""
         seconds = self._end - self._first
         steps_per_s = self._steps / np.maximum(seconds, 1e-6)
         work = _work(
@@ -64,11 +77,21 @@ class History:
             sequence_steps=steps_per_s * self._integral_while_decoding(self._ones),
             context_steps=steps_per_s * self._integral_while_decoding(self._context),
         )
-        has_steps = (self._steps > 0) & (seconds > 0)
-        return work[has_steps], seconds[has_steps]
+        is_clear = (self._steps > 0) & (seconds > 0)
+        if schedule.is_mixed:
+            is_clear &= ~self._ended_during_a_prefill()
+        return work[is_clear], seconds[is_clear]
+
+    def _ended_during_a_prefill(self) -> NDArray[np.bool_]:
+        """The log does not show how much of that prompt was done by then."""
+        prompts = self._open_at(self._end + _SAME_PASS_S, self._sent, self._first, self._ones)
+        batch = self._open_at(self._end - _SAME_PASS_S, self._first, self._end, self._ones)
+        return (prompts > 0) & (batch < (self._slots or np.inf))
 
     def _prefilled_while_decoding(self, amounts: Column) -> Column:
-        return _sum_until(self._end, self._first, amounts) - np.cumsum(amounts)
+        """Prompts that got their first tokens from one pass were not prefilled while each other decoded."""
+        by_its_end = _sum_until(self._end + _SAME_PASS_S, self._first, amounts)
+        return by_its_end - _sum_until(self._first + _SAME_PASS_S, self._first, amounts)
 
     def _integral_while_decoding(self, amounts: Column) -> Column:
         """For each request, the batch's sum of `amounts`, integrated over the time in which it decoded."""
@@ -84,12 +107,17 @@ class History:
         return _sum_until(times, begins, amounts) - _sum_until(times, ends, amounts)
 
 
-def _row_of(arrival: Arrival, origin: float) -> tuple[float, ...]:
+def _row_of(arrival: Arrival, origin: float) -> _Served:
     logged = arrival.logged
     at_s = arrival.at_s - origin
-    cached_tokens = arrival.shared_tokens if logged.cached_tokens is None else logged.cached_tokens
-    times = (at_s + logged.queue_s, at_s + (logged.ttft_s or 0), at_s + (logged.e2e_s or 0))
-    return (*times, arrival.prompt_tokens, cached_tokens, arrival.output_tokens)
+    return _Served(
+        sent_s=at_s + logged.queue_s,
+        first_token_s=at_s + (logged.ttft_s or 0),
+        last_token_s=at_s + (logged.e2e_s or 0),
+        prompt_tokens=arrival.prompt_tokens,
+        cached_tokens=arrival.shared_tokens if logged.cached_tokens is None else logged.cached_tokens,
+        output_tokens=arrival.output_tokens,
+    )
 
 
 def _sum_until(times: Column, events: Column, amounts: Column) -> Column:

@@ -15,7 +15,7 @@ from planner.fleet import PlannedFleet
 from planner.growth import SEARCHED_REQUESTS, Growth, Search
 from planner.refit import refitted
 from planner.replay import Replay, names_of, replay
-from planner.traffic import Traffic, addressed
+from planner.traffic import Traffic, with_known_names
 
 _FAR_BEYOND = 1.25  # A batch or a prompt counts as never seen if it is this many times the largest that was.
 _MAX_MEAN_ERROR = 0.15
@@ -77,7 +77,7 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
     if not models:
         command = shlex.join(["paceline", "bench", *question.fleet_flags])
         raise ConfigError(f"No model of this fleet is up and measured. Start its engines, and run `{command}`.")
-    traffic = addressed(traffic, names_of(fleet), models, question.model)
+    traffic = with_known_names(traffic, names_of(fleet), models, question.model)
     known_targets = fleet.targets
     fleet = refitted(fleet, traffic)
     changed_fleet = fleet.changed(question.added, question.removed)

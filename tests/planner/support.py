@@ -6,14 +6,15 @@ from gateway.routing.prediction.work import Rates
 from loadtests.workload.profile import Objective
 from planner.fleet import PlannedBackend, PlannedFleet, PlannedTarget
 from planner.plan import Question, make_plan
-from planner.traffic import read_traffic
+from planner.reading import read_traffic
+from planner.schedule import PREFILL_FIRST
 
 NEXT_TO_NOTHING = 1e-15
 # A prompt of 1,000 tokens takes 0.1 s, and each later token 0.01 s.
 ROUND = Rates._make([NEXT_TO_NOTHING] * len(Rates._fields))._replace(prefill_token_s=1e-4, step_s=0.01)
 
 
-def backend(name, rates=ROUND, slots=1, cache_tokens=100_000, largest_batch=1):
+def backend(name, rates=ROUND, slots=1, cache_tokens=100_000, largest_batch=1, schedule=PREFILL_FIRST):
     target = PlannedTarget(
         id=TargetId("m", "base", name),
         checkpoint="m",
@@ -24,7 +25,13 @@ def backend(name, rates=ROUND, slots=1, cache_tokens=100_000, largest_batch=1):
         longest_prompt_tokens=1000,
     )
     return PlannedBackend(
-        name=name, role="primary", max_concurrency=None, slots=slots, cache_tokens=cache_tokens, targets=[target]
+        name=name,
+        role="primary",
+        max_concurrency=None,
+        slots=slots,
+        cache_tokens=cache_tokens,
+        schedule=schedule,
+        targets=[target],
     )
 
 

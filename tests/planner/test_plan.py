@@ -1,5 +1,7 @@
 """Plans whose right answers can be worked out by hand."""
 
+import random
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,8 +11,10 @@ from gateway.stored.traces.outlines import outlines
 from gateway.stored.traces.rows import TraceRow
 from loadtests.workload.profile import Objective
 from planner.cache import PassageCache
+from planner.reading import read_traffic
+from planner.refit import refitted
 from planner.replay import replay
-from planner.traffic import read_traffic
+from planner.schedule import MIXED, PREFILL_FIRST, Schedule
 from tests.planner.support import ROUND, backend, fleet, line, plan_of, traffic_of
 
 EACH_SECOND = [line(second) for second in range(60)]
@@ -53,6 +57,41 @@ def test_a_prefill_holds_up_the_batch_and_each_request_adds_to_a_step(tmp_path):
     first, second = trips_of(tmp_path, [line(0), line(0.295)], engine)
     assert second.ttft_s == pytest.approx(0.005 + 0.1)
     assert first.e2e_s == pytest.approx(0.1 + 10 * 0.02 + 0.1 + 30 * 0.03)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "ttft_s"),
+    [(Schedule(is_mixed=False, chunk_tokens=256), 0.1), (Schedule(is_mixed=True, chunk_tokens=256), 0.1 + 4 * 0.01)],
+)
+def test_an_engine_that_mixes_takes_a_step_with_each_chunk(tmp_path, schedule, ttft_s):
+    [trip] = trips_of(tmp_path, [line(0)], backend("a", schedule=schedule))
+    assert trip.ttft_s == pytest.approx(ttft_s)
+
+
+@pytest.mark.parametrize(("chunk_tokens", "ttfts_s"), [(1000, [0.1, 0.19, 0.28]), (2000, [0.1, 0.29, 0.28])])
+def test_prompts_that_end_in_one_chunk_start_together(tmp_path, chunk_tokens, ttfts_s):
+    engine = backend("a", slots=3, schedule=Schedule(is_mixed=False, chunk_tokens=chunk_tokens))
+    trips = trips_of(tmp_path, [line(0), line(0.01), line(0.02)], engine)
+    assert [trip.ttft_s for trip in trips] == pytest.approx(ttfts_s)
+
+
+@pytest.mark.parametrize("schedule", [Schedule(is_mixed=True, chunk_tokens=256), MIXED, PREFILL_FIRST])
+def test_a_log_tells_the_engines_schedule_and_sharpens_its_rates(tmp_path, schedule):
+    rng = random.Random(1)
+    sizes = [{"prompt_tokens": rng.randint(50, 5000), "output_tokens": rng.randint(2, 40)} for _ in range(150)]
+    times = sorted(rng.uniform(0, 100) for _ in sizes)
+    real = backend("a", slots=16, schedule=schedule)
+    trips = trips_of(tmp_path, [line(at, **size) for at, size in zip(times, sizes, strict=True)], real)
+    served = {"outcome": "ok", "variant": "base", "backend": "a"}
+    log = [
+        line(at, **size, **served, ttft_s=trip.ttft_s, e2e_s=trip.e2e_s)
+        for at, size, trip in zip(times, sizes, trips, strict=True)
+    ]
+
+    believed = backend("a", ROUND._replace(prefill_token_s=1.2e-4, step_s=0.008), slots=16, schedule=MIXED)
+    [learned] = refitted(fleet(believed), traffic_of(tmp_path, log)).backends
+    assert learned.schedule == schedule
+    assert list(learned.targets[0].rates) == pytest.approx(list(ROUND), rel=0.05)
 
 
 def test_requests_wait_for_room_in_the_cache(tmp_path):
@@ -105,6 +144,14 @@ def test_rotated_mixed_and_cut_off_logs_are_read_in_order_of_arrival(tmp_path):
     older.write_text(line(0)[20:] + "one  | " + line(3) + "Ready.\n" + "two  | " + line(1))
     newer.write_text(line(3) + line(2) + line(4)[:-9])
     assert [arrival.at_s for arrival in read_traffic([newer, older], users=1).arrivals] == [1, 2, 3]
+
+
+def test_a_prefix_is_shared_across_rotated_files(tmp_path):
+    older, newer = tmp_path / "log.1", tmp_path / "log"
+    older.write_text(line(0))
+    newer.write_text(line(1, prompt_tokens=1200, prefix_of="r0", prefix_tokens=1000))
+    [_, (_, sequel)] = replay(fleet(backend("a")), read_traffic([newer, older], users=1), scale=1).trips
+    assert sequel.ttft_s == pytest.approx(0.02)
 
 
 def test_an_old_log_and_a_model_that_is_gone_get_notices(tmp_path):
