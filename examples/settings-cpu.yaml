@@ -3,6 +3,8 @@
 #   tests/engines/engines.sh install llamacpp
 #   paceline bench --config examples/settings-cpu.yaml --target smollm2:q8-0 --vary SLOTS=1,2,4 --users 1,2,4
 #   paceline bench --config examples/settings-cpu.yaml --target smollm2:int8 --vary BATCH=1,4 --users 1,2,4
+#
+# The two reports in docs/images added: --input-tokens 8 --output-tokens 12 --duration 4 --warmup 0.1
 backends:
   llamacpp:
     kind: llamacpp
