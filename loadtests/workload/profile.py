@@ -39,7 +39,7 @@ class Objective(Struct, forbid_unknown_fields=True):
 
 
 class Profile(Struct, forbid_unknown_fields=True):
-    """docs/benchmarking.md describes each field."""
+    """examples/profiles/annotated.yaml describes each field."""
 
     version: Literal[1] = 1
     description: str = ""

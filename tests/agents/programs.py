@@ -1,4 +1,4 @@
-"""Runs a real coding agent without a terminal, set up as docs/clients.md says, and with its telemetry off."""
+"""Runs a real coding agent without a terminal, set up as docs/walkthroughs.md says, and with its telemetry off."""
 
 import json
 import os

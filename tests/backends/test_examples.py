@@ -9,7 +9,9 @@ EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
 
 
 @pytest.fixture(params=EXAMPLES, ids=lambda path: path.name)
-def config(request):
+def config(request, monkeypatch):
+    for name in ("OPS_KEY", "DEV_KEY", "BATCH_KEY"):
+        monkeypatch.setenv(name, name.lower())
     return load_config(request.param)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Real inference servers on a CPU, for tests. See docs/engines.md.
+# Real inference servers on a CPU, for tests. See docs/tested.md.
 #
 #   engines.sh install ENGINE
 #   engines.sh serve ENGINE PORT [more server flags]    in the foreground, on 127.0.0.1
@@ -7,6 +7,11 @@
 # Engines: llamacpp, ollama, vllm and sglang serve "smollm2"; vllm-vision serves "smolvlm".
 # Installing needs Linux x86-64 and the project's .venv; micromamba for llamacpp and ollama, and uv for the others.
 # Everything is kept under ${ENGINES_HOME:-$HOME/.cache/engines}.
+#
+# vLLM and SGLang come from their makers' wheels, with plain PyTorch in place of the compiled kernels that those lack.
+# The suite's prompts are chosen for SmolLM2. Of a running server's models, it takes SERVED_NAME, or else the first.
+# Docker Model Runner is never installed. Give it the GGUF that llamacpp leaves in models/, packaged with a context of
+# 2,048 and the chat template tools.jinja.
 set -euo pipefail
 
 LLAMACPP_VERSION=9222

@@ -1,25 +1,35 @@
-"""The committed dashboards, the alerts, .env.example and docs/metrics.md keep in step with their sources."""
+"""The committed dashboards, the alerts, .env.example and the manual's lists keep in step with their sources."""
 
 import json
 import re
+from typing import get_args
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dashboards.generate import FOLDER, files
+from gateway.telemetry.why.causes import Cause
+from gateway.wire.adjustments import Adjustment
 from loadtests.generator.metrics import REGISTRY
 from testbed.loading_engine import Device
 from testbed.servers import config_for, eventually
+from tests.docs.pages import code_spans, page, section
 from tests.stack.support import BOARDS, OVERLAYS, PROMETHEUS, ROOT, compose_files, data_panels, read_yaml, run, tool
 
-PAGE = (ROOT / "docs/metrics.md").read_text()
+METRIC = r"(?:paceline|gen_ai)_\w+"
 SUFFIXES = {"counter": "_total"}
 
 
-def rows(heading):
-    """The cells of each table row in a section, where the first is in code type."""
-    section = re.search(rf"(?ms)^## {heading}\n(.*?)(?=^## |\Z)", PAGE)[1]
-    return [line.replace("`", "").strip("| ").split(" | ") for line in section.splitlines() if line.startswith("| `")]
+def listed_metrics():
+    """Each metric's type and labels. A list's first line gives both, and an item may add labels with "by"."""
+    listed = {}
+    for opening, items in re.findall(r"(?ms)^([^\n]*):\n\n(- .*?)\n\n", section("metrics", "Metrics")):
+        kind = opening.split()[0].lower().removesuffix("s")
+        for item in items.split("\n- "):
+            names = [span for span in code_spans(item) if re.fullmatch(METRIC, span)]
+            labels = {*code_spans(opening), *code_spans(item)} - set(names)
+            listed |= dict.fromkeys(names, (kind, labels))
+    return listed
 
 
 @pytest.fixture(scope="module")
@@ -38,19 +48,44 @@ def exported(gateway):
 
 
 def test_the_page_lists_every_metric_with_its_type_and_labels(exported):
-    listed = {name: (kind, set(re.findall(r"\w+", labels))) for name, kind, labels, _ in rows("Metrics")}
-    assert listed == {name: (one.type, set(one.samples[0].labels) - {"le"}) for name, one in exported.items()}
+    actual = {name: (one.type, set(one.samples[0].labels) - {"le"}) for name, one in exported.items()}
+    assert listed_metrics() == actual
+
+
+def test_the_page_lists_every_metric_of_a_load_test():
+    names = {one.name + SUFFIXES.get(one.type, "") for one in REGISTRY.collect()}
+    assert set(re.findall(METRIC, section("metrics", "Load-test metrics"))) == names
+
+
+def test_the_manual_lists_every_route(gateway):
+    def unnamed(path):
+        return re.sub(r"{.*?}", "{}", path)
+
+    table = "\n".join(line for line in section("clients", "Routes").splitlines() if line.startswith("|"))
+    listed = {unnamed(span.split()[-1]) for span in code_spans(table)}
+    described = set(map(unnamed, gateway.get("/openapi.json").json()["paths"]))
+    assert listed == described | {"/", "/docs", "/openapi.json"}
+
+
+def test_the_manual_lists_every_header_adjustment_and_cause():
+    header = re.compile(r"x-paceline-[a-z-]+")
+    source = "".join(path.read_text() for path in ROOT.glob("gateway/api/*.py"))
+    assert set(header.findall(page("clients"))) == set(header.findall(source))
+    assert set(get_args(Adjustment)) <= set(code_spans(section("clients", "What the gateway adjusts")))
+    assert set(Cause) <= set(code_spans(page("console")))
 
 
 def test_the_page_lists_every_field_of_the_request_log(gateway):
     line = eventually(lambda: re.search(r"(?m)^\{.*\}$", gateway.log.read_text()))[0]
-    assert [name for names, _ in rows("The request log") for name in names.split(", ")] == list(json.loads(line))
+    items = section("metrics", "The request log").partition("\n- ")[2]
+    assert code_spans(items) == list(json.loads(line))
 
 
 def test_every_alert_is_on_the_page_and_is_seen_to_fire():
     alerts = set(re.findall(r"alert: (\w+)", (PROMETHEUS / "alerts.yml").read_text()))
     cases = [case for test in read_yaml(PROMETHEUS / "alerts.test.yml")["tests"] for case in test["alert_rule_test"]]
-    assert alerts == {row[0] for row in rows("Alerts")} == {one["alertname"] for one in cases if "exp_alerts" in one}
+    assert alerts == set(re.findall(r"`(Paceline\w+)`", section("metrics", "Alerts")))
+    assert alerts == {one["alertname"] for one in cases if "exp_alerts" in one}
 
 
 def test_the_example_settings_are_the_ones_that_compose_reads():

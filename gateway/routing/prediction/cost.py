@@ -1,6 +1,6 @@
 """What sending a request to a target would cost, in seconds: to itself, and to everyone else there.
 
-There is one function for each part of the cost, as there is one row for each in docs/routing.md.
+There is one function for each part of the cost, as there is one item for each in docs/routing.md.
 """
 
 from msgspec import Struct
