@@ -62,17 +62,21 @@ class Collector:
 class Backend(ABC):
     """One engine. It is built from its name, its config and the served names routed to it, without any I/O."""
 
-    streams_only = False
-    """Whether chat and text calls must be streamed. Dispatch then assembles plain replies from the chunks."""
-
-    warnings: Sequence[str] = ()
-    """What looks wrong in its config, whether or not the engine is up."""
-
     supervisors: Sequence[Supervisor] = ()
     """There is one for each process that the gateway runs for it."""
 
     last_output: Sequence[str] = ()
     """The last lines that its engine printed. They are there from the end of a run until the next begins."""
+
+    @property
+    def streams_only(self) -> bool:
+        """Whether chat and text calls must be streamed. Dispatch then assembles plain replies from the chunks."""
+        return False
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        """What looks wrong in its config, whether or not the engine is up."""
+        return ()
 
     def reconfigured(self, config: Config) -> None:  # noqa: B027
         """A reload has kept this backend. Only a command's is kept although its settings have changed."""

@@ -5,7 +5,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import NoReturn
 
@@ -46,6 +46,14 @@ class CommandBackend(Backend):
         self._relays: list[Backend] = []  # A reload adds one, and the earlier ones finish their calls.
         self._open_relay()
 
+    @property
+    def streams_only(self) -> bool:
+        return self._relay.streams_only
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        return self._relay.warnings
+
     def reconfigured(self, config: Config) -> None:
         read = self._read(config)
         if read != (self._settings, self._checkpoints):
@@ -56,10 +64,7 @@ class CommandBackend(Backend):
         return self._relay.objection(request)
 
     async def probe(self) -> Probe:
-        try:
-            return await self._relay.probe()
-        finally:
-            self.streams_only = self._relay.streams_only
+        return await self._relay.probe()
 
     async def check(self) -> Probe:
         orders = self._orders()
@@ -115,8 +120,6 @@ class CommandBackend(Backend):
         settings = self._settings.model_copy(update={"url": self._with_port(self._settings.address)})
         self._relay = self._connect(settings, self._checkpoints)
         self._relays.append(self._relay)
-        self.streams_only = self._relay.streams_only
-        self.warnings = self._relay.warnings
 
     def _orders(self) -> Orders:
         settings = self._settings

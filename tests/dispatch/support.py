@@ -39,6 +39,8 @@ class MemoryBackend(GeneratorBackend):
     A script's steps are documents to send, errors to raise, events to wait for, or NEVER.
     """
 
+    streams_only = False
+
     def __init__(self):
         self.scripts = deque()
         self.calls = []

@@ -1,6 +1,6 @@
 """The one HTTP backend. What differs between engines is in its dialect."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gateway.backends.base import Backend, Call, Sink
@@ -30,12 +30,18 @@ class Relay(Backend):
         self._dialects: dict[str, Dialect] = {dialect.kind: dialect(engine) for dialect in dialects}
         self._prober = Prober(engine, self._dialects)
         self._refused_hints = RefusedHints()
-        self._follow_prober()
 
-    def _follow_prober(self) -> None:
-        self._dialect = self._prober.dialect
-        self.streams_only = self._dialect.streams_only
-        self.warnings = self._dialect.warnings
+    @property
+    def streams_only(self) -> bool:
+        return self._dialect.streams_only
+
+    @property
+    def warnings(self) -> Sequence[str]:
+        return self._dialect.warnings
+
+    @property
+    def _dialect(self) -> Dialect:
+        return self._prober.dialect
 
     def objection(self, request: Request) -> str | None:
         return self._dialect.objection(request)
@@ -49,8 +55,6 @@ class Relay(Backend):
             self._refused_hints.forget()  # The engine may come back as another version.
             self._dialect.engine_went_down()
             raise
-        finally:
-            self._follow_prober()
 
     async def check(self) -> Probe:
         probe = await self.probe()
