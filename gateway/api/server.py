@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
 from types import FrameType
 from typing import cast
@@ -18,6 +18,7 @@ from gateway.api.app import App
 from gateway.api.connection import ClientConnection
 from gateway.api.descriptors import Descriptors, raise_open_file_limit
 from gateway.errors import ConfigError
+from gateway.tasks import BackgroundTasks
 from gateway.telemetry.messages import guarded_messages
 from gateway.wire.outbox import Outbox
 
@@ -61,7 +62,7 @@ class GatewayServer(uvicorn.Server):
         self._on_started = on_started
         self._notice_ends_at = 0.0
         self._grace_ends_at = 0.0
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
 
     def run(self, sockets: list[socket.socket] | None = None) -> None:
         raise_open_file_limit()
@@ -70,13 +71,12 @@ class GatewayServer(uvicorn.Server):
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         if sys.platform != "win32":
-            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: self._spawn(self._reload()))
-        self._spawn(self._start_fleet())
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, lambda: self._tasks.start(self._reload()))
+        self._tasks.start(self._start_fleet())
         try:
             await super().serve([self._listener])
         finally:
-            for task in self._tasks:
-                task.cancel()
+            self._tasks.cancel()
             await self._app.close()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -134,11 +134,6 @@ class GatewayServer(uvicorn.Server):
                 lambda: self._new_connection(config=self.config, server_state=self.server_state, app_state={}),
                 connection,
             )
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def _start_fleet(self) -> None:
         await self._app.start()

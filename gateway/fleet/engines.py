@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gateway.backends.base import Backend
@@ -13,6 +13,7 @@ from gateway.routing.router import Router
 from gateway.routing.state.backend import BackendState
 from gateway.routing.state.lifecycle import Lifecycle
 from gateway.stored.status import Phase
+from gateway.tasks import BackgroundTasks
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class Engines:
         self._router = router
         self._members: dict[BackendState, Member] = {}  # Each has its newest member here.
         self._runs: dict[BackendState, _Run] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
 
     def enlisted(self, members: Iterable[Member]) -> None:
         """These go into service now. An engine whose `Backend` is new must be started again."""
@@ -97,25 +98,18 @@ class Engines:
     async def close(self) -> None:
         """Gives no more orders. Closing the backends then ends their processes."""
         self._router.engines_controlled_by(None)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel_and_wait()
 
     # These two make it an `EngineControl`.
 
     def start(self, backend: BackendState) -> None:
         member = self._members[backend]
         log.info("Backend %s is starting.", member.routed.spec.name)
-        self._runs[backend] = _Run(member.backend, self._spawn(self._start_and_watch(backend, member.backend)))
+        watching = self._tasks.start(self._start_and_watch(backend, member.backend))
+        self._runs[backend] = _Run(member.backend, watching)
 
     def stop(self, backend: BackendState) -> None:
-        self._spawn(self._end(backend, self._runs.pop(backend)))
-
-    def _spawn(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        self._tasks.start(self._end(backend, self._runs.pop(backend)))
 
     async def _start_and_watch(self, state: BackendState, backend: Backend) -> None:
         """One of several checkpoints that fails is left to its supervisor. The run is over when none is left."""

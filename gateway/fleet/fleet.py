@@ -22,6 +22,7 @@ from gateway.routing.job import Job
 from gateway.routing.router import Router
 from gateway.stored.calibration import MeasuredTarget
 from gateway.stored.speeds import SavedSpeed
+from gateway.tasks import BackgroundTasks
 from gateway.wire.probe import Probe, ProbeResult
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class Fleet:
         self._create = create
         self._saved_speeds = saved_speeds
         self._in_service: dict[BackendSpec, Member] = {}
-        self._retirements: set[asyncio.Task[None]] = set()
+        self._retirements = BackgroundTasks()
         self._changing = asyncio.Lock()
         self._probe_starts = asyncio.Lock()
 
@@ -136,9 +137,7 @@ class Fleet:
                 member.watch()
             self.engines.ask_for_lists(incoming.values())
 
-            retirement = asyncio.create_task(self._retire(outgoing, set(self.router.open_jobs)))
-            self._retirements.add(retirement)
-            retirement.add_done_callback(self._retirements.discard)
+            self._retirements.start(self._retire(outgoing, set(self.router.open_jobs)))
 
     def member(self, name: str) -> Member:
         if name not in self.members:
@@ -152,8 +151,7 @@ class Fleet:
         return len(backend.state.ledger)
 
     async def close(self) -> None:
-        for retirement in self._retirements:
-            retirement.cancel()
+        self._retirements.cancel()
         await self.engines.close()
         await self._stop(list(self._in_service.values()))
 

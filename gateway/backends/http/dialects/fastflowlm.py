@@ -15,6 +15,7 @@ from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, wit
 from gateway.backends.http.dialects.weights import OPENVINO_IR
 from gateway.backends.http.listing import Card
 from gateway.errors import BackendError, Unfit
+from gateway.tasks import BackgroundTasks
 from gateway.wire.endpoints import ENDPOINTS
 from gateway.wire.gauges import Load
 from gateway.wire.probe import Probe, ServedModel
@@ -70,11 +71,10 @@ class FastFlowLm(Dialect):
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self._abandoned: set[asyncio.Task[None]] = set()
+        self._abandoned = BackgroundTasks()
 
     def close(self) -> None:
-        for task in self._abandoned:
-            task.cancel()
+        self._abandoned.cancel()
 
     def objection(self, request: Request) -> str | None:
         if request.endpoint == "completions":
@@ -109,9 +109,7 @@ class FastFlowLm(Dialect):
                 if not sink.take(documents):
                     await sink.drain()
         except BaseException:
-            task = asyncio.create_task(self._wind_down(request_id, reading))
-            self._abandoned.add(task)
-            task.add_done_callback(self._abandoned.discard)
+            self._abandoned.start(self._wind_down(request_id, reading))
             raise
         return await reading
 
