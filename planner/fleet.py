@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gateway.config.load import unused_name
 from gateway.config.schema import Config, ModelConfig, Routing
+from gateway.config.without_file import unused_name
 from gateway.errors import ConfigError
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.job import Tenant

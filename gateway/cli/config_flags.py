@@ -4,8 +4,9 @@ import argparse
 import os
 from pathlib import Path
 
-from gateway.config.load import embedded_config, engines_config, load_config
+from gateway.config.load import load_config
 from gateway.config.schema import Config
+from gateway.config.without_file import embedded_config, engines_config
 from gateway.errors import ConfigError
 from gateway.wire.urls import InvalidUrl, normalize_url
 

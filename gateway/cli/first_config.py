@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import yaml
 
-from gateway.config.load import unused_name
 from gateway.config.variables import literal
+from gateway.config.without_file import unused_name
 
 _MODELS_SHOWN = 12
 

@@ -5,7 +5,7 @@ import logging
 import shlex
 from typing import Any
 
-from gateway.config.load import BUILTIN_CHECKPOINTS
+from gateway.config.without_file import BUILTIN_CHECKPOINTS
 from gateway.fleet.fleet import Fleet
 from gateway.fleet.health_log import first_few
 from gateway.routing.catalog.selection import Selection

@@ -10,8 +10,8 @@ from pathlib import Path
 from gateway.backends.registry import create_backend
 from gateway.cli.config_flags import USUAL_FILE, engine_url
 from gateway.cli.first_config import FoundEngine, first_config
-from gateway.config.load import engines_config
 from gateway.config.schema import Config
+from gateway.config.without_file import engines_config
 from gateway.errors import BackendError, ConfigError, CredentialsRefused
 from gateway.fleet.health_log import first_few
 

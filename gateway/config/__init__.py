@@ -8,5 +8,5 @@
     checks            finds the mistakes that only show across sections, or on the disk
     quality_records   reads the records that `quality` and `reference` name
 
-The schema's sections are in `base`, `server`, `remote`, `openvino` and `quality`.
+The schema's sections are in `base`, `server`, `remote`, `lifecycle`, `openvino` and `quality`.
 """

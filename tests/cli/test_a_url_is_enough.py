@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from gateway.cli import check, drain, reload, status
-from gateway.config.load import engines_config
+from gateway.config.without_file import engines_config
 from gateway.errors import ConfigError
 from testbed.servers import PACELINE, eventually
 from tests.support.fakes.recorded import Recorded

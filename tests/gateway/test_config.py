@@ -2,8 +2,9 @@ import subprocess
 
 import pytest
 
-from gateway.config.load import embedded_config, load_config
+from gateway.config.load import load_config
 from gateway.config.schema import Config
+from gateway.config.without_file import embedded_config
 from gateway.errors import ConfigError
 from testbed.servers import PACELINE
 

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from gateway.config.load import embedded_config, load_config
+from gateway.config.load import load_config
+from gateway.config.without_file import embedded_config
 from testbed.servers import eventually, free_port
 from tests.stack.support import (
     BOARDS,
