@@ -1,7 +1,8 @@
 """What an engine says of itself when it is probed. Backends write it, and routing reads it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from gateway.errors import BackendError
 from gateway.wire.endpoints import Endpoint
@@ -30,6 +31,16 @@ class Probe:
     kind: str | None = None  # An HTTP engine shows itself to be of this kind, or else is treated as such.
     listed: Sequence[str] | None = None  # The engine offers these models. It is None if no list could be read.
     mistakes: Sequence[str] = ()  # Each tells of a setting that cannot be right for this engine, and gives the fix.
+
+    def with_inputs(self, inputs: Iterable[Input]) -> Self:
+        """A copy in which every model takes these."""
+        accepted = frozenset(inputs)
+        return replace(self, models={name: replace(model, inputs=accepted) for name, model in self.models.items()})
+
+    def with_cold(self, cold_names: Collection[str]) -> Self:
+        """A copy in which these models are cold, and the others are not."""
+        models = {name: replace(model, cold=name in cold_names) for name, model in self.models.items()}
+        return replace(self, models=models)
 
 
 ProbeResult = Probe | BackendError

@@ -13,7 +13,7 @@ from gateway.backends.base import Call, Sink
 from gateway.backends.failures import scrub
 from gateway.backends.http.dialects.docker_store import Configured, Runner, RunnerSettings, StoredModel, stored_name
 from gateway.backends.http.dialects.llama_requests import restate_for_llama_server
-from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive, with_cold
+from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.failed_loads import FailedLoads
 from gateway.backends.http.listing import Card
@@ -149,7 +149,7 @@ class DockerModelRunner(Dialect):
         runners = await self.transport.get_json(self.root / "engines/ps", list[Runner])
         if runners is not None:
             self._runners = [runner for runner in runners if not runner.loading]
-            description = with_cold(description, [name for name in description.models if not self._runners_of(name)])
+            description = description.with_cold([name for name in description.models if not self._runners_of(name)])
             description = replace(description, load=Load(running=sum(runner.in_use for runner in runners)))
         return self._shared_contexts.probed(self._failed_loads.shown_in(description))
 

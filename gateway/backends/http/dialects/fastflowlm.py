@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.backends.base import Call, Sink
-from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, with_cold
+from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange
 from gateway.backends.http.dialects.weights import OPENVINO_IR
 from gateway.backends.http.listing import Card
 from gateway.errors import BackendError, Unfit
@@ -145,7 +145,7 @@ class FastFlowLm(Dialect):
         if loaded_names is not None:
             warm_prefixes = (_EMBEDDER, *loaded_names)
             cold_names = [name for name in description.models if not name.startswith(warm_prefixes)]
-            description = with_cold(description, cold_names)
+            description = description.with_cold(cold_names)
         npu = await self.transport.get_json(self.root / "api/npu/status", _NpuStatus)
         if npu is None:
             return description

@@ -11,7 +11,7 @@ from yarl import URL
 from gateway.backends.base import Call, Sink
 from gateway.backends.failures import read_failure
 from gateway.backends.http.dialects.llama_requests import restate_for_llama_server
-from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive, with_cold, with_inputs
+from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.failed_loads import FailedLoads
 from gateway.backends.http.listing import Card
@@ -115,7 +115,7 @@ class LlamaCpp(Dialect):
         if self._is_router:  # A router's own figures are not those of its models.
             return description
         if self._props.modalities:
-            description = with_inputs(description, _inputs([name for name, on in self._props.modalities.items() if on]))
+            description = description.with_inputs(_inputs([name for name, on in self._props.modalities.items() if on]))
         return replace(description, slots=positive(self._props.total_slots))
 
     async def observe(self, description: Probe) -> Probe:
@@ -128,7 +128,7 @@ class LlamaCpp(Dialect):
             return replace(description, load=await self.scrape_load(page))
         props = await self.transport.get_json(self.root / "props", _Props) or self._props
         if props.is_sleeping:
-            return replace(with_cold(description, description.models), load=_IDLE if props.endpoint_metrics else None)
+            return replace(description.with_cold(description.models), load=_IDLE if props.endpoint_metrics else None)
         return replace(description, load=await self._load_unless_idle(page, is_in_use=self._open_calls.total() > 0))
 
     async def _observe_router(self, description: Probe) -> Probe:

@@ -1,7 +1,7 @@
 """LM Studio. A setting of its own decides what happens to a prompt that is too long, and no request can overrule it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from msgspec import Struct, field
@@ -11,7 +11,6 @@ from gateway.backends.http.dialects.llama_requests import restate_named_tool_cho
 from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.failed_loads import FailedLoads
-from gateway.backends.http.listing import Card
 from gateway.errors import ContextExceeded
 from gateway.wire.chunks import Usage, skim
 from gateway.wire.probe import Probe, ServedModel
@@ -68,6 +67,7 @@ class _UsageWatcher:
 
 class LmStudio(Dialect):
     kind = "lmstudio"
+    needs_listed_name = True  # Under a name that it does not know, whichever model is loaded would answer.
     cannot_load = (OPENVINO_IR, NPU2)
     unsupported_fields = ("n", "best_of", "echo", "suffix", "logprobs")
     lacks_endpoints = ("rerank", "tokenize")  # It answers 200 on a route that it lacks.
@@ -131,12 +131,6 @@ class LmStudio(Dialect):
                 if names == [instance.id]:
                     return positive(instance.config.parallel)
         return None
-
-    def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
-        """Under a name that it does not know, whichever model is loaded would answer."""
-        if cards is None:
-            return ServedModel()
-        return ServedModel(problem=self.advice_for_unlisted(name, cards))
 
     def remedy_for_missing(self, name: str) -> str:
         return f"Run `lms load {name}`, or set `served_name`."

@@ -1,6 +1,6 @@
 """Any OpenAI-compatible server, OpenVINO Model Server and another Paceline included."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ from gateway.errors import BackendError, Unfit
 from gateway.wire.endpoints import ENDPOINTS, Endpoint
 from gateway.wire.gauges import GaugeReader, Load
 from gateway.wire.probe import Probe, ServedModel
-from gateway.wire.request import Input, Request
+from gateway.wire.request import Request
 from gateway.wire.sse import EventParser
 from gateway.wire.urls import BaseUrls, api_candidates, base_urls
 
@@ -58,6 +58,7 @@ class Dialect:
     health_path: ClassVar[str | None] = None  # Without a health path, the model list serves as the probe.
     gauges: ClassVar[GaugeReader | None] = None  # The reader parses the engine's /metrics page.
     answers_any_name: ClassVar[bool] = False  # Such an engine serves one model, whatever a request calls it.
+    needs_listed_name: ClassVar[bool] = False  # A name that such an engine does not list must not be sent to it.
     cannot_load: ClassVar[tuple[WeightFormat, ...]] = ()
     unsupported_fields: ClassVar[tuple[str, ...]] = ()  # The engine would silently ignore these fields of a request.
     lacks_endpoints: ClassVar[tuple[Endpoint, ...]] = ()
@@ -227,7 +228,9 @@ class Dialect:
         return ServedModel(context, inputs, problem=problem)
 
     def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
-        """Servers answer to more names than they list, so the name is still tried. `cards` is None without a list."""
+        """Most servers answer to more names than they list, so the name is tried. `cards` is None without a list."""
+        if self.needs_listed_name and cards is not None:
+            return ServedModel(problem=self.advice_for_unlisted(name, cards))
         if self.answers_any_name and cards and len({str(card.get("id")) for card in cards.values()}) == 1:
             only_card = next(iter(cards.values()))
             self.engine.known_as[name] = str(only_card.get("id"))
@@ -257,26 +260,15 @@ def positive(value: Any) -> int | None:
     return value if isinstance(value, int) and value > 0 else None
 
 
-def with_inputs(description: Probe, inputs: Iterable[Input]) -> Probe:
-    accepted = frozenset(inputs)
-    models = {name: replace(model, inputs=accepted) for name, model in description.models.items()}
-    return replace(description, models=models)
-
-
-def with_cold(description: Probe, cold_names: Collection[str]) -> Probe:
-    models = {name: replace(model, cold=name in cold_names) for name, model in description.models.items()}
-    return replace(description, models=models)
-
-
 def _with_parents_context(listed: Sequence[Card]) -> list[Card]:
     """A LoRA adapter's card names its base model as `parent`, and tells no context."""
     contexts = {str(card.get("id")): card.get("max_model_len") for card in listed}
-    return [
-        card | {"max_model_len": card.get("max_model_len") or contexts.get(str(card["parent"]))}
-        if card.get("parent")
-        else card
-        for card in listed
-    ]
+    cards = []
+    for card in listed:
+        if card.get("parent") and not card.get("max_model_len"):
+            card = card | {"max_model_len": contexts.get(str(card["parent"]))}
+        cards.append(card)
+    return cards
 
 
 def _asks_for_something(name: str, value: Any) -> bool:

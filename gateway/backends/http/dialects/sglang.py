@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec import Struct
 
 from gateway.backends.base import Call
-from gateway.backends.http.dialects.openai import Dialect, Engine, positive, with_inputs
+from gateway.backends.http.dialects.openai import Dialect, Engine, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.listing import Card
 from gateway.wire.gauges import SGLANG, GaugeReader, Load
@@ -72,7 +72,7 @@ class Sglang(Dialect):
             inputs += ["image", "video"]
         if info.has_audio_understanding:
             inputs.append("audio")
-        return with_inputs(description, inputs)
+        return description.with_inputs(inputs)
 
     async def observe(self, description: Probe) -> Probe:
         """/v1/loads also tells the slots. Older versions lack it, and have only the gauges."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -78,6 +78,7 @@ class _LoadedModels(Struct):
 class Ollama(Dialect):
     kind = "ollama"
     health_path = "api/version"
+    needs_listed_name = True
     cannot_load = (OPENVINO_IR, NPU2)
     unsupported_fields = ("n", "best_of", "echo", "logit_bias", "tool_choice")
     lacks_endpoints = ("rerank", "tokenize")
@@ -183,11 +184,6 @@ class Ollama(Dialect):
         details = self._details.get(self.listed_as(str(card.get("id"))), _Details())
         embeds = "embedding" in (details.capabilities or ())
         return ServedModel(details.context, details.inputs, pooling_endpoint="embeddings" if embeds else None)
-
-    def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
-        if cards is None:
-            return ServedModel()
-        return ServedModel(problem=self.advice_for_unlisted(name, cards))
 
     def remedy_for_missing(self, name: str) -> str:
         return f"Run `ollama pull {name}`, or set `served_name`."
