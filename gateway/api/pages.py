@@ -12,6 +12,7 @@ from collections.abc import Collection
 
 from gateway.api.headers import Headers
 from gateway.errors import MAX_QUOTED_CHARS, ClientError
+from gateway.wire.urls import is_ip_address
 
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".lan", ".home.arpa")  # Nobody can register a name in these.
 _PROXY_HEADERS = (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip")
@@ -59,7 +60,7 @@ class Pages:
 
     def _is_trusted(self, name: str) -> bool:
         """Whether no stranger can point this name at the gateway. A name with no dot is local, as in Compose."""
-        return "." not in name or name.endswith(_PRIVATE_DOMAINS) or name in self._listed_hosts or _is_address(name)
+        return "." not in name or name.endswith(_PRIVATE_DOMAINS) or name in self._listed_hosts or is_ip_address(name)
 
 
 def _web_origin(headers: Headers) -> str | None:
@@ -82,14 +83,6 @@ def _host_name(authority: str) -> str:
     if authority.startswith("["):
         return authority[1:].partition("]")[0]
     return authority.partition(":")[0].removesuffix(".")
-
-
-def _is_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
 
 
 def _refusal(message: str) -> ClientError:

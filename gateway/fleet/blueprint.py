@@ -23,7 +23,7 @@ class Blueprint:
     measurements: list[MeasuredTarget]
 
 
-def draw_up(
+def build_blueprint(
     config: Config, create: CreateBackend, in_service: Catalog | None, started: Mapping[str, Backend]
 ) -> Blueprint:
     """Takes over each `started` backend whose settings or command stay. It changes nothing. Raises ConfigError."""

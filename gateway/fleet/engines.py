@@ -35,8 +35,8 @@ class Engines:
         self._runs: dict[BackendState, _Run] = {}
         self._tasks = BackgroundTasks()
 
-    def enlisted(self, members: Iterable[Member]) -> None:
-        """These go into service now. An engine whose `Backend` is new must be started again."""
+    def put_in_service(self, members: Iterable[Member]) -> None:
+        """An engine whose `Backend` is new must be started again."""
         for member in members:
             state = member.routed.state
             if state.lifecycle:

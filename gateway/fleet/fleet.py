@@ -10,7 +10,7 @@ from gateway.backends.base import Backend
 from gateway.backends.registry import create_backend
 from gateway.config.schema import Config
 from gateway.errors import MAX_QUOTED_CHARS, NotFound
-from gateway.fleet.blueprint import Blueprint, CreateBackend, draw_up
+from gateway.fleet.blueprint import Blueprint, CreateBackend, build_blueprint
 from gateway.fleet.engines import Engines
 from gateway.fleet.member import Member
 from gateway.routing.catalog.calibration import NOTHING_SAVED, calibrate
@@ -52,13 +52,13 @@ class Fleet:
         self._changing = asyncio.Lock()
         self._probe_starts = asyncio.Lock()
 
-        blueprint = draw_up(config, create, None, {})
+        blueprint = build_blueprint(config, create, None, {})
         self._measurements = blueprint.measurements
         self._calibrate(blueprint.catalog.targets, self._measurements)
         self.router = Router(blueprint.catalog, time.monotonic, _call_later)
-        self.members = self._enlist(blueprint)
+        self.members = self._add_members(blueprint)
         self.engines = Engines(self.router)
-        self.engines.enlisted(self.members.values())
+        self.engines.put_in_service(self.members.values())
 
     @property
     def catalog(self) -> Catalog:
@@ -111,11 +111,11 @@ class Fleet:
         """The old config serves until the new one's backends have started. On ConfigError, nothing has changed."""
         async with self._changing:
             started = {name: member.backend for name, member in self.members.items() if member.is_started}
-            blueprint = await asyncio.to_thread(draw_up, config, self._create, self.catalog, started)
+            blueprint = await asyncio.to_thread(build_blueprint, config, self._create, self.catalog, started)
             for target in blueprint.catalog.targets if blueprint.measurements or self._saved_speeds else ():
                 self._calibrate([target], blueprint.measurements)
                 await asyncio.sleep(0)
-            incoming = self._enlist(blueprint)
+            incoming = self._add_members(blueprint)
             # A start may take minutes, so the probes wait for all of them, or they would be out of date.
             await asyncio.gather(*(member.start() for member in incoming.values()))
             results = await asyncio.gather(*(member.first_probe() for member in incoming.values()))
@@ -129,7 +129,7 @@ class Fleet:
                 if member.routed.state in continuing:
                     member.stop_watching()
             self.members = incoming
-            self.engines.enlisted(incoming.values())
+            self.engines.put_in_service(incoming.values())
             self.router.reconfigured(catalog, first_probes)
             for name, member in incoming.items():
                 member.backend.reconfigured(config)
@@ -166,7 +166,7 @@ class Fleet:
     def _calibrate(self, targets: list[Target], measurements: list[MeasuredTarget]) -> None:
         calibrate(targets, measurements, time.monotonic(), self._saved_speeds, time.time())
 
-    def _enlist(self, blueprint: Blueprint) -> dict[str, Member]:
+    def _add_members(self, blueprint: Blueprint) -> dict[str, Member]:
         started = {member.backend for member in self.members.values()}
         members = {}
         for name, backend in blueprint.backends.items():

@@ -1,1 +1,4 @@
-"""The OpenAI wire format, which every layer speaks: requests, replies and event streams. No I/O."""
+"""What every layer shares: OpenAI's wire format, engines' addresses and gauges, and a few helpers for connections.
+
+Only `outbox` and `ports` touch a socket.
+"""

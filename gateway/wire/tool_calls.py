@@ -16,7 +16,7 @@ from gateway.wire.json_text import json_text
 @dataclass(slots=True)
 class _Call:
     index: int
-    engines_id: Any
+    engine_id: str
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     began_without_arguments: bool = False
@@ -31,7 +31,7 @@ class _Call:
 class _Piece:
     """What one delta says. A field that it lacks is empty."""
 
-    place: str
+    engine_index: str
     id: str
     name: str
     arguments: str
@@ -67,7 +67,7 @@ class ToolCalls:
         delta.pop("id", None)
         kind = delta.pop("type", None) or "function"
 
-        known = self._by_id.get((piece.place, piece.id)) or self._latest.get(piece.place)
+        known = self._by_id.get((piece.engine_index, piece.id)) or self._latest.get(piece.engine_index)
         name = piece.name
         if known and not _begins_another(known, piece):
             call = known
@@ -94,21 +94,21 @@ class ToolCalls:
     def _open(self, piece: _Piece) -> _Call:
         call = _Call(self._count, piece.id, began_without_arguments=not piece.arguments)
         self._count += 1
-        self._latest[piece.place] = self._latest[""] = call
+        self._latest[piece.engine_index] = self._latest[""] = call
         if piece.id:
-            self._by_id[piece.place, piece.id] = call
+            self._by_id[piece.engine_index, piece.id] = call
         return call
 
-    def _unused_id(self, engines_id: str) -> str:
-        call_id = engines_id if engines_id and engines_id not in self._used_ids else f"call_{secrets.token_hex(12)}"
+    def _unused_id(self, engine_id: str) -> str:
+        call_id = engine_id if engine_id and engine_id not in self._used_ids else f"call_{secrets.token_hex(12)}"
         self._used_ids.add(call_id)
         return call_id
 
 
 def _begins_another(call: _Call, piece: _Piece) -> bool:
     """Whether a delta at this call's index belongs to a new call. Some engines give every call the index 0."""
-    has_new_id = bool(piece.id and call.engines_id) and piece.id != call.engines_id
-    if has_new_id and (piece.name or not piece.place):
+    has_new_id = bool(piece.id and call.engine_id) and piece.id != call.engine_id
+    if has_new_id and (piece.name or not piece.engine_index):
         # Some engines draw a new id for every delta, and repeat the name.
         is_midway = bool(piece.arguments) and not (piece.opens_arguments and call.arguments)
         return piece.name != call.name or not is_midway or call.is_whole
@@ -133,7 +133,7 @@ def _read(delta: dict[str, Any]) -> _Piece:
     if arguments is not None and not isinstance(arguments, str):
         arguments = json_text(arguments)
     return _Piece(
-        place="" if index is None else str(index),
+        engine_index="" if index is None else str(index),
         id=str(delta.get("id") or ""),
         name=str(function.get("name") or ""),
         arguments=arguments or "",

@@ -1,5 +1,6 @@
 """Reads the address of an OpenAI-style server, in any of the spellings that users give it."""
 
+import ipaddress
 import re
 from dataclasses import dataclass
 
@@ -72,6 +73,14 @@ def is_same_server(first: str, second: str) -> bool:
         return _server_identity(first) == _server_identity(second)
     except InvalidUrl:
         return False
+
+
+def is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def _has_spaces(text: str) -> bool:

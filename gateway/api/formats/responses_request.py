@@ -69,7 +69,7 @@ def to_chat(
         "top_p": request.top_p,
     }
     initial = schema.ConfigurationUpdate(reasoning=request.reasoning, text=request.text)
-    updates = [item for item in request.input if isinstance(item, schema.ConfigurationUpdate)]
+    updates = [item for item in request.items if isinstance(item, schema.ConfigurationUpdate)]
     for settings in (initial, *updates):
         if settings.reasoning and settings.reasoning.effort:
             fields["reasoning_effort"] = settings.reasoning.effort
@@ -98,11 +98,8 @@ def _conversation(request: schema.ResponsesRequest) -> Conversation:
     conversation = Conversation()
     if request.instructions:
         conversation.add_content("system", [text_part(request.instructions)])
-    if isinstance(request.input, str):
-        conversation.add_content("user", [text_part(request.input)])
-    else:
-        for item in request.input:
-            _add_item(conversation, item)
+    for item in request.items:
+        _add_item(conversation, item)
     return conversation
 
 

@@ -203,3 +203,8 @@ class ResponsesRequest(Struct):
     reasoning: Reasoning | None = None
     text: TextOptions | None = None
     metadata: dict[str, Any] | None = None
+
+    @property
+    def items(self) -> list[InputItem]:
+        """The input as a list. A string is short for one message of the user's."""
+        return [MessageItem(role="user", content=self.input)] if isinstance(self.input, str) else self.input

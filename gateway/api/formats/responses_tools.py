@@ -69,7 +69,7 @@ def offered_tools(request: schema.ResponsesRequest) -> dict[str, OfferedTool]:
 
 def _tool_updates(request: schema.ResponsesRequest) -> Iterator[schema.ToolUpdate]:
     yield _adding(request.tools or [])
-    for item in request.input:
+    for item in request.items:
         if isinstance(item, schema.AdditionalTools):
             yield _adding(item.tools)
         elif isinstance(item, schema.ConfigurationUpdate) and item.tools:

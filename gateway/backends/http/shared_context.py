@@ -20,25 +20,25 @@ _OPEN_ENDED_SHARE = 0.25  # A request without a length limit is expected to writ
 _ADVICE = "Its slots share one context, so requests now wait for room in it. Start llama-server with `--parallel`."
 
 
-class _Room:
+class _TokenBudget:
     """One model's context. Calls enter in the order in which they came, and one that is alone always may."""
 
     def __init__(self) -> None:
-        self.caution = 1  # Estimates are multiplied by this, which doubles whenever they prove too low.
-        self._door = asyncio.Lock()
+        self.safety_factor = 1  # Estimates are multiplied by this, which doubles whenever they prove too low.
+        self._first_in_line = asyncio.Lock()
         self._freed = asyncio.Event()
         self._taken_share = 0.0
         self._calls = 0
 
-    async def enter(self, share: float) -> None:
-        async with self._door:
+    async def acquire(self, share: float) -> None:
+        async with self._first_in_line:
             while self._calls and self._taken_share + share > 1:
                 self._freed.clear()
                 await self._freed.wait()
             self._calls += 1
             self._taken_share += share
 
-    def leave(self, share: float) -> None:
+    def release(self, share: float) -> None:
         self._calls -= 1
         self._taken_share = self._taken_share - share if self._calls else 0.0
         self._freed.set()
@@ -48,39 +48,39 @@ class SharedContexts:
     """It holds no call back until a model's context has overflowed."""
 
     def __init__(self) -> None:
-        self._rooms: dict[str, _Room] = {}
+        self._budgets: dict[str, _TokenBudget] = {}
         self._context_tokens: dict[str, int | None] = {}
 
     @contextlib.asynccontextmanager
     async def room_for(self, name: str, call: Call) -> AsyncIterator[None]:
-        room = self._rooms.get(name)
-        if room is None:
+        budget = self._budgets.get(name)
+        if budget is None:
             try:
                 yield
             except ContextCrowded:
-                self._rooms.setdefault(name, _Room())
+                self._budgets.setdefault(name, _TokenBudget())
                 raise
             return
 
-        caution = room.caution
-        share = min(1.0, caution * _expected_share(call, self._context_tokens.get(name)))
-        await room.enter(share)
+        safety_factor = budget.safety_factor
+        share = min(1.0, safety_factor * _expected_share(call, self._context_tokens.get(name)))
+        await budget.acquire(share)
         try:
             yield
         except ContextCrowded:
             if share < 1:  # A call that had the context to itself was crowded by other senders.
-                room.caution = max(room.caution, 2 * caution)
+                budget.safety_factor = max(budget.safety_factor, 2 * safety_factor)
             raise
         finally:
-            room.leave(share)
+            budget.release(share)
 
     def probed(self, probe: Probe) -> Probe:
         """Notes each model's context, and adds the advice if one has overflowed."""
         self._context_tokens = {name: model.context for name, model in probe.models.items()}
-        return replace(probe, warnings=[*probe.warnings, _ADVICE]) if self._rooms else probe
+        return replace(probe, warnings=[*probe.warnings, _ADVICE]) if self._budgets else probe
 
     def forget(self) -> None:
-        self._rooms.clear()
+        self._budgets.clear()
 
 
 def _expected_share(call: Call, context_tokens: int | None) -> float:

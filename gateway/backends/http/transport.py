@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import functools
-import ipaddress
 import os
 import socket
 import ssl
@@ -31,6 +30,7 @@ from gateway.errors import (
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.outbox import Outbox
 from gateway.wire.secrets import mask
+from gateway.wire.urls import is_ip_address
 
 _STALE_S = 1  # If a kept connection ends this soon after a request, it is taken to have been closed before the request.
 _NEXT_ADDRESS_S = 0.25  # RFC 8305 advises this wait before a host's next address is tried too.
@@ -62,7 +62,7 @@ class Transport:
     def __init__(self, config: HttpBackendConfig) -> None:
         self._origin = URL(config.url or "")
         self._tls = _tls_context(config.tls) if self._origin.scheme == "https" else None
-        self._is_one_address = _is_ip_address(self._origin.raw_host or "")
+        self._is_one_address = is_ip_address(self._origin.raw_host or "")
         self._secrets = config.secrets
         self._connect_s = config.timeouts.connect_s
         self._idle = IdleConnections()
@@ -159,14 +159,6 @@ class Transport:
                 new_connection, sock=winner, ssl=self._tls, server_hostname=host if self._tls else None
             )
         return connection
-
-
-def _is_ip_address(host: str) -> bool:
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return True
 
 
 def _common_headers(config: HttpBackendConfig, origin: URL) -> dict[str, str]:

@@ -66,7 +66,7 @@ def stored_name(name: str) -> str:
 
 
 def _flag(flags: Sequence[str], names: Sequence[str]) -> int | None:
-    """The last positive number that is given under one of these names."""
+    """The last number that is given under one of these names, unless that is 0."""
     words = [word for flag in flags for word in flag.split("=", 1)]
     values = [int(value) for name, value in pairwise(words) if name in names and re.fullmatch(r"[0-9]{1,9}", value)]
-    return values[-1] or None if values else None
+    return values[-1] if values and values[-1] > 0 else None

@@ -14,7 +14,7 @@ from gateway.wire.probe import Probe, ServedModel
 _ASLEEP = "The engine is asleep, and would hold every request: wake it with `POST /wake_up`."
 
 
-class _Sleep(Struct):
+class _SleepState(Struct):
     is_sleeping: bool
 
 
@@ -27,19 +27,19 @@ class Vllm(Dialect):
     _can_sleep = False  # The routes for sleep exist only in its development mode.
 
     async def describe(self, listed: Sequence[Card] | None) -> Probe:
-        self._can_sleep = await self._sleep() is not None
+        self._can_sleep = await self._sleep_state() is not None
         return await super().describe(listed)
 
     async def observe(self, description: Probe) -> Probe:
         """Asleep, it still passes /health."""
-        sleep = await self._sleep() if self._can_sleep else None
+        sleep = await self._sleep_state() if self._can_sleep else None
         if sleep and sleep.is_sleeping:
             models = {name: replace(model, problem=_ASLEEP) for name, model in description.models.items()}
             description = replace(description, models=models)
         return await super().observe(description)
 
-    async def _sleep(self) -> _Sleep | None:
-        return await self.transport.get_json(self.root / "is_sleeping", _Sleep)
+    async def _sleep_state(self) -> _SleepState | None:
+        return await self.transport.get_json(self.root / "is_sleeping", _SleepState)
 
     def describe_unlisted(self, name: str, cards: Mapping[str, Card] | None) -> ServedModel:
         """vLLM refuses a name that it does not list."""

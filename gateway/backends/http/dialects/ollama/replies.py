@@ -50,8 +50,27 @@ class _Embeddings(Struct):
     prompt_eval_count: int = 0
 
 
+class _LineSplitter:
+    """Finds the lines of a stream, however the bytes were divided."""
+
+    def __init__(self) -> None:
+        self._unfinished = bytearray()
+
+    def feed(self, received: bytes) -> list[bytes]:
+        """Returns the lines that these bytes complete, without the blank ones."""
+        ended, newline, rest = received.rpartition(b"\n")
+        lines = []
+        if newline:
+            lines = (bytes(self._unfinished) + ended).split(b"\n")
+            self._unfinished.clear()
+        self._unfinished += rest
+        if len(self._unfinished) > MAX_EVENT_BYTES:
+            raise ReplyTooLarge(f"The backend sent a line of more than {MAX_EVENT_BYTES // 2**20} MiB.")
+        return [line for line in lines if line.strip()]
+
+
 class Generation:
-    """One reply. As a stream, it comes as lines of JSON, however the bytes were divided."""
+    """One reply. As a stream, it comes as lines of JSON."""
 
     def __init__(self, model: str, *, is_chat: bool) -> None:
         self._is_chat = is_chat
@@ -61,20 +80,12 @@ class Generation:
             "created": int(time.time()),
             "model": model,
         }
-        self._unfinished = bytearray()
+        self._lines = _LineSplitter()
         self._has_begun = False
         self._tool_calls = 0
 
     def feed(self, received: bytes) -> list[bytes]:
-        ended, newline, rest = received.rpartition(b"\n")
-        lines = []
-        if newline:
-            lines = (bytes(self._unfinished) + ended).split(b"\n")
-            self._unfinished.clear()
-        self._unfinished += rest
-        if len(self._unfinished) > MAX_EVENT_BYTES:
-            raise ReplyTooLarge(f"The backend sent a line of more than {MAX_EVENT_BYTES // 2**20} MiB.")
-        return [chunk for line in lines if line.strip() for chunk in self._chunks(line)]
+        return [chunk for line in self._lines.feed(received) for chunk in self._chunks(line)]
 
     def flush(self) -> list[bytes]:
         return self.feed(b"\n")

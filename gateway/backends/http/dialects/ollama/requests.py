@@ -54,7 +54,7 @@ def chat_request(body: Body, *, can_think: bool, has_thinking_levels: bool) -> B
     thinking = thinking_switch(body)
     if can_think and thinking is not None:
         level = _THINKING_LEVELS.get(str(body.get("reasoning_effort"))) if has_thinking_levels else None
-        request["think"] = bool(thinking) and (level or True)
+        request["think"] = level if thinking and level else bool(thinking)
     return request
 
 
