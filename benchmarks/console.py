@@ -3,6 +3,7 @@
 python -m benchmarks.console     # needs chromium on PATH
 """
 
+import argparse
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -82,6 +83,7 @@ def _print_poll_costs(gateway: GatewayProcess) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     with Rig() as rig:
         config = config_for(*(rig.engine(log=0, step=0.05) for _ in range(_BACKENDS)))
         config["models"] = {f"m{n}": config["models"]["m"] for n in range(_MODELS)}

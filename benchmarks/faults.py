@@ -3,6 +3,8 @@
 python -m benchmarks.faults
 """
 
+import argparse
+
 import uvloop
 
 from benchmarks.table import print_header, print_row
@@ -15,6 +17,7 @@ OUTCOMES = ("ok", "client_error", "backend_error", "refused", "cancelled")
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     print_header("Sent", "Counted", *OUTCOMES, "In flight", "Queued", "RSS, MB")
     with Rig() as rig:
         engines = [rig.engine(log=0, step=0.001) for _ in range(3)]

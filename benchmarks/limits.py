@@ -3,6 +3,7 @@
 python -m benchmarks.limits
 """
 
+import argparse
 import asyncio
 import json
 import time
@@ -88,6 +89,7 @@ def measure(rig: Rig, case: LargeRequest) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     print_header("Request", "Statuses", "Seconds", "Peak RSS, MiB")
     for case in CASES:
         with Rig() as rig:

@@ -60,9 +60,10 @@ def _samples(step_s: float) -> list[Sample]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("requests", type=int, nargs="*", default=[100_000, 1_000_000])
+    args = parser.parse_args()
     print_header("Requests", "Seconds", "CPU seconds", "Peak MB", "Traffic can be")
     cpu_before_s = 0.0
-    for requests in sorted(parser.parse_args().requests):  # The peak is that of all runs so far.
+    for requests in sorted(args.requests):  # The peak is that of all runs so far.
         with Rig() as rig:
             log = rig.folder / "requests.log"
             write_log(log, requests)

@@ -3,6 +3,7 @@
 python -m benchmarks.restart
 """
 
+import argparse
 import statistics
 
 import uvloop
@@ -29,6 +30,7 @@ def _score(case: str, gateway: GatewayProcess) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     print_header("The same requests", "On the slow, middle and fast engine", "Mean, s", "Longest, s", "Failed")
     with Rig() as rig:
         config = config_for(*start_engines(rig, _SCENARIO))

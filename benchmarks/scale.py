@@ -3,6 +3,7 @@
 python -m benchmarks.scale
 """
 
+import argparse
 import resource
 import time
 
@@ -52,6 +53,7 @@ def long_prompt(rig: Rig, kilobytes: int) -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     print_header("Case", "CPU", "Peak RSS, MB")

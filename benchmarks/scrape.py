@@ -3,6 +3,7 @@
 python -m benchmarks.scrape
 """
 
+import argparse
 import asyncio
 import gc
 import time
@@ -62,6 +63,7 @@ async def _measure(app: App, path: str) -> Cost:
 
 
 async def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     print_header("Route", "Models x backends", "MB", f"CPU ms, worst of {_CALLS}", "Longest step, ms")
     for models in (400, 50, 1):
         config = _config(models)

@@ -6,6 +6,7 @@ The gateway runs in this process and probes a simulated engine. Requests go stra
 so every backend stays full. Each figure is the CPU time of the loop's longest turn until the event's work is done.
 """
 
+import argparse
 import asyncio
 import gc
 import sys
@@ -127,6 +128,7 @@ async def _measure(case: Case, engine_url: str) -> list[float]:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     print_header("Models x backends", "Waiting", "Keys", "Arrival, ms", "Free place, ms", "Drain, ms", "Reload, ms")
     all_s = []
     with Rig() as rig:
