@@ -71,11 +71,19 @@ def _variables_of(config: Path) -> dict[str, set[str]]:
         raise UsageError(f"{config} is not valid YAML; `paceline check --config {config}` says why.") from None
     fields_by_variable: dict[str, set[str]] = {}
     field = ""
+    previous = ""  # In a command that is written as a list, a flag is the item before its value.
     for before, token in itertools.pairwise(tokens):
         if isinstance(token, yaml.ScalarToken):
             if isinstance(before, yaml.KeyToken):
                 field = token.value
             for name in variables_in(token.value):
-                flags = re.findall(rf"-([\w-]+)[ =]\$\{{{name}\b", token.value)  # As in `--api-key ${NAME}`.
+                flags = _flags_set_by(name, f"{previous} {token.value}")
                 fields_by_variable.setdefault(name, set()).update([field, *flags])
+            previous = token.value
     return fields_by_variable
+
+
+def _flags_set_by(variable: str, command: str) -> list[str]:
+    """As in `--api-key ${NAME}`, `--api-key=${NAME}` or `HF_TOKEN=${NAME}`. The value may be in quotes."""
+    value = rf"""["']?\$\{{{variable}\b"""
+    return re.findall(rf"-([\w-]+)\s+{value}", command) + re.findall(rf"([\w-]+)={value}", command)

@@ -70,6 +70,9 @@ def test_a_bad_list_is_refused_before_anything_is_written(config, refusal, out, 
         ('backends: {e: {env: {HF_TOKEN: "${X}"}}}', "X=hush"),
         ('backends: {e: {command: "serve ${ENGINE_KEY}"}}', "ENGINE_KEY=hush"),
         ('backends: {e: {command: "serve --api-key ${X}"}}', "X=hush"),
+        ('backends: {e: {command: [serve, --api-key, "${X}"]}}', "X=hush"),
+        ("""backends: {e: {command: "serve --api-key '${X}'"}}""", "X=hush"),
+        ('backends: {e: {command: "docker run -e HF_TOKEN=${X} engine"}}', "X=hush"),
         ('backends: {e: {url: "${X}"}}', "X=http://a,http://me:hush@b"),
         ('server: {api_keys: ["${X}"]}', "X=hush"),
         ('server: {api_keys: [{key: "${X}"}]}', "X=hush"),
@@ -84,6 +87,11 @@ def test_a_secret_is_not_varied_because_the_results_would_hold_it(write, text, f
 def test_what_stands_beside_a_secret_can_be_varied(write):
     config = write("gateway.yaml", 'server: &loop {api_keys: [{key: "${KEY}", share: "${SHARE}"}], again: *loop}')
     assert read_varied(["SHARE=1,2"], config) == {"SHARE": ["1", "2"]}
+
+
+def test_a_flag_that_follows_a_secret_one_can_be_varied(write):
+    config = write("gateway.yaml", 'backends: {e: {command: [serve, --api-key, "${KEY}", --max-tokens, "${N}"]}}')
+    assert read_varied(["N=1,2"], config) == {"N": ["1", "2"]}
 
 
 def test_settings_need_a_config(refusal):
