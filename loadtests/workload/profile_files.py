@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,15 @@ BUILT_IN = Path(__file__).parent.parent / "profiles"
 DEFAULT_PROFILE = "default"
 AGENT_PROFILE = "agent"
 
-_TOP_LEVEL_KEY = re.compile(r"^(\w+) *:", re.MULTILINE)
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """Refuses a key that is given twice, where PyYAML would let the last one win."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        for key, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise ValueError(f"duplicate key `{key}`")
+        return super().construct_mapping(node, deep)
 
 
 def built_in() -> list[str]:
@@ -32,17 +40,13 @@ def read_settings(name: str) -> dict[str, Any]:
     if not path.exists():
         raise UsageError(f"No profile `{name}`: give a file, or one of {', '.join(built_in())}.")
     try:
-        text = read_text(path, max_bytes=MAX_BYTES)
-        settings = yaml.safe_load(text)
+        settings = yaml.load(read_text(path, max_bytes=MAX_BYTES), _UniqueKeyLoader)
     except UnreadableFile as error:
         raise UsageError(str(error)) from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UsageError(f"{path}: not valid YAML: {error}") from None
     if not isinstance(settings, dict):
         raise UsageError(f"{path}: a profile holds lines such as `users: 4`.")
-    for key, count in Counter(_TOP_LEVEL_KEY.findall(text)).items():
-        if count > 1:  # PyYAML would let the last one win.
-            raise UsageError(f"{path}: duplicate key `{key}`.")
     to_profile(settings, str(path))
     return settings
 
