@@ -21,8 +21,10 @@ INTEGRATION_STEPS = 100_000
 TimesByRepeat = dict[int, list[float]]  # Each repeat's times are in order of arrival, and none is empty.
 
 
-class Interval(NamedTuple):
-    estimate: float
+class Estimate(NamedTuple):
+    """A figure with the ends of its interval."""
+
+    value: float
     low: float
     high: float
 
@@ -37,7 +39,7 @@ def student_t(freedom: int, error_rate: float) -> float:
     return round(math.sqrt(freedom) * math.tan(angle), 3)
 
 
-def geometric_interval(observations: Sequence[float], *, claims: int = 1) -> Interval | None:
+def geometric_interval(observations: Sequence[float], *, claims: int = 1) -> Estimate | None:
     """The geometric mean's interval. None means that there are too few observations.
 
     So many `claims` share the 5% chance of error (Bonferroni's rule), so that all their intervals hold together.
@@ -48,17 +50,17 @@ def geometric_interval(observations: Sequence[float], *, claims: int = 1) -> Int
     logarithms = [math.log(observation) for observation in observations]
     mean = statistics.fmean(logarithms)
     half_width = student_t(count - 1, SIGNIFICANCE / claims) * statistics.stdev(logarithms) / math.sqrt(count)
-    return Interval(math.exp(mean), math.exp(mean - half_width), math.exp(mean + half_width))
+    return Estimate(math.exp(mean), math.exp(mean - half_width), math.exp(mean + half_width))
 
 
-def median_interval(times: TimesByRepeat) -> Interval | None:
+def median_interval(times: TimesByRepeat) -> Estimate | None:
     medians = []
     for values in times.values():
         medians += _medians(values, min(_batches_per_repeat(len(times)), len(values)))
     return geometric_interval(medians)
 
 
-def ratio_interval(leader: TimesByRepeat, other: TimesByRepeat, *, claims: int = 1) -> Interval | None:
+def ratio_interval(leader: TimesByRepeat, other: TimesByRepeat, *, claims: int = 1) -> Estimate | None:
     """The ratio of `other` to `leader`, over the repeats that both have."""
     repeats = sorted(leader.keys() & other.keys())
     ratios = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loadtests import wording
 from loadtests.analysis.figures import Figures, figures, samples
-from loadtests.analysis.intervals import Interval, TimesByRepeat, geometric_interval, median_interval
+from loadtests.analysis.intervals import Estimate, TimesByRepeat, geometric_interval, median_interval
 from loadtests.analysis.pacing import Pacing
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Stage
@@ -59,10 +59,10 @@ class Point:
                 by_repeat[stage.repeat] = values
         return by_repeat
 
-    def time_interval(self, metric: str) -> Interval | None:
+    def time_interval(self, metric: str) -> Estimate | None:
         return median_interval(self.times_by_repeat(metric))
 
-    def throughput_interval(self, column: str) -> Interval | None:
+    def throughput_interval(self, column: str) -> Estimate | None:
         return geometric_interval([value for repeat in self.repeats if (value := repeat.figures.row()[column])])
 
 

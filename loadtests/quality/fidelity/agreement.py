@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from loadtests.quality.fidelity.engine import Engine, can_continue_after
+from loadtests.quality.fidelity.engine import GreedyClient, can_continue_after
 from loadtests.quality.fidelity.replies import END, Reply, Token
 from loadtests.workload.prompts import Prompt
 
@@ -23,7 +23,9 @@ class Verdict(Struct, array_like=True):
     logprob_difference: float | None = None
 
 
-async def follow(engine: Engine, prompt: Prompt, reference: Reply, *, forced: bool) -> tuple[list[Verdict], int | None]:
+async def follow(
+    engine: GreedyClient, prompt: Prompt, reference: Reply, *, forced: bool
+) -> tuple[list[Verdict], int | None]:
     """Returns the verdicts, and how many tokens the engine counted in the prompt.
 
     If `forced`, the build is put back on the reference's text after each difference. Otherwise the first one ends it.

@@ -16,7 +16,7 @@ from loadtests.errors import Failure, TargetSkipped
 from loadtests.quality.calls import Callers, Complete
 from loadtests.quality.display import AskingProgress
 from loadtests.quality.fidelity.agreement import follow
-from loadtests.quality.fidelity.engine import Engine
+from loadtests.quality.fidelity.engine import GreedyClient
 from loadtests.quality.fidelity.folder import Compared, FidelityFolder, Probed, Written
 from loadtests.quality.fidelity.pairs import Entrant, Pair
 from loadtests.quality.fidelity.tool_calls import judge_calls
@@ -121,7 +121,7 @@ class Comparer:
         name: str,
         pair: Pair,
         numbers: list[int],
-        step: Callable[[Engine, Pair, int], Awaitable[None]],
+        step: Callable[[GreedyClient, Pair, int], Awaitable[None]],
         progress: AskingProgress,
     ) -> None:
         if not numbers:
@@ -130,7 +130,7 @@ class Comparer:
 
         async def take_step(complete: Complete, number: int) -> None:
             try:
-                await step(Engine(complete, self._settings(pair), self._folder.traits[pair]), pair, number)
+                await step(GreedyClient(complete, self._settings(pair), self._folder.traits[pair]), pair, number)
             except BadReply as error:
                 errors[error.describe(private=self._private)] += 1
             progress.advance()
@@ -140,12 +140,12 @@ class Comparer:
         progress.end_round(answered=len(numbers) - errors.total(), failed=errors.total())
         self.setbacks[pair].errors += errors
 
-    async def _write(self, engine: Engine, pair: Pair, number: int) -> None:
+    async def _write(self, engine: GreedyClient, pair: Pair, number: int) -> None:
         prompt = self._prompts[number - 1]
         reply = await (engine.call_tools(prompt) if prompt.tools else engine.write_tokens(prompt))
         self._folder.add(Written(pair=pair, prompt=number, reply=reply))
 
-    async def _compare(self, engine: Engine, pair: Pair, number: int) -> None:
+    async def _compare(self, engine: GreedyClient, pair: Pair, number: int) -> None:
         prompt = self._prompts[number - 1]
         reference = self._folder.replies[pair.reference][number]
         compared = Compared(pair=pair, prompt=number, prompt_tokens=None)

@@ -8,7 +8,7 @@ import msgspec
 
 from loadtests.quality.display import print_table
 from loadtests.quality.fidelity.folder import REFERENCE_FILE
-from loadtests.quality.fidelity.summary import CallShare, FidelitySummary, Row
+from loadtests.quality.fidelity.summary import CallShare, FidelityRow, FidelitySummary
 from loadtests.wording import MISSING, number, percent
 
 _HEADINGS = [
@@ -36,7 +36,7 @@ def show_summary(summary: FidelitySummary, folder: Path | None, *, as_json: bool
     print(*_remarks(summary, folder), sep="\n", file=sys.stderr if as_json else sys.stdout)
 
 
-def _cells(row: Row, reference: str) -> list[str]:
+def _cells(row: FidelityRow, reference: str) -> list[str]:
     agreement = percent(row.top1_agreement)
     if row.interval:
         agreement += f" ({percent(row.interval.low)} to {percent(row.interval.high)})"

@@ -18,7 +18,7 @@ def can_continue_after(tokens: Sequence[Token]) -> bool:
 
 
 @dataclass(frozen=True)
-class Engine:
+class GreedyClient:
     """Each method raises BadReply if a call fails."""
 
     complete: Complete

@@ -23,7 +23,7 @@ class CallShare(Struct, kw_only=True):
     interval: Interval | None
 
 
-class Row(Agreement, kw_only=True):
+class FidelityRow(Agreement, kw_only=True):
     interval: Interval | None
     engine: str
     prompts: int  # So many prompts gave the tokens.
@@ -43,8 +43,8 @@ class FidelitySummary(Struct, kw_only=True):
     evaluation: Evaluation
     complete: bool
     notices: list[str]
-    noise_floors: list[Row]  # Each reference has one for each method that is used with it.
-    fidelity: list[Row]
+    noise_floors: list[FidelityRow]  # Each reference has one for each method that is used with it.
+    fidelity: list[FidelityRow]
 
 
 def summarise(folder: FidelityFolder, wanted: list[Pair], setbacks: Mapping[Pair, Setbacks]) -> FidelitySummary:
@@ -75,7 +75,7 @@ def summarise(folder: FidelityFolder, wanted: list[Pair], setbacks: Mapping[Pair
     )
 
 
-def _target_row(folder: FidelityFolder, pair: Pair) -> Row:
+def _target_row(folder: FidelityFolder, pair: Pair) -> FidelityRow:
     row = _row(folder, pair, folder.method(pair))
     ours = _tallies(folder.compared[pair].values(), row.method)
     floor = _tallies(folder.compared[pair.floor].values(), row.method)
@@ -86,12 +86,12 @@ def _target_row(folder: FidelityFolder, pair: Pair) -> Row:
     return row
 
 
-def _row(folder: FidelityFolder, pair: Pair, method: Method) -> Row:
+def _row(folder: FidelityFolder, pair: Pair, method: Method) -> FidelityRow:
     compared = [entry for _, entry in sorted(folder.compared[pair].items())]
     tallies = list(_tallies(compared, method).values())
     verdicts = [verdict for entry in compared for verdict in _counted(entry.verdicts, method)]
     calls = [entry.calls for entry in compared if entry.calls]
-    return Row(
+    return FidelityRow(
         target=pair.target.pin,
         checkpoint=pair.target.checkpoint,
         engine=pair.target.engine,
