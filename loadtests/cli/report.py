@@ -8,7 +8,14 @@ from loadtests.analysis.merge import merge
 from loadtests.analysis.thresholds import Threshold
 from loadtests.errors import Failure, UsageError
 from loadtests.records.fidelity import read_agreements
-from loadtests.records.folder import append_measurements, default_folder, prepare_folder, read_folder, write_run
+from loadtests.records.folder import (
+    append_measurements,
+    default_folder,
+    prepare_folder,
+    read_folder,
+    write_run,
+    writing_to,
+)
 from loadtests.report.publish import publish
 from loadtests.run.options import JUDGING_OPTIONS
 
@@ -52,6 +59,7 @@ def _gather(folders: list[Path], out: Path | None) -> Path:
         raise UsageError(f"{out} is one of the runs to compare; give --out another folder.")
     merged = merge({folder: read_folder(folder) for folder in folders})
     prepare_folder(out)
-    append_measurements(out, merged.measurements)
-    write_run(out, merged.run)  # If a run turns out to be damaged, no folder is left that looks whole.
+    with writing_to(out):
+        append_measurements(out, merged.measurements)
+        write_run(out, merged.run)  # If a run turns out to be damaged, no folder is left that looks whole.
     return out

@@ -36,12 +36,19 @@ def default_folder(label: str) -> Path:
 
 def prepare_folder(folder: Path) -> None:
     """Makes room for a run. What an earlier one left moves to a subfolder."""
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         _set_aside_earlier_run(folder)
         (folder / MEASUREMENTS_FILE).touch()
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Explains a failure to write, as when the disk is full or a spreadsheet has locked a file."""
+    try:
+        yield
     except OSError as error:
-        raise UsageError(f"Cannot write results to {folder}: {error.strerror}.") from None
+        raise UsageError(f"Cannot write results to {error.filename or folder}: {error.strerror}.") from None
 
 
 def _set_aside_earlier_run(folder: Path) -> None:
@@ -66,7 +73,8 @@ def write_run(folder: Path, run: Run) -> None:
 
 
 def read_run(folder: Path) -> Run:
-    run = msgspec.json.decode((folder / RUN_FILE).read_bytes(), type=Run)
+    with _explaining_errors(folder):
+        run = msgspec.json.decode((folder / RUN_FILE).read_bytes(), type=Run)
     run.version = FORMAT_VERSION
     for stage in run.stages:
         if not (stage.rate or stage.users):  # In version 1, only the profile has the number of users.
@@ -85,7 +93,9 @@ def drop_measurements(folder: Path, *, from_stage: int) -> None:
     with _explaining_errors(folder), (folder / MEASUREMENTS_FILE).open("r+b") as file:
         kept_bytes = 0
         for line in file:
-            if not line.endswith(b"\n") or decoder.decode(line).stage >= from_stage:
+            if not line.endswith(b"\n"):
+                break
+            if not line.isspace() and decoder.decode(line).stage >= from_stage:
                 break
             kept_bytes += len(line)
         file.truncate(kept_bytes)
@@ -115,8 +125,7 @@ class MeasurementReader:
 
 
 def read_folder(folder: Path) -> MeasuredRun:
-    with _explaining_errors(folder):
-        return MeasuredRun(read_run(folder), MeasurementReader(folder).read_new())
+    return MeasuredRun(read_run(folder), MeasurementReader(folder).read_new())
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from loadtests.analysis.calibration import measured_targets
 from loadtests.analysis.summary import summarise
 from loadtests.analysis.tradeoff import rate_by_agreement
 from loadtests.records.fidelity import Agreement
-from loadtests.records.folder import PAGE_FILE, SUMMARY_CSV_FILE, SUMMARY_JSON_FILE, read_folder
+from loadtests.records.folder import PAGE_FILE, SUMMARY_CSV_FILE, SUMMARY_JSON_FILE, read_folder, writing_to
 from loadtests.report.summary_files import summary_document, write_summary_csv
 from loadtests.report.terminal import plain_console, print_conclusions, print_table
 from loadtests.workload.profile import Metric
@@ -39,10 +39,11 @@ def publish(
         rate_by_agreement(run.targets, agreements)
     summary = summarise(run, measurements)
 
-    write_json(folder / SUMMARY_JSON_FILE, summary_document(summary))
-    write_calibration(folder, measured_targets(run, summary.measurements))
-    write_summary_csv(folder / SUMMARY_CSV_FILE, summary)
-    (folder / PAGE_FILE).write_text(render(summary), encoding="utf-8")
+    with writing_to(folder):
+        write_json(folder / SUMMARY_JSON_FILE, summary_document(summary))
+        write_calibration(folder, measured_targets(run, summary.measurements))
+        write_summary_csv(folder / SUMMARY_CSV_FILE, summary)
+        (folder / PAGE_FILE).write_text(render(summary), encoding="utf-8")
 
     console = plain_console(stderr=as_json)
     if as_json:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from loadtests.errors import UsageError
 from loadtests.records.folder import drop_measurements, read_run
 from loadtests.records.run import Run
 
@@ -19,7 +20,7 @@ def interrupted_run(folder: Path) -> Run | None:
     """The run in this folder, if it was stopped after at least one measured stage."""
     try:
         run = read_run(folder)
-    except (OSError, msgspec.DecodeError):
+    except UsageError:
         return None
     has_results = any(stage.complete and not stage.warmup for stage in run.stages)
     return run if has_results and not run.complete else None

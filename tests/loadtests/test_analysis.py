@@ -20,6 +20,7 @@ from loadtests.records.measurement import Measurement
 from loadtests.records.run import BenchTarget, Run, RunSetup, Stage
 from loadtests.report.publish import publish
 from loadtests.report.summary_files import summary_document
+from loadtests.run.resume import interrupted_run
 from loadtests.workload.profile import Objective, Profile
 
 
@@ -250,6 +251,35 @@ def test_a_run_stopped_before_anything_was_measured_still_reports(tmp_path, caps
     folder.append_measurements(tmp_path, [])
     assert publish(tmp_path) == 1
     assert "stopped early" in capsys.readouterr().out
+
+
+@pytest.fixture
+def stored_run(tmp_path):
+    run, records = made_up({"a": 1})
+    run.complete = False
+    folder.write_run(tmp_path, run)
+    folder.append_measurements(tmp_path, records)
+    return tmp_path
+
+
+def test_a_damaged_run_is_not_resumed(stored_run):
+    assert interrupted_run(stored_run)
+    path = stored_run / "run.json"
+    path.write_bytes(path.read_bytes().replace(b'"a"', b'"\xe9"'))
+    assert interrupted_run(stored_run) is None
+
+
+def test_a_blank_line_does_not_keep_a_run_from_resuming(stored_run):
+    path = stored_run / "requests.jsonl"
+    path.write_bytes(b"\n" + path.read_bytes())
+    folder.drop_measurements(stored_run, from_stage=1)
+    assert [each.stage for each in folder.read_folder(stored_run).measurements] == [0] * 20
+
+
+def test_a_result_that_cannot_be_written_is_named(stored_run):
+    (stored_run / "summary.csv").mkdir()
+    with pytest.raises(UsageError, match=r"Cannot write results to .*summary\.csv"):
+        publish(stored_run)
 
 
 def test_an_earlier_run_in_the_folder_is_kept(tmp_path):
