@@ -70,7 +70,8 @@ def test_an_engine_that_mixes_takes_a_step_with_each_chunk(tmp_path, schedule, t
 
 @pytest.mark.parametrize(("chunk_tokens", "ttfts_s"), [(1000, [0.1, 0.19, 0.28]), (2000, [0.1, 0.29, 0.28])])
 def test_prompts_that_end_in_one_chunk_start_together(tmp_path, chunk_tokens, ttfts_s):
-    engine = backend("a", slots=3, schedule=Schedule(is_mixed=False, chunk_tokens=chunk_tokens))
+    schedule = Schedule(is_mixed=False, chunk_tokens=chunk_tokens)
+    engine = backend("a", slots=3, cache_tokens=None, schedule=schedule)  # So the router holds no prompt back.
     trips = trips_of(tmp_path, [line(0), line(0.01), line(0.02)], engine)
     assert [trip.ttft_s for trip in trips] == pytest.approx(ttfts_s)
 
@@ -80,7 +81,7 @@ def test_a_log_tells_the_engines_schedule_and_sharpens_its_rates(tmp_path, sched
     rng = random.Random(1)
     sizes = [{"prompt_tokens": rng.randint(50, 5000), "output_tokens": rng.randint(2, 40)} for _ in range(150)]
     times = sorted(rng.uniform(0, 100) for _ in sizes)
-    real = backend("a", slots=16, schedule=schedule)
+    real = backend("a", slots=16, cache_tokens=None, schedule=schedule)
     trips = trips_of(tmp_path, [line(at, **size) for at, size in zip(times, sizes, strict=True)], real)
     served = {"outcome": "ok", "variant": "base", "backend": "a"}
     log = [
