@@ -12,9 +12,9 @@ from loadtests.analysis.figures import samples
 from loadtests.records.folder import MeasurementReader, has_run, read_run
 from loadtests.records.measurement import Measurement
 from loadtests.records.run import Run, Stage
-from loadtests.report.terminal import plain_console
 from loadtests.run.estimate import share_done
 from loadtests.run.prepare import PreparedRun
+from loadtests.terminal import plain_console
 from loadtests.wording import loads, seconds
 
 REFRESH_S = 0.5

@@ -2,6 +2,7 @@
 
 from gateway.wire.caller import without_key
 from gateway.wire.chunks import read_error
+from loadtests.terminal import printable
 
 MAX_STORED_CHARACTERS = 300
 
@@ -17,7 +18,8 @@ class ErrorReply(BadReply):
 
     def __init__(self, what: str, body: bytes) -> None:
         error = read_error(body)
-        super().__init__(f"{what}: {_on_one_line(without_key(error.message))}")
+        on_one_line = " ".join(printable(without_key(error.message)).split())
+        super().__init__(f"{what}: {on_one_line}")
         self.message = error.message  # This is not safe to store.
         self._without_message = f"{what}: {without_key(error.identifier)}" if error.identifier else what
 
@@ -25,9 +27,3 @@ class ErrorReply(BadReply):
         if private:
             return self._without_message
         return str(self)[:MAX_STORED_CHARACTERS]
-
-
-def _on_one_line(message: str) -> str:
-    """Control characters go too, since the message is printed on a terminal."""
-    printable = "".join(character if character.isprintable() else " " for character in message)
-    return " ".join(printable.split())

@@ -6,24 +6,23 @@ from pathlib import Path
 from typing import Self
 
 from rich import box
-from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
 from loadtests.quality.folder import SUMMARY_FILE
 from loadtests.quality.scores import Interval
 from loadtests.quality.summary import EvalSummary, VariantSummary
+from loadtests.terminal import UNWRAPPED_WIDTH, plain_console
 from loadtests.wording import MISSING
 
 _HEADINGS = ["variant", "score", "std. error", "failed", "reference", "difference (95%)", "recovery (95%)"]
-_UNWRAPPED_WIDTH = 1000
 
 
 class AskingProgress:
     """Prints a line for each round of questions. A terminal also gets a bar for the whole run."""
 
     def __init__(self, folder: Path | None, *, total: int, answered: int) -> None:
-        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = plain_console(stderr=True)
         self._progress = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
@@ -36,7 +35,7 @@ class AskingProgress:
         self._bar = self._progress.add_task("", total=total, completed=answered)
         self._round = ""
         if answered:
-            self._console.print(f"Resuming: {answered} of {total} answers are already in {folder}.")
+            self._console.print(f"Resuming: {answered} of {total} answers are already in {folder}.", soft_wrap=True)
 
     def __enter__(self) -> Self:
         self._progress.start()
@@ -56,7 +55,7 @@ class AskingProgress:
         line = f"{self._round}: {answered} answered"
         if failed:
             line += f", {failed} failed"
-        self._console.print(line)
+        self._console.print(line, soft_wrap=True)
 
 
 def show_summary(summary: EvalSummary, folder: Path, *, as_json: bool) -> None:
@@ -75,7 +74,7 @@ def print_table(headings: list[str], rows: list[list[str]]) -> None:
         table.add_column(heading, justify="right")
     for row in rows:
         table.add_row(*row)
-    Console(markup=False, highlight=False, emoji=False, width=_UNWRAPPED_WIDTH).print("", table, "")
+    plain_console(width=UNWRAPPED_WIDTH).print("", table, "")
 
 
 def _cells(summary: VariantSummary) -> list[str]:

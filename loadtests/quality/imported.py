@@ -15,6 +15,7 @@ from loadtests.errors import UsageError
 from loadtests.quality.display import print_table
 from loadtests.quality.scores import standard_error
 from loadtests.quality.variants import Variant
+from loadtests.terminal import printable
 from loadtests.wording import MISSING
 
 _ROUNDING_TOLERANCE = 1e-3  # A publisher may have rounded the stated score.
@@ -61,7 +62,7 @@ def show_imported(rows: list[ImportedScore], variants: list[Variant], *, as_json
         headings = [name.replace("_", " ") for name in _TABLE_FIELDS]
         print_table(headings, [_cells(row) for row in rows])
     for notice in notices:
-        print(f"Note: {_printable(notice)}", file=sys.stderr if as_json else sys.stdout)
+        print(f"Note: {printable(notice)}", file=sys.stderr if as_json else sys.stdout)
 
 
 def _imported(score: RecordedScore, variants: list[Variant]) -> ImportedScore:
@@ -98,9 +99,4 @@ def _cell(value: object) -> str:
         return MISSING
     if isinstance(value, float):
         return f"{value:.5g}"
-    return _printable(str(value))
-
-
-def _printable(text: str) -> str:
-    """A record may come from anyone, so its control characters must not reach the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return printable(str(value))

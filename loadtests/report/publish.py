@@ -12,7 +12,8 @@ from loadtests.analysis.tradeoff import rate_by_agreement
 from loadtests.records.fidelity import Agreement
 from loadtests.records.folder import PAGE_FILE, SUMMARY_CSV_FILE, SUMMARY_JSON_FILE, read_folder, writing_to
 from loadtests.report.summary_files import summary_document, write_summary_csv
-from loadtests.report.terminal import plain_console, print_conclusions, print_table
+from loadtests.report.terminal import print_conclusions, print_table
+from loadtests.terminal import plain_console
 from loadtests.workload.profile import Metric
 
 

@@ -9,23 +9,18 @@ from rich.table import Column, Table
 
 from loadtests.analysis.summary import Summary
 from loadtests.report import table
+from loadtests.terminal import UNWRAPPED_WIDTH
 
 MAX_SIDE_BY_SIDE = 4
 HEADING_WIDTH = 12
-UNFOLDED_WIDTH = 1000  # A file or a pipe has no width to fold names to.
-
-
-def plain_console(*, stderr: bool) -> Console:
-    """It prints text as it is, since names and errors may look like Rich's markup."""
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
 def print_table(console: Console, summary: Summary) -> None:
     if not summary.results:
         return
     fits_across = len(summary.results) <= MAX_SIDE_BY_SIDE and not summary.run.profile.has_several_loads
-    if not console.is_terminal:
-        console.width = UNFOLDED_WIDTH
+    if not console.is_terminal:  # A file or a pipe has no width to fold names to.
+        console.width = UNWRAPPED_WIDTH
     console.print("", _side_by_side(summary) if fits_across else _row_for_each_load(summary), "")
     console.print(f"The objective: {summary.run.profile.objective}.", soft_wrap=True)
 
