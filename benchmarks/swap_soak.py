@@ -34,7 +34,6 @@ _TOKENS = 10
 _LEAVING_SHARE = 0.15
 _MEAN_CRASH_GAP_S = 3.0
 _MEAN_RELOAD_GAP_S = 2.0
-_NOTICE_S = 1.0  # A stream that is cut this soon after a kill was cut by it.
 
 SERVED = "served"
 LEFT = "the client left"
@@ -139,12 +138,13 @@ class Soak:
 
     async def _ask(self, http: aiohttp.ClientSession, model: str, *, stream: bool) -> str:
         body = {"model": model, "messages": [{"role": "user", "content": "hi"}], "max_tokens": _TOKENS}
+        sent_at = time.monotonic()
         async with http.post("/v1/chat/completions", json=body | {"stream": stream}) as reply:
             text = await reply.text()
         if reply.status == 200 and f" w{_TOKENS - 1}" in text:
             return SERVED
         kills = [kill for kill in self._kills if kill.start.model == model]
-        if " w0" in text and kills and time.monotonic() - kills[-1].at < _NOTICE_S:
+        if " w0" in text and kills and kills[-1].at > sent_at:
             return CUT
         last_runs = [start for start in self._device.starts if start.model == model][-3:]
         return GIVEN_UP if last_runs == [kill.start for kill in kills[-3:]] else text

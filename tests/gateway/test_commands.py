@@ -24,7 +24,7 @@ from loadtests.errors import TargetSkipped
 from loadtests.workload.conversations import BenchWorkload
 from loadtests.workload.profile import Profile
 from testbed.loading_engine import Device
-from testbed.servers import PACELINE, ROOT, eventually
+from testbed.servers import PACELINE, ROOT, eventually, http
 
 ADMIN = {"authorization": "Bearer admin-key"}
 USER = {"authorization": "Bearer user-key"}
@@ -126,11 +126,13 @@ def test_eval_scores_a_group_in_one_run_and_gives_each_load_or_why_it_failed(gat
 
 
 def test_a_request_survives_the_crash_of_its_engine(gateway, gpu):
-    gateway.post("/admin/backends/a/start")
+    gateway.post("/admin/backends/a/start").raise_for_status()
+    doomed = gpu.starts[-1]
+    http.post(f"http://127.0.0.1:{doomed.port}/_set", json={"fault": "stall"}).raise_for_status()
     with ThreadPoolExecutor() as pool:
-        reply = pool.submit(gateway.chat, model="a", max_tokens=100)
-        eventually(lambda: gateway.backend("a")["inflight"] or reply.done())
-        psutil.Process(gpu.starts[-1].pid).kill()
+        reply = pool.submit(gateway.chat, model="a", max_tokens=10)
+        eventually(lambda: gateway.backend("a")["inflight"])
+        psutil.Process(doomed.pid).kill()
     assert reply.result().status_code == 200
     assert eventually(lambda: gateway.metric("paceline_backend_crashes_total", backend="a")) == 1
     assert not gpu.clashes
