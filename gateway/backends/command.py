@@ -158,12 +158,12 @@ class CommandBackend(Backend):
     async def _why_not_ready(self) -> str | None:
         try:
             async with asyncio.timeout(self._settings.health.timeout_s):
-                await self.probe()
+                probe = await self.probe()
         except BackendError as error:
             return error.message
         except TimeoutError:
             return "It did not answer."
-        return None
+        return "It says that it is not ready." if probe.is_starting else None
 
     def _masked(self, output: str) -> str:
         """A command also gets the gateway's own variables."""

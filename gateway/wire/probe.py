@@ -31,6 +31,7 @@ class Probe:
     kind: str | None = None  # An HTTP engine shows itself to be of this kind, or else is treated as such.
     listed: Sequence[str] | None = None  # The engine offers these models. It is None if no list could be read.
     mistakes: Sequence[str] = ()  # Each tells of a setting that cannot be right for this engine, and gives the fix.
+    is_starting: bool = False  # The engine answers, but says that it is not ready yet.
 
     def with_inputs(self, inputs: Iterable[Input]) -> Self:
         """A copy in which every model takes these."""

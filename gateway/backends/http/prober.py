@@ -76,7 +76,8 @@ class Prober:
         else:
             description = await self._describe_as_recognised(cards)
         self._description = description
-        if not any(description.models[name].problem for name in self._engine.checkpoints):
+        has_problem = any(description.models[name].problem for name in self._engine.checkpoints)
+        if not has_problem and not description.is_starting:
             self._described_until = now + _DESCRIPTION_TTL_S
 
     async def _any_list(self, cards: Sequence[Card] | None) -> Sequence[Card] | None:

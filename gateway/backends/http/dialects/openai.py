@@ -192,7 +192,14 @@ class Dialect:
             models[name] = self._describe_replaced(name, cards) or self.describe_unlisted(name, cards)
             if cards and not models[name].problem:
                 warnings.append(self.advice_for_unlisted(name, cards))
-        return Probe(models, listed=names, warnings=warnings)
+        return Probe(models, listed=names, warnings=warnings, is_starting=await self._is_starting(listed))
+
+    async def _is_starting(self, listed: Sequence[Card]) -> bool:
+        """Unlike other engines, Paceline lists its models while it still loads them."""
+        if not any(card.get("owned_by") == "paceline" and card.get("up") is False for card in listed):
+            return False
+        answer = await self.transport.ask_optional(self.root / "health/ready")
+        return answer.status == 503
 
     async def observe(self, description: Probe) -> Probe:
         """Adds what changes by the second."""
