@@ -15,25 +15,25 @@ from typing import NamedTuple
 from gateway.errors import ConfigError
 
 
-class Command(NamedTuple):
+class Subcommand(NamedTuple):
     module: str
     summary: str
 
 
 COMMANDS = {
-    "serve": Command("gateway.cli.serve", "run the gateway"),
-    "init": Command("gateway.cli.init", "write a first config for engines that are running"),
-    "check": Command("gateway.cli.check", "validate a config and probe its backends"),
-    "status": Command("gateway.cli.status", "show a running gateway's health, load and learned speeds"),
-    "why": Command("gateway.cli.why", "explain where a request's time went"),
-    "usage": Command("gateway.cli.usage", "show requests and tokens by day, key and model"),
-    "reload": Command("gateway.cli.reload", "make a running gateway read its config again"),
-    "drain": Command("gateway.cli.drain", "take a backend out of service, or put it back"),
-    "bench": Command("loadtests.cli.bench", "compare targets under load"),
-    "eval": Command("loadtests.cli.eval", "score the quality of each variant"),
-    "plan": Command("planner.cli", "predict what a fleet would do with recorded traffic"),
-    "export": Command("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),
-    "report": Command("loadtests.cli.report", "report on a bench folder, or compare runs made apart"),
+    "serve": Subcommand("gateway.cli.serve", "run the gateway"),
+    "init": Subcommand("gateway.cli.init", "write a first config for engines that are running"),
+    "check": Subcommand("gateway.cli.check", "validate a config and probe its backends"),
+    "status": Subcommand("gateway.cli.status", "show a running gateway's health, load and learned speeds"),
+    "why": Subcommand("gateway.cli.why", "explain where a request's time went"),
+    "usage": Subcommand("gateway.cli.usage", "show requests and tokens by day, key and model"),
+    "reload": Subcommand("gateway.cli.reload", "make a running gateway read its config again"),
+    "drain": Subcommand("gateway.cli.drain", "take a backend out of service, or put it back"),
+    "bench": Subcommand("loadtests.cli.bench", "compare targets under load"),
+    "eval": Subcommand("loadtests.cli.eval", "score the quality of each variant"),
+    "plan": Subcommand("planner.cli", "predict what a fleet would do with recorded traffic"),
+    "export": Subcommand("gateway.cli.export", "convert a checkpoint to OpenVINO IR"),
+    "report": Subcommand("loadtests.cli.report", "report on a bench folder, or compare runs made apart"),
 }
 
 _BAD_CONFIG = 2

@@ -14,7 +14,7 @@ from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from gateway.api.formats.base import Format
-from gateway.api.formats.chat_request import Conversation, text_part
+from gateway.api.formats.chat_request import ChatBuilder, text_part
 from gateway.api.formats.messages import Messages
 from gateway.api.formats.responses import Responses
 from gateway.errors import BackendError, ClientError
@@ -193,7 +193,7 @@ def test_responses_deltas_add_up_to_the_items_and_the_items_to_the_response(repl
 
 @given(st.lists(st.sampled_from(["system", "user", "assistant"]), min_size=1))
 def test_a_conversation_keeps_its_text_in_order_and_suits_strict_templates(roles):
-    conversation = Conversation()
+    conversation = ChatBuilder()
     for number, role in enumerate(roles):
         conversation.add_content(role, [text_part(str(number))])
     messages = conversation.messages()

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, seed
 from hypothesis import strategies as st
 
-from gateway.backends.http.dialects.ollama.replies import Generation
+from gateway.backends.http.dialects.ollama.replies import ReplyTranslator
 from gateway.errors import BackendError, ClientError, EngineError, MediaUnsupported, ModelUnavailable, Unfit
 from tests.support.fakes.recorded import Recorded
 from tests.support.fakes.server import Reply, as_json
@@ -208,6 +208,6 @@ async def test_embeddings_come_as_floats_or_base64(engine):
 @given(st.lists(st.text(), min_size=1, max_size=5), st.integers(1, 40))
 def test_a_stream_reads_the_same_however_its_bytes_are_divided(texts, size):
     stream = "\n".join(json.dumps({"response": text}, ensure_ascii=False) for text in texts).encode()
-    generation = Generation("m", is_chat=False)
-    chunks = [chunk for at in range(0, len(stream), size) for chunk in generation.feed(stream[at : at + size])]
-    assert [json.loads(chunk)["choices"][0]["text"] for chunk in [*chunks, *generation.flush()]] == texts
+    translator = ReplyTranslator("m", is_chat=False)
+    chunks = [chunk for at in range(0, len(stream), size) for chunk in translator.feed(stream[at : at + size])]
+    assert [json.loads(chunk)["choices"][0]["text"] for chunk in [*chunks, *translator.flush()]] == texts

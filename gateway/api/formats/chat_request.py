@@ -111,7 +111,7 @@ class _DraftMessage:
         return text
 
 
-class Conversation:
+class ChatBuilder:
     """Collects messages in the order that chat templates demand.
 
     There is at most one system message, and it is first. No two turns in a row have the same role. Tool results come

@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.api.formats import messages_schema as schema
 from gateway.api.formats.chat_request import (
-    Conversation,
+    ChatBuilder,
     Translated,
     chat_body,
     json_schema_format,
@@ -122,8 +122,8 @@ def _ends_with_unfinished_answer(messages: list[dict[str, Any]]) -> bool:
     return last["role"] == "assistant" and "tool_calls" not in last
 
 
-def _conversation(request: schema.MessagesRequest) -> Conversation:
-    conversation = Conversation()
+def _conversation(request: schema.MessagesRequest) -> ChatBuilder:
+    conversation = ChatBuilder()
     for part in _parts(request.system):
         if text := _without_billing_line(part["text"]):
             conversation.add_content("system", [text_part(text)])
@@ -145,7 +145,7 @@ def _without_billing_line(text: str) -> str:
     return rest
 
 
-def _add_block(conversation: Conversation, role: str, block: schema.TurnBlock) -> None:
+def _add_block(conversation: ChatBuilder, role: str, block: schema.TurnBlock) -> None:
     match block:
         case schema.ThinkingBlock():
             conversation.add_reasoning(block.thinking)

@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.api.formats import responses_schema as schema
 from gateway.api.formats.chat_request import (
-    Conversation,
+    ChatBuilder,
     Translated,
     chat_body,
     json_schema_format,
@@ -94,8 +94,8 @@ def _implied_type(item: dict[str, Any]) -> str:
     return "item_reference" if item.keys() == {"id"} else "message"
 
 
-def _conversation(request: schema.ResponsesRequest) -> Conversation:
-    conversation = Conversation()
+def _conversation(request: schema.ResponsesRequest) -> ChatBuilder:
+    conversation = ChatBuilder()
     if request.instructions:
         conversation.add_content("system", [text_part(request.instructions)])
     for item in request.items:
@@ -103,7 +103,7 @@ def _conversation(request: schema.ResponsesRequest) -> Conversation:
     return conversation
 
 
-def _add_item(conversation: Conversation, item: schema.InputItem) -> None:
+def _add_item(conversation: ChatBuilder, item: schema.InputItem) -> None:
     match item:
         case schema.MessageItem():
             role = "system" if item.role == "developer" else item.role

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gateway.backends.http.dialects.openai import Dialect, Engine
+from gateway.backends.http.dialects.openai import Dialect, RemoteEngine
 from gateway.backends.http.listing import Card
 from gateway.backends.http.recognition import Recogniser
 from gateway.errors import BackendError
@@ -19,7 +19,7 @@ _MAX_LOAD_WAIT_S = 2  # Load figures come from an engine's scheduler, which a lo
 class Prober:
     """It also chooses the dialect: that of the configured kind, or else that of the engine that it finds."""
 
-    def __init__(self, engine: Engine, dialects: Mapping[str, Dialect]) -> None:
+    def __init__(self, engine: RemoteEngine, dialects: Mapping[str, Dialect]) -> None:
         self._engine = engine
         self._generic = dialects["openai"]
         self._configured = dialects.get(engine.config.kind)

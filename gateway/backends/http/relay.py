@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gateway.backends.base import Backend, Call, Sink
 from gateway.backends.failures import read_failure
-from gateway.backends.http.dialects.openai import Dialect, Engine
+from gateway.backends.http.dialects.openai import Dialect, RemoteEngine
 from gateway.backends.http.events import EventStream
 from gateway.backends.http.hints import RefusedHints
 from gateway.backends.http.prober import Prober
@@ -26,7 +26,7 @@ class Relay(Backend):
     ) -> None:
         self._config = config
         self._transport = Transport(config)
-        engine = Engine(self._transport, config, checkpoints)
+        engine = RemoteEngine(self._transport, config, checkpoints)
         self._dialects: dict[str, Dialect] = {dialect.kind: dialect(engine) for dialect in dialects}
         self._prober = Prober(engine, self._dialects)
         self._refused_hints = RefusedHints()
@@ -66,14 +66,14 @@ class Relay(Backend):
     async def send(self, call: Call, sink: Sink) -> None:
         dialect = self._dialect  # A call keeps its dialect, whatever a probe finds meanwhile.
         await dialect.prepare(call)
-        await dialect.carry(call, sink, self._exchange)
+        await dialect.carry(call, sink, self._round_trip)
 
     async def close(self) -> None:
         for dialect in self._dialects.values():
             dialect.close()
         self._transport.close()
 
-    async def _exchange(self, dialect: Dialect, call: Call, sink: Sink) -> None:
+    async def _round_trip(self, dialect: Dialect, call: Call, sink: Sink) -> None:
         response = await self._post(dialect, call)
         if call.stream and not response.is_json():
             error = await EventStream(response, sink, dialect.stream_parser(call)).relay()

@@ -11,9 +11,15 @@ from yarl import URL
 
 from gateway.backends.base import Call, Sink
 from gateway.backends.failures import scrub
-from gateway.backends.http.dialects.docker_store import Configured, Runner, RunnerSettings, StoredModel, stored_name
+from gateway.backends.http.dialects.docker_store import (
+    Configured,
+    ListedRunner,
+    RunnerSettings,
+    StoredModel,
+    stored_name,
+)
 from gateway.backends.http.dialects.llama_requests import restate_for_llama_server
-from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive
+from gateway.backends.http.dialects.openai import Dialect, RemoteEngine, RoundTrip, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.failed_loads import FailedLoads
 from gateway.backends.http.listing import Card
@@ -44,11 +50,11 @@ class DockerModelRunner(Dialect):
     lacks_endpoints = ("tokenize",)
     embeds_messages = False
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: RemoteEngine) -> None:
         super().__init__(engine)
         self._digests: dict[str, str] = {}  # Each tag, as it is stored, has its model's digest here.
         self._settings: dict[str, RunnerSettings] = {}  # The key is a digest.
-        self._runners: list[Runner] | None = None  # It is None unless the runner has told what it has loaded.
+        self._runners: list[ListedRunner] | None = None  # It is None unless the runner has told what it has loaded.
         self._preloads: dict[tuple[str, str], asyncio.Task[None]] = {}  # The key is a digest and a mode.
         self._failed_loads = FailedLoads("^unable to load runner")
         self._shared_contexts = SharedContexts()
@@ -85,7 +91,7 @@ class DockerModelRunner(Dialect):
         await super().prepare(call)
         restate_for_llama_server(call.body)
 
-    async def carry(self, call: Call, sink: Sink, exchange: Exchange) -> None:
+    async def carry(self, call: Call, sink: Sink, round_trip: RoundTrip) -> None:
         name = call.body["model"]
         with self._failed_loads.attempt(name):
             runner = await self._loaded_runner(name, call.endpoint)
@@ -93,9 +99,9 @@ class DockerModelRunner(Dialect):
             if runner and runner.backend_name != "llama.cpp" and runner.model_name != name:
                 call.body["model"] = self._digests.get(stored_name(name), name)
             async with self._shared_contexts.room_for(name, call):
-                await exchange(self, call, sink)
+                await round_trip(self, call, sink)
 
-    async def _loaded_runner(self, name: str, endpoint: Endpoint) -> Runner | None:
+    async def _loaded_runner(self, name: str, endpoint: Endpoint) -> ListedRunner | None:
         """Returns the runner that was there already, or else waits for one to be loaded."""
         if self._runners is None:
             return None
@@ -121,7 +127,7 @@ class DockerModelRunner(Dialect):
                 reason = scrub(answer.body.decode(errors="replace"), self.engine.config.secrets)
                 self._failed_loads.failed(name, reason)
             elif answer.status == 200 and self._runners is not None:
-                self._runners.append(Runner(name, mode=mode))
+                self._runners.append(ListedRunner(name, mode=mode))
 
     # Probes
 
@@ -146,7 +152,7 @@ class DockerModelRunner(Dialect):
 
     async def observe(self, description: Probe) -> Probe:
         """The runner's /metrics never has its engines' gauges. It tells only whether each of them is busy."""
-        runners = await self.transport.get_json(self.root / "engines/ps", list[Runner])
+        runners = await self.transport.get_json(self.root / "engines/ps", list[ListedRunner])
         if runners is not None:
             self._runners = [runner for runner in runners if not runner.loading]
             description = description.with_cold([name for name in description.models if not self._runners_of(name)])
@@ -165,7 +171,7 @@ class DockerModelRunner(Dialect):
         stored = stored_name(name)
         return self._digests.get(stored, stored)
 
-    def _runners_of(self, name: str) -> list[Runner]:
+    def _runners_of(self, name: str) -> list[ListedRunner]:
         digest = self._digest(name)
         return [runner for runner in self._runners or () if self._digest(runner.model_name) == digest]
 

@@ -16,7 +16,7 @@ class StoredModel(Struct):
     tags: list[str] | None = None
 
 
-class Runner(Struct):
+class ListedRunner(Struct):
     model_name: str  # The runner keeps the spelling of whoever asked for the model first.
     backend_name: str = "llama.cpp"
     mode: str = "completion"

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.backends.base import Call, Sink
-from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange
+from gateway.backends.http.dialects.openai import Dialect, RemoteEngine, RoundTrip
 from gateway.backends.http.dialects.weights import OPENVINO_IR
 from gateway.backends.http.listing import Card
 from gateway.errors import BackendError, Unfit
@@ -69,7 +69,7 @@ class FastFlowLm(Dialect):
     lacks_endpoints = ("rerank", "tokenize")
     embeds_messages = False
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: RemoteEngine) -> None:
         super().__init__(engine)
         self._abandoned = BackgroundTasks()
 
@@ -96,13 +96,13 @@ class FastFlowLm(Dialect):
             for name, default in _SAMPLING_DEFAULTS.items():
                 body.setdefault(name, default)
 
-    async def carry(self, call: Call, sink: Sink, exchange: Exchange) -> None:
+    async def carry(self, call: Call, sink: Sink, round_trip: RoundTrip) -> None:
         """A stream that is closed early costs the engine one of its ten connections for good, so none is."""
         if not call.stream:
-            return await exchange(self, call, sink)
+            return await round_trip(self, call, sink)
         request_id = call.body["request_id"] = uuid.uuid4().hex
         inbox = _Inbox()
-        reading = asyncio.ensure_future(exchange(self, call, inbox))
+        reading = asyncio.ensure_future(round_trip(self, call, inbox))
         reading.add_done_callback(lambda _: inbox.batches.put_nowait(None))
         try:
             while (documents := await inbox.batches.get()) is not None:

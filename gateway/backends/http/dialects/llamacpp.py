@@ -11,7 +11,7 @@ from yarl import URL
 from gateway.backends.base import Call, Sink
 from gateway.backends.failures import read_failure
 from gateway.backends.http.dialects.llama_requests import restate_for_llama_server
-from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive
+from gateway.backends.http.dialects.openai import Dialect, RemoteEngine, RoundTrip, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.failed_loads import FailedLoads
 from gateway.backends.http.listing import Card
@@ -50,7 +50,7 @@ class LlamaCpp(Dialect):
     answers_any_name = True
     embeds_messages = False
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: RemoteEngine) -> None:
         super().__init__(engine)
         self._props = _Props()
         self._open_calls: Counter[str] = Counter()
@@ -74,13 +74,13 @@ class LlamaCpp(Dialect):
         if call.endpoint == "tokenize":
             await self._restate_tokenize(call)
 
-    async def carry(self, call: Call, sink: Sink, exchange: Exchange) -> None:
+    async def carry(self, call: Call, sink: Sink, round_trip: RoundTrip) -> None:
         name = call.body["model"]
         self._open_calls[name] += 1
         try:
             with self._failed_loads.attempt(name):
                 async with self._shared_contexts.room_for(name, call):
-                    await exchange(self, call, sink)
+                    await round_trip(self, call, sink)
         finally:
             self._open_calls[name] -= 1
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from gateway.backends.base import Call, Sink
 from gateway.backends.http.dialects.llama_requests import restate_named_tool_choice
-from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive
+from gateway.backends.http.dialects.openai import Dialect, RemoteEngine, RoundTrip, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.failed_loads import FailedLoads
 from gateway.errors import ContextExceeded
@@ -73,7 +73,7 @@ class LmStudio(Dialect):
     lacks_endpoints = ("rerank", "tokenize")  # It answers 200 on a route that it lacks.
     embeds_messages = False
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: RemoteEngine) -> None:
         super().__init__(engine)
         self._contexts: dict[str, int | None] = {}
         self._failed_loads = FailedLoads("Failed to load model")
@@ -86,7 +86,7 @@ class LmStudio(Dialect):
             call.body.setdefault("repeat_penalty", call.body["repetition_penalty"])
         restate_named_tool_choice(call.body)
 
-    async def carry(self, call: Call, sink: Sink, exchange: Exchange) -> None:
+    async def carry(self, call: Call, sink: Sink, round_trip: RoundTrip) -> None:
         """A prompt that cannot fit is not sent, and the reply to one that might not fit is watched."""
         name = call.body["model"]
         context = self._contexts.get(name)
@@ -100,7 +100,7 @@ class LmStudio(Dialect):
             if request.generates:
                 sink = _UsageWatcher(sink, pieces)
         with self._failed_loads.attempt(name):
-            await exchange(self, call, sink)
+            await round_trip(self, call, sink)
 
     # Probes
 

@@ -22,8 +22,8 @@ from gateway.wire.request import Request
 from gateway.wire.sse import EventParser
 from gateway.wire.urls import BaseUrls, api_candidates, base_urls
 
-# An exchange sends one call in a dialect, and gives the reply to the sink.
-Exchange = Callable[["Dialect", Call, Sink], Awaitable[None]]
+# A round trip sends one call in a dialect, and gives the reply to the sink.
+RoundTrip = Callable[["Dialect", Call, Sink], Awaitable[None]]
 
 _MAX_NAMES_SHOWN = 5
 # An engine that passes over one of these fields still honours these values of it.
@@ -40,7 +40,7 @@ class Inconclusive(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Engine:
+class RemoteEngine:
     """What stays the same at one backend, whichever kind of engine is found there."""
 
     transport: Transport
@@ -64,7 +64,7 @@ class Dialect:
     lacks_endpoints: ClassVar[tuple[Endpoint, ...]] = ()
     embeds_messages: ClassVar[bool] = True  # The engine may take `messages` in place of an embedding's `input`.
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: RemoteEngine) -> None:
         urls = self.base_urls(engine.config.url or "")
         self.engine = engine
         self.transport = engine.transport
@@ -114,9 +114,9 @@ class Dialect:
         if body.get("max_completion_tokens") is not None:
             body["max_tokens"] = body["max_completion_tokens"]  # Every engine knows `max_tokens`, on every route.
 
-    def carry(self, call: Call, sink: Sink, exchange: Exchange) -> Awaitable[None]:
+    def carry(self, call: Call, sink: Sink, round_trip: RoundTrip) -> Awaitable[None]:
         """A dialect overrides this to act before and after a prepared call."""
-        return exchange(self, call, sink)
+        return round_trip(self, call, sink)
 
     def encode(self, call: Call) -> bytes:
         return msgspec.json.encode(call.body)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec import Struct
 
 from gateway.backends.base import Call
-from gateway.backends.http.dialects.openai import Dialect, Engine, positive
+from gateway.backends.http.dialects.openai import Dialect, RemoteEngine, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.listing import Card
 from gateway.wire.gauges import SGLANG, GaugeReader, Load
@@ -40,7 +40,7 @@ class Sglang(Dialect):
     answers_any_name = True
     embeds_messages = False
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: RemoteEngine) -> None:
         super().__init__(engine)
         self._adapter_names: dict[str, str] = {}  # An adapter's listed name has here the one that applies it.
 

@@ -11,9 +11,9 @@ from msgspec import Struct
 from yarl import URL
 
 from gateway.backends.base import Call, Sink
-from gateway.backends.http.dialects.ollama.replies import Generation, embeddings_reply
+from gateway.backends.http.dialects.ollama.replies import ReplyTranslator, embeddings_reply
 from gateway.backends.http.dialects.ollama.requests import chat_request, completion_request, embedding_request
-from gateway.backends.http.dialects.openai import Dialect, Engine, Exchange, positive
+from gateway.backends.http.dialects.openai import Dialect, RemoteEngine, RoundTrip, positive
 from gateway.backends.http.dialects.weights import NPU2, OPENVINO_IR
 from gateway.backends.http.failed_loads import FailedLoads
 from gateway.backends.http.listing import Card
@@ -84,7 +84,7 @@ class Ollama(Dialect):
     lacks_endpoints = ("rerank", "tokenize")
     embeds_messages = False
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: RemoteEngine) -> None:
         super().__init__(engine)
         self._details: dict[str, _Details] = {}  # The key is a name as it is listed.
         self._created: dict[str, Any] = {}  # A model that is made again under its name gets a new time.
@@ -106,9 +106,9 @@ class Ollama(Dialect):
         await super().prepare(call)
         await self._show(self.listed_as(call.body["model"]))
 
-    async def carry(self, call: Call, sink: Sink, exchange: Exchange) -> None:
+    async def carry(self, call: Call, sink: Sink, round_trip: RoundTrip) -> None:
         with self._failed_loads.attempt(call.body["model"]):
-            await exchange(self, call, sink)
+            await round_trip(self, call, sink)
 
     def encode(self, call: Call) -> bytes:
         if call.endpoint == "embeddings":
@@ -122,8 +122,8 @@ class Ollama(Dialect):
             raise MediaUnsupported("The model takes no images.")  # Ollama would answer as if there were none.
         return msgspec.json.encode(request)
 
-    def stream_parser(self, call: Call) -> Generation:
-        return Generation(call.body["model"], is_chat=call.endpoint == "chat/completions")
+    def stream_parser(self, call: Call) -> ReplyTranslator:
+        return ReplyTranslator(call.body["model"], is_chat=call.endpoint == "chat/completions")
 
     def whole_reply(self, call: Call, document: bytes) -> bytes:
         if call.endpoint != "embeddings":

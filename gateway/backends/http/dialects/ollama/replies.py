@@ -69,7 +69,7 @@ class _LineSplitter:
         return [line for line in lines if line.strip()]
 
 
-class Generation:
+class ReplyTranslator:
     """One reply. As a stream, it comes as lines of JSON."""
 
     def __init__(self, model: str, *, is_chat: bool) -> None:

@@ -9,7 +9,7 @@ from gateway.errors import ClientError, Unfit
 from gateway.wire.json_text import MALFORMED
 from gateway.wire.reasoning import thinking_switch
 
-Body = dict[str, Any]
+JsonObject = dict[str, Any]
 
 # Each of these request fields sets the option beside it.
 _OPTIONS = {
@@ -31,7 +31,7 @@ _THINKING_LEVELS = {"minimal": "low", "low": "low", "medium": "medium", "high": 
 
 class _Function(Struct):
     name: str
-    arguments: str | Body | None = None
+    arguments: str | JsonObject | None = None
 
 
 class _ToolCall(Struct):
@@ -41,14 +41,14 @@ class _ToolCall(Struct):
 
 class _Message(Struct):
     role: str
-    content: str | list[Body] | None = None
+    content: str | list[JsonObject] | None = None
     reasoning: str | None = None
     tool_calls: list[_ToolCall] | None = None
     tool_call_id: str | None = None
     name: str | None = None
 
 
-def chat_request(body: Body, *, can_think: bool, has_thinking_levels: bool) -> Body:
+def chat_request(body: JsonObject, *, can_think: bool, has_thinking_levels: bool) -> JsonObject:
     request = _generation(body) | {"messages": _messages(body["messages"])}
     request |= _given(body, "tools", "logprobs", "top_logprobs")
     thinking = thinking_switch(body)
@@ -58,7 +58,7 @@ def chat_request(body: Body, *, can_think: bool, has_thinking_levels: bool) -> B
     return request
 
 
-def completion_request(body: Body) -> Body:
+def completion_request(body: JsonObject) -> JsonObject:
     """`raw` keeps the chat template off the prompt. Only a `suffix` needs the template, which places it."""
     if not isinstance(body["prompt"], str):
         raise Unfit("The backend takes one prompt, as a string.", param="prompt")
@@ -67,14 +67,14 @@ def completion_request(body: Body) -> Body:
     return _generation(body) | {"raw": not body.get("suffix")} | _given(body, "prompt", "suffix")
 
 
-def embedding_request(body: Body) -> Body:
+def embedding_request(body: JsonObject) -> JsonObject:
     texts = [body["input"]] if isinstance(body["input"], str) else body["input"]
     if not all(isinstance(text, str) for text in texts):
         raise Unfit("The backend embeds only strings.", param="input")
     return _given(body, "model", "dimensions", "keep_alive", "options") | {"input": texts, "truncate": False}
 
 
-def _generation(body: Body) -> Body:
+def _generation(body: JsonObject) -> JsonObject:
     """Without `truncate`, a long prompt is refused. Without `shift`, a reply ends where the context is full."""
     request = _given(body, "model", "keep_alive") | {"options": _options(body), "stream": bool(body.get("stream"))}
     match body.get("response_format"):
@@ -89,7 +89,7 @@ def _generation(body: Body) -> Body:
     return request | {"truncate": False, "shift": False}
 
 
-def _options(body: Body) -> Body:
+def _options(body: JsonObject) -> JsonObject:
     """Ollama's own `options`, such as `num_ctx`, pass through."""
     own = body.get("options") or {}
     if not isinstance(own, dict):
@@ -102,7 +102,7 @@ def _options(body: Body) -> Body:
     return options
 
 
-def _messages(given: list[Body]) -> list[Body]:
+def _messages(given: list[JsonObject]) -> list[JsonObject]:
     try:
         messages = msgspec.convert(given, list[_Message])
     except msgspec.ValidationError as error:
@@ -125,7 +125,7 @@ def _messages(given: list[Body]) -> list[Body]:
     return restated
 
 
-def _content(content: str | list[Body] | None) -> Body:
+def _content(content: str | list[JsonObject] | None) -> JsonObject:
     if not isinstance(content, list):
         return {"content": content or ""}
     texts = []
@@ -145,11 +145,11 @@ def _is_inline(url: str) -> bool:
     return url.startswith("data:") and url[: url.find(",")].endswith(";base64")
 
 
-def _tool_call(call: _ToolCall) -> Body:
+def _tool_call(call: _ToolCall) -> JsonObject:
     arguments = call.function.arguments or {}
     if isinstance(arguments, str):
         try:
-            arguments = msgspec.json.decode(arguments, type=Body)
+            arguments = msgspec.json.decode(arguments, type=JsonObject)
         except MALFORMED:
             raise Unfit(
                 "The backend needs each tool call's `arguments` to be a JSON object.", param="messages"
@@ -157,5 +157,5 @@ def _tool_call(call: _ToolCall) -> Body:
     return {"id": call.id, "function": {"name": call.function.name, "arguments": arguments}}
 
 
-def _given(body: Body, *names: str) -> Body:
+def _given(body: JsonObject, *names: str) -> JsonObject:
     return {name: body[name] for name in names if body.get(name) is not None}
