@@ -259,6 +259,28 @@ def test_a_key_without_admin_sees_only_its_own_on_a_narrow_screen(page, keyed):
     expect(page.get_by_label("API key")).to_be_visible()
 
 
+def test_discovered_models_come_and_go_in_each_view(page, rig):
+    engine = rig.engine(model="first")
+    gateway = rig.gateway({"backends": {"box": {"url": engine.url, "health": {"interval_s": 0.2}}}})
+    page.goto(gateway.url)
+    expect(target_row(page, "first:box@box")).to_contain_text("vllm")
+    request_id = gateway.chat(model="first").raise_for_status().headers["x-request-id"]
+
+    later = "org/Later-7B:Q4_K_M"
+    engine.set(model=later)
+    expect(page.locator("#fleet tbody th")).to_have_text([later])
+    page.get_by_role("link", name="Compare").click()
+    page.get_by_label("Prompt").fill("Hello")
+    page.get_by_role("checkbox", name=later).check()
+    button(page, "Send").click()
+    expect(page.locator("#replies .text")).to_contain_text("w0 w1 w2")
+
+    page.goto(f"{gateway.url}/#/requests/{request_id}")
+    expect(page.locator("#request")).to_contain_text("first:box@box")
+    page.get_by_role("link", name="Usage").click()
+    expect(page.locator("#usage tbody td:nth-child(3)", has_text="first")).to_be_visible()
+
+
 def test_the_page_says_when_the_gateway_is_away_and_recovers(page, rig, engines):
     gateway = rig.gateway(config_for(engines.timed))
     assert "default-src 'none'" in page.goto(gateway.url).headers["content-security-policy"]

@@ -84,6 +84,12 @@ def test_speeds_follow_the_engine_and_usage_follows_the_key(rig, before):
     assert usage(gateway, {"authorization": "Bearer new-secret"}) == []
 
 
+def test_a_named_key_keeps_its_usage_under_a_new_secret(rig, before):
+    server = before.config["server"] | {"api_keys": [{"name": "ops", "key": "rotated"}]}
+    gateway = rig.gateway(before.config | {"server": server})
+    assert {row["key"] for row in usage(gateway, {"authorization": "Bearer rotated"})} == {"ops"}
+
+
 def test_a_gateway_without_keys_does_not_show_the_keys_usage(rig, before):
     gateway = rig.gateway(before.config | {"server": {"state": str(before.folder)}})
     assert [row["key"] for row in usage(gateway)] == [None]

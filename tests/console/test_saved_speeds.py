@@ -1,12 +1,15 @@
 """Which target gets a learned speed after a reload or a restart, and how far it is trusted."""
 
+import json
+
 import pytest
 from msgspec import structs
 
 from gateway.routing.catalog.calibration import calibrate, learned_speeds
 from gateway.routing.prediction.speed import Speed
-from gateway.stored.calibration import Sample
+from gateway.stored.calibration import FILE_NAME, Sample, read_calibration, write_calibration
 from gateway.stored.speeds import SavedSpeed
+from tests.released.support import RELEASE
 from tests.routing.support import Desk, catalog_of, config
 
 SAMPLE = Sample(prompt_tokens=900, output_tokens=50, concurrency=3, ttft_s=0.4, tpot_s=0.05)
@@ -54,3 +57,9 @@ def test_an_engine_that_was_slow_long_ago_gets_an_early_trial(age_s, is_tried):
         backends.append(caller.backend)
         desk.router.closed(caller.job)
     assert backends[:10] == ["fast"] * 10 and ("slow" in backends) == is_tried
+
+
+def test_a_calibration_is_written_with_the_fields_that_were_released(tmp_path):
+    released = RELEASE / "bench" / FILE_NAME
+    write_calibration(tmp_path, read_calibration(released))
+    assert json.loads((tmp_path / FILE_NAME).read_text()) == json.loads(released.read_text())
