@@ -34,7 +34,7 @@ _CANCELLED = Ending(outcome="cancelled")
 
 
 class Exchange:
-    def __init__(self, route: Route, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, route: Route, scope: Scope, receive: Receive, send: Send, recent_prompts: RecentPrompts) -> None:
         self._headers: headers.Headers = dict(scope["headers"])
         self._scope = scope
         self.id = headers.request_id(self._headers)
@@ -46,9 +46,11 @@ class Exchange:
         self._receive = receive
         self._responder = Responder(send, self._link, self.id, self._format)
         self._interrupt = Interrupt(self._link)
+        self._recent_prompts = recent_prompts
 
         # These are filled in as they become known, because the request may end at any point.
         self._caller = ANYONE
+        self._receiving_s = inf
         self._reservation: Reservation | None = None
         self._source: Source = "live"
         self._shape = RequestShape()
@@ -82,26 +84,30 @@ class Exchange:
     def interrupt(self, error: GatewayError) -> None:
         self._interrupt.fire(error)
 
-    def conclude(self, recent_prompts: RecentPrompts) -> Record:
+    def conclude(self) -> Record:
         """Settles with the key's allowance, and returns what is kept of the request."""
-        record = self.record(is_open=False, shared_prefix=self._shared_prefix(recent_prompts))
+        record = self.record(is_open=False, shared_prefix=self._find_prefix(self._demand) if self._demand else None)
+        self._remember_prompt(record)
         if self._reservation:
             self._reservation.settle(record)
         return record
 
     def record(self, *, is_open: bool, shared_prefix: SharedPrefix | None = None) -> Record:
+        journey = self._dispatch.journey() if self._dispatch else self._journey
+        e2e_s = time.monotonic() - self._arrived_at  # It is read last, so that no part of the journey runs past it.
         return Record(
             id=self.id,
             time=self._time,
             arrived_at=self._arrived_at,
-            e2e_s=time.monotonic() - self._arrived_at,
+            e2e_s=e2e_s,
+            receiving_s=min(self._receiving_s, e2e_s),
             endpoint=self._endpoint,
             source=self._source,
             key_name=self._caller.name,
             key_id=self._caller.id,
             model=self._model,
             shape=self._shape,
-            journey=self._dispatch.journey() if self._dispatch else self._journey,
+            journey=journey,
             ending=self._ending,
             terms=self._terms,
             shared_prefix=shared_prefix,
@@ -121,6 +127,7 @@ class Exchange:
         self._source = headers.source(self._headers)
         with Body(buffer) as body:
             fields = await body.read(self._headers, self._receive, self._link)
+            self._receiving_s = time.monotonic() - self._arrived_at
             request = self._format.read(self._endpoint, fields, body.size_bytes)
             del fields  # A translated request has a body of its own.
             self._interrupt.when_client_leaves()
@@ -136,7 +143,7 @@ class Exchange:
                 self._reservation = caller.allowance.admit(time.monotonic(), request, selection)
 
             engine_headers = headers.for_engine(self._headers, self.id)
-            dispatch = self._dispatch = Dispatch(fleet, job, engine_headers, self._responder)
+            dispatch = self._dispatch = Dispatch(fleet, job, engine_headers, self._responder, self._find_prefix)
             try:
                 return await dispatch.run()
             finally:
@@ -144,11 +151,15 @@ class Exchange:
                 self._demand = dispatch.demand
                 self._dispatch = None
 
-    def _shared_prefix(self, recent_prompts: RecentPrompts) -> SharedPrefix | None:
-        attempt = self._journey.last_attempt
-        if attempt is None or self._demand is None:
-            return None
-        return recent_prompts.add(self.id, (self._caller.id, self._model), self._demand, attempt.tokens.prompt)
+    def _find_prefix(self, demand: Demand) -> SharedPrefix | None:
+        return self._recent_prompts.longest_prefix((self._caller.id, self._model), demand)
+
+    def _remember_prompt(self, record: Record) -> None:
+        """A request that ended before its first output has no count of tokens, and may not have been prefilled."""
+        attempt = record.journey.last_attempt
+        if self._demand and attempt and attempt.tokens.prompt:
+            scope = (self._caller.id, self._model)
+            self._recent_prompts.add(scope, self._demand, self.id, attempt.tokens.prompt, attempt.target.id.backend)
 
     def _job(self, request: Request) -> Job:
         caller = self._caller

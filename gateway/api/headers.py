@@ -28,7 +28,7 @@ EXPOSED = (
     "x-paceline-adjusted",
 )
 _Choice = TypeVar("_Choice", bound=str)
-_REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+_REQUEST_ID = re.compile(rb"(?!\.\.?$)[\w.:-]{1,128}")  # In a URL, "." and ".." would name a folder.
 _TRACE_HEADERS = (b"traceparent", b"tracestate")
 _PRIORITIES: tuple[Priority, ...] = get_args(Priority)
 _SOURCES: tuple[Source, ...] = get_args(Source)

@@ -27,7 +27,7 @@ class Inference:
         self._last_finished_at = -inf
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(ROUTES[scope["path"]], scope, receive, send)
+        exchange = Exchange(ROUTES[scope["path"]], scope, receive, send, self._recent_prompts)
         self._open[exchange] = None
         try:
             await exchange.serve(self._fleet, self._access, self._buffer)
@@ -35,7 +35,7 @@ class Inference:
             del self._open[exchange]
             self._last_finished_at = time.monotonic()
             # This comes before the reply's last bytes, so that a client that has them finds its request in the metrics.
-            self._on_finished(exchange.conclude(self._recent_prompts))
+            self._on_finished(exchange.conclude())
         await exchange.finish()
 
     def open_requests(self, request_id: str | None) -> Iterator[Record]:

@@ -1,7 +1,7 @@
 """One request's way through the fleet. The router decides each step, and this carries it out."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from gateway.dispatch.attempt import Attempt
 from gateway.dispatch.recipient import Recipient
@@ -13,19 +13,28 @@ from gateway.routing.failures import is_refusal, is_target_failure
 from gateway.routing.job import Job
 from gateway.routing.prediction.workload import Demand
 from gateway.routing.state.engine_waits import NO_ENGINE_WAITS
+from gateway.telemetry.recent_prompts import SharedPrefix
 from gateway.telemetry.record import FailedAttempt, Journey
 
 _REFUSED = "request_refused"
 
 
 class Dispatch:
-    def __init__(self, fleet: Fleet, job: Job, headers: Mapping[str, str], recipient: Recipient) -> None:
-        """`headers` go to the engine."""
+    def __init__(
+        self,
+        fleet: Fleet,
+        job: Job,
+        headers: Mapping[str, str],
+        recipient: Recipient,
+        find_prefix: Callable[[Demand], SharedPrefix | None],
+    ) -> None:
+        """`headers` go to the engine. `find_prefix` tells how much of a prompt has been prefilled for the job's key."""
         self._fleet = fleet
         self._router = fleet.router
         self._job = job
         self._headers = headers
         self._recipient = recipient
+        self._find_prefix = find_prefix
 
         self._dequeued: asyncio.Future[Placed | Declined] | None = None
         self._open_attempt: Attempt | None = None
@@ -59,7 +68,7 @@ class Dispatch:
     def journey(self) -> Journey:
         """What has happened so far, or however `run` ended."""
         if self._dequeued:
-            self._time_the_queue()
+            self._time_the_queue(self._router.clock())
         last = self._last_attempt
         return Journey(
             grounds=self._grounds,
@@ -67,6 +76,7 @@ class Dispatch:
             key_wait_s=self._key_wait_s,
             swap_wait_s=self._engine_waits.swap_s,
             load_s=self._engine_waits.load_s,
+            outage_wait_s=self._engine_waits.outage_s,
             attempts=self._attempts,
             earlier_attempts_s=self._earlier_attempts_s,
             failed_attempts=self._failed_attempts,
@@ -94,16 +104,18 @@ class Dispatch:
         began = self._queue_timed_at = self._router.clock()
         self._dequeued = loop.create_future()
         timer = loop.call_later(queued.until - began, self._router.queue_time_ran_out, self._job)
+        decision = None
         try:
-            return await self._dequeued
+            decision = await self._dequeued
+            return decision
         finally:
             timer.cancel()
             self._dequeued = None
-            self._time_the_queue()
+            # An attempt is timed from its placement, and on a busy gateway this task wakes well after that.
+            self._time_the_queue(decision.ticket.opened.at if isinstance(decision, Placed) else self._router.clock())
 
-    def _time_the_queue(self) -> None:
-        """Brings the waits up to the present."""
-        now = self._router.clock()
+    def _time_the_queue(self, now: float) -> None:
+        """Brings the waits up to that moment."""
         self._queue_s += now - self._queue_timed_at
         self._queue_timed_at = now
         self._key_wait_s = min(self._queue_s, self._router.key_wait_s(self._job))
@@ -117,8 +129,12 @@ class Dispatch:
         if self._last_attempt:
             earlier = self._last_attempt.snapshot(self._router.clock())
             self._earlier_attempts_s += earlier.ended_at - earlier.sent_at
+        generates = self._job.request.generates
         recorder = self._last_attempt = AttemptRecorder(
-            attempt, self._failed_attempts, generates=self._job.request.generates
+            attempt,
+            self._find_prefix(placement.ticket.demand) if generates else None,
+            generates=generates,
+            is_repeat=any(failed.target == target.id for failed in self._failed_attempts),
         )
         self._attempts += 1
         self._recipient.attempt_began(target.id, self._queue_s, attempt.adjusted)

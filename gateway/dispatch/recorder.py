@@ -1,24 +1,24 @@
 """Notes what a request's record needs to know of an attempt."""
 
-from collections.abc import Sequence
-
 from gateway.dispatch.attempt import Attempt
-from gateway.routing.decisions import Placed
 from gateway.routing.state.ticket import Totals
-from gateway.telemetry.record import NO_TOKENS, FailedAttempt, LastAttempt, PrefixHistory, TokenCounts
-
-_NO_HISTORY = PrefixHistory()
+from gateway.telemetry.recent_prompts import SharedPrefix
+from gateway.telemetry.record import NO_TOKENS, LastAttempt, TokenCounts
 
 
 class AttemptRecorder:
-    def __init__(self, attempt: Attempt, failed_before: Sequence[FailedAttempt], *, generates: bool) -> None:
-        """It is made just before the attempt is sent."""
+    def __init__(
+        self, attempt: Attempt, prefilled_before: SharedPrefix | None, *, generates: bool, is_repeat: bool
+    ) -> None:
+        """It is made just before the attempt is sent. A repeat goes to a target that has already failed the request."""
         backend = attempt.placement.target.backend
         self.attempt = attempt
         self._generates = generates
         others = len(backend.ledger) - 1 + backend.capacity.foreign_requests
         self._ahead_in_engine = others if others >= backend.capacity.slots else 0.0  # It must wait there for a slot.
-        self._prefixes = _prefix_history(attempt.placement, failed_before)
+        self._prefilled_before = prefilled_before
+        ticket = attempt.placement.ticket
+        self._share_sent_before = 0.0 if is_repeat else ticket.demand.share_of_prompt(ticket.estimate.match.chars)
         self._final: LastAttempt | None = None
 
     def attempt_ended(self, now: float, *, has_failed: bool) -> None:
@@ -47,31 +47,12 @@ class AttemptRecorder:
             reader_wait_s=self.attempt.reader_wait_s(now),
             others_at_start=max(self._ahead_in_engine, _mean_others(ticket.opened, ticket.first_output or totals)),
             others_later=_mean_others(ticket.first_output or ticket.opened, totals),
-            prefixes=self._prefixes,
+            share_sent_before=self._share_sent_before,
+            prefilled_before=self._prefilled_before,
             estimated_prompt_tokens=ticket.demand.prompt_tokens,
             rates=ticket.speed.rates,
             is_measured=ticket.speed.observations > 0,
         )
-
-
-def _prefix_history(placement: Placed, failed_before: Sequence[FailedAttempt]) -> PrefixHistory:
-    demand = placement.ticket.demand
-    if not demand.prefixes.blocks:
-        return _NO_HISTORY
-    chars_sent = {placement.target: placement.ticket.estimate.match.chars}  # It comes first, so that it wins a tie.
-    chars_sent |= {candidate.target: candidate.estimate.match.chars for candidate in placement.grounds.candidates}
-    chars_sent |= {target: target.state.prefixes.match(demand.prefixes).chars for target in placement.grounds.excluded}
-    tried = {failed.target for failed in failed_before}  # These have been sent this very request.
-    untried = [target for target in chars_sent if target.id not in tried]
-    if placement.target not in untried:
-        return _NO_HISTORY
-    ever_sent = {one: max(chars_sent[one], one.state.prefixes.chars_before_clear(demand.prefixes)) for one in untried}
-    best = max(ever_sent, key=ever_sent.__getitem__)
-    return PrefixHistory(
-        share_here=demand.share_of_prompt(chars_sent[placement.target]),
-        largest_share=demand.share_of_prompt(ever_sent[best]),
-        largest_on=best.id.backend,
-    )
 
 
 def _mean_others(since: Totals, until: Totals) -> float:

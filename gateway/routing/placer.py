@@ -31,6 +31,7 @@ class MustWait(Struct, frozen=True):
     grounds: Grounds
     wait_s: float = 0.0
     prefill_s: float = 0.0
+    unavailable_until: float = -inf  # Until then it is down or paused, and not just full.
 
 
 class Placer:
@@ -82,7 +83,9 @@ class Placer:
             is_paused = isinstance(error, Paused) and target.state.is_paused(now)
             will_be_back = is_paused or self._room.may_be_back_soon(target.backend)
             if will_be_back and target.id not in failures and not unfitness(request, target):
-                return MustWait(target.backend, grounds)
+                return MustWait(
+                    target.backend, grounds, unavailable_until=target.state.paused_until if is_paused else inf
+                )
         return Declined(error, grounds)
 
     def _place(

@@ -6,6 +6,7 @@ A waiting job is bound to no target. Whenever a place may have come free, it is 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable
 from itertools import count
+from math import inf
 
 from gateway.config.schema import Routing
 from gateway.routing.admission import refusals
@@ -203,11 +204,15 @@ class Scheduler:
 
     def _redirect(self, waiter: Waiter, wait: MustWait, now: float) -> None:
         awaits = wait.backend if waiter.open_job.is_admitted else waiter.lane.account
-        self._note_awaited(waiter, wait.backend if waiter.open_job.is_admitted else None, now)
+        self._note_awaited(waiter, wait if waiter.open_job.is_admitted else None, now)
         self._queue.redirected(waiter, awaits, wait.wait_s, wait.prefill_s)
 
-    def _note_awaited(self, waiter: Waiter, backend: BackendState | None, now: float) -> None:
-        waiter.open_job.engine_waits.awaits(backend.lifecycle if backend else None, now)
+    def _note_awaited(self, waiter: Waiter, wait: MustWait | None, now: float) -> None:
+        backend = wait.backend if wait else None
+        unavailable_until = wait.unavailable_until if wait else -inf
+        if backend in self.outages.away:  # Its return has all who wait for it weighed again.
+            unavailable_until = inf
+        waiter.open_job.engine_waits.awaits(backend.lifecycle if backend else None, unavailable_until, now)
         self.swaps.changed(waiter.lane.awaits)
         self.swaps.changed(backend)
 

@@ -1,4 +1,4 @@
-"""Finds the earlier request whose prompt a finished one began with. Its hashes stay in memory, and it holds no text."""
+"""Finds the earlier request whose prompt another began with. Its hashes stay in memory, and it holds no text."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -11,41 +11,42 @@ _BLOCKS_PER_GENERATION = 20_000  # Two generations take about 3 MB, and hold 450
 class SharedPrefix(NamedTuple):
     request_id: str
     tokens: int
+    backend: str  # This one prefilled it.
 
 
 class _Prompt(NamedTuple):
     request_id: str
     tokens_per_char: float
+    backend: str
 
 
 class RecentPrompts:
-    """When the newer generation is full, the older one is forgotten. That costs far less than a strict order would."""
+    """The prompts that engines have prefilled.
+
+    A key can read what is said of its own requests, so each key has a `scope` that no other's prompts are found in.
+    When the newer generation is full, the older one is forgotten. That costs far less than a strict order would.
+    """
 
     def __init__(self) -> None:
-        self._newer: dict[
-            int, _Prompt
-        ] = {}  # Each block's digest, mixed with its scope, maps to the latest prompt that had it.
+        # Each block's digest, mixed with its scope, maps to the latest prompt that had it.
+        self._newer: dict[int, _Prompt] = {}
         self._older: dict[int, _Prompt] = {}
 
-    def add(self, request_id: str, scope: Hashable, demand: Demand, prompt_tokens: int | None) -> SharedPrefix | None:
-        """Returns the longest prefix that the prompt has in common with an earlier one of the same scope.
-
-        A key can read its own requests' lines, so they must tell nothing of another key's prompts.
-        """
+    def add(self, scope: Hashable, demand: Demand, request_id: str, prompt_tokens: int, backend: str) -> None:
         salt = hash(scope)
         prefixes = demand.prefixes
         if prefixes.whole_prompt is None:
-            return None
-        shared = self._longest_prefix(demand, salt)
-        prompt = _Prompt(request_id, (prompt_tokens or demand.prompt_tokens) / demand.prompt_chars)
+            return
+        prompt = _Prompt(request_id, prompt_tokens / demand.prompt_chars, backend)
         for block in (*prefixes.blocks, prefixes.whole_prompt):
             self._newer[block.digest ^ salt] = prompt
         if len(self._newer) > _BLOCKS_PER_GENERATION:
             self._older = self._newer
             self._newer = {}
-        return shared
 
-    def _longest_prefix(self, demand: Demand, salt: int) -> SharedPrefix | None:
+    def longest_prefix(self, scope: Hashable, demand: Demand) -> SharedPrefix | None:
+        """The most that the prompt's start has in common with an earlier one of the same scope."""
+        salt = hash(scope)
         longest = None
         for block in demand.prefixes.blocks:
             if not self._latest_with(block.digest ^ salt):
@@ -55,7 +56,7 @@ class RecentPrompts:
         if longest and last_turn and last_turn.end >= longest.end and self._latest_with(last_turn.digest ^ salt):
             longest = last_turn
         if longest and (earlier := self._latest_with(longest.digest ^ salt)):
-            return SharedPrefix(earlier.request_id, round(longest.end * earlier.tokens_per_char))
+            return SharedPrefix(earlier.request_id, round(longest.end * earlier.tokens_per_char), earlier.backend)
         return None
 
     def _latest_with(self, digest: int) -> _Prompt | None:

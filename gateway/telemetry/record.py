@@ -30,14 +30,6 @@ class FailedAttempt(NamedTuple):
     error_code: str
 
 
-class PrefixHistory(Struct, frozen=True, kw_only=True):
-    """How much of a prompt's start earlier requests had sent to its targets, as shares of the prompt."""
-
-    share_here: float = 0.0  # This is for the target of the attempt.
-    largest_share: float = 0.0
-    largest_on: str = ""  # This backend had been sent the largest share.
-
-
 class LastAttempt(Struct, frozen=True, kw_only=True):
     target: TargetSpec
     estimate: Estimate
@@ -54,7 +46,8 @@ class LastAttempt(Struct, frozen=True, kw_only=True):
     reader_wait_s: float = 0.0  # For this long, the stream waited for the client to read it.
     others_at_start: float = 0.0  # Until its first output, its backend had this many other requests, on average.
     others_later: float = 0.0  # From then on, it had this many. Both include other senders' requests.
-    prefixes: PrefixHistory = PrefixHistory()
+    share_sent_before: float = 0.0  # Earlier requests, of any key, had sent this share of its prompt to the target.
+    prefilled_before: SharedPrefix | None = None  # An engine had prefilled this for its key by the time it was sent.
     estimated_prompt_tokens: float = 0.0
     rates: Rates  # These were the target's rates before it learned from this attempt.
     is_measured: bool = False  # If not, those rates are a guess.
@@ -68,6 +61,7 @@ class Journey(Struct, frozen=True, kw_only=True):
     key_wait_s: float = 0.0  # This part of `queue_s` was spent behind the key's own `max_concurrency`.
     swap_wait_s: float = 0.0  # In this part, its engine waited for another to drain and stop, or for a back-off.
     load_s: float = 0.0  # In this part, the gateway was starting its engine.
+    outage_wait_s: float = 0.0  # In this part, its engine did not answer, or had asked for a pause.
     attempts: int = 0
     earlier_attempts_s: float = 0.0  # The attempts before the last took this long.
     failed_attempts: Sequence[FailedAttempt] = ()
@@ -105,6 +99,7 @@ class Record(Struct, frozen=True, kw_only=True):
     time: float  # This is its arrival, in seconds since the epoch.
     arrived_at: float  # This is the same moment on the monotonic clock, like every other time named `..._at`.
     e2e_s: float
+    receiving_s: float = 0.0  # This part of it went into the body's upload.
     endpoint: str
     source: Source
     key_name: str | None

@@ -91,7 +91,7 @@ class MemoryClient:
         self.written = b""
         self._stalled = stalled
         job = Job(parse_request("chat/completions", chat(**fields), 0), deadline=fleet.router.clock() + deadline_s)
-        self.dispatch = Dispatch(fleet, job, {"x-request-id": "r"}, self)
+        self.dispatch = Dispatch(fleet, job, {"x-request-id": "r"}, self, find_prefix=lambda _demand: None)
         self.task = asyncio.ensure_future(self.dispatch.run())
 
     def attempt_began(self, target, queue_s, adjusted):

@@ -48,7 +48,7 @@ def test_the_next_engine_starts_when_the_last_reply_is_over_and_its_engine_has_g
     first, second = fleet.run().control.runs
     assert long.e2e_s == pytest.approx(LOAD_S + 50)
     assert (first.stop_ordered_at, second.started_at) == pytest.approx((53, 55))
-    assert other.waits == pytest.approx((55 - 4, LOAD_S))
+    assert other.waits == pytest.approx((55 - 4, LOAD_S, 0))
 
 
 def test_someone_who_switches_models_waits_only_for_the_load():
@@ -167,7 +167,7 @@ def test_an_engine_that_has_run_before_gets_more_tries_while_its_requests_wait()
     fleet.clock.at(9, lambda: setattr(engine, "fails_to_start", True))
     fleet.clock.at(14, lambda: setattr(engine, "fails_to_start", False))
     fleet.run()
-    assert trip.waits == pytest.approx((1, 2 * LOAD_S))
+    assert trip.waits == pytest.approx((1, 2 * LOAD_S, 0))
     assert not trip.error
 
 

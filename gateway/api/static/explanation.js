@@ -16,9 +16,11 @@ const OUTCOMES = {
 
 const PARTS = {
   receiving_s: "Receiving",
+  gateway_s: "Gateway",
   key_wait_s: "Key's own limit",
   swap_wait_s: "Engine's turn",
   load_s: "Loading",
+  outage_wait_s: "Engine away",
   queue_s: "Queue",
   failed_attempts_s: "Failed attempts",
   prefill_s: "Prefill",

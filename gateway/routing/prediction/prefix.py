@@ -93,7 +93,6 @@ class PrefixIndex:
         self._max_blocks = MIN_BLOCKS
         self._prefilled_tokens = 0.0
         self._last_used: OrderedDict[int, float] = OrderedDict()  # For each digest, `_prefilled_tokens` at that time.
-        self._before_clear: Container[int] = ()
         self._hit_rate_by_age: dict[int, MovingMean] = {}
 
     def __len__(self) -> int:
@@ -106,11 +105,6 @@ class PrefixIndex:
             return NO_MATCH
         age = int(self._prefilled_tokens - last_used[longest.digest]).bit_length()
         return PrefixMatch(chars=longest.end, age=age, hit_rate=self._hit_rate(age))
-
-    def chars_before_clear(self, prefixes: Prefixes) -> int:
-        """How much of the prompt the engine had seen before it last stopped. It is only for explanations."""
-        longest = _longest_known(prefixes, self._before_clear)
-        return longest.end if longest else 0
 
     def add(self, prefixes: Prefixes, uncached_tokens: float) -> None:
         self._prefilled_tokens += uncached_tokens
@@ -133,9 +127,7 @@ class PrefixIndex:
         self._max_blocks = max(MIN_BLOCKS, min(MAX_BLOCKS, cache_tokens // _MIN_BLOCK_TOKENS))
 
     def clear(self) -> None:
-        if self._last_used:
-            self._before_clear = self._last_used
-            self._last_used = OrderedDict()
+        self._last_used.clear()
 
     def _hit_rate(self, age: int) -> float:
         """An age that has not been met yet is taken to be like the nearest younger one."""

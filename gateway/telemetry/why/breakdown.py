@@ -10,9 +10,11 @@ class Breakdown(Struct, frozen=True, kw_only=True):
     """The parts are in the order in which they usually pass. docs/console.md describes each."""
 
     receiving_s: float = 0.0
+    gateway_s: float = 0.0  # This is what the others, which are timed, leave over.
     key_wait_s: float = 0.0
     swap_wait_s: float = 0.0
     load_s: float = 0.0
+    outage_wait_s: float = 0.0
     queue_s: float = 0.0
     failed_attempts_s: float = 0.0
     prefill_s: float = 0.0
@@ -25,16 +27,18 @@ def breakdown_of(record: Record) -> Breakdown:
     journey = record.journey
     attempt = journey.last_attempt
     in_engine = _of_last_attempt(attempt) if attempt else Breakdown()
+    other_waits_s = journey.key_wait_s + journey.swap_wait_s + journey.load_s + journey.outage_wait_s
     timed = structs.replace(
         in_engine,
+        receiving_s=min(record.receiving_s, record.e2e_s),
         key_wait_s=journey.key_wait_s,
         swap_wait_s=journey.swap_wait_s,
         load_s=journey.load_s + in_engine.load_s,
-        queue_s=max(0.0, journey.queue_s - journey.key_wait_s - journey.swap_wait_s - journey.load_s),
+        outage_wait_s=journey.outage_wait_s,
+        queue_s=max(0.0, journey.queue_s - other_waits_s),
         failed_attempts_s=journey.earlier_attempts_s + in_engine.failed_attempts_s,
     )
-    # The rest is the body's upload, and the gateway's own work.
-    return structs.replace(timed, receiving_s=max(0.0, record.e2e_s - sum(structs.astuple(timed))))
+    return structs.replace(timed, gateway_s=max(0.0, record.e2e_s - sum(structs.astuple(timed))))
 
 
 def _of_last_attempt(attempt: LastAttempt) -> Breakdown:

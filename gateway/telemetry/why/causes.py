@@ -19,9 +19,11 @@ _LONG_PREFILL_TOLERANCE = 20.0  # Short prompts teach little about long ones.
 
 class Cause(StrEnum):
     SLOW_SENDER = "slow_sender"
+    GATEWAY = "gateway"
     KEY_LIMIT = "key_limit"
     SWAP = "swap"
     COLD_LOAD = "cold_load"
+    OUTAGE = "outage"
     QUEUE = "queue"
     FAILED_ATTEMPTS = "failed_attempts"
     BUSY_ENGINE = "busy_engine"
@@ -42,9 +44,11 @@ def seconds_by_cause(parts: Breakdown, attempt: LastAttempt | None) -> dict[Caus
     """The largest comes first."""
     seconds = {
         Cause.SLOW_SENDER: parts.receiving_s,
+        Cause.GATEWAY: parts.gateway_s,
         Cause.KEY_LIMIT: parts.key_wait_s,
         Cause.SWAP: parts.swap_wait_s,
         Cause.COLD_LOAD: parts.load_s,
+        Cause.OUTAGE: parts.outage_wait_s,
         Cause.QUEUE: parts.queue_s,
         Cause.FAILED_ATTEMPTS: parts.failed_attempts_s,
         Cause.SLOW_READER: parts.slow_reader_s,

@@ -23,8 +23,8 @@ class OwnWork:
         cached_tokens = self._likely_cached_tokens() if attempt.tokens.cached is None else attempt.tokens.cached
         self.prefilled_tokens = max(0.0, self.prompt_tokens - cached_tokens)
         self.prefill_s = self._prefill_s(self.prefilled_tokens)
-        # Some target had been sent these before, and they were prefilled again.
-        self.lost_tokens = max(0.0, attempt.prefixes.largest_share * self.prompt_tokens - cached_tokens)
+        earlier_tokens = min(attempt.prefilled_before.tokens, self.prompt_tokens) if attempt.prefilled_before else 0
+        self.lost_tokens = max(0.0, earlier_tokens - cached_tokens)  # These were prefilled a second time.
 
     @property
     def has_long_prefill(self) -> bool:
@@ -57,7 +57,7 @@ class OwnWork:
     def _likely_cached_tokens(self) -> float:
         """The engine kept what it had been sent, unless it was idle and its time was nearer to that of a miss."""
         attempt = self.attempt
-        sent_tokens = attempt.prefixes.share_here * self.prompt_tokens
+        sent_tokens = attempt.share_sent_before * self.prompt_tokens
         if self.shared_its_start or not attempt.is_measured or attempt.is_length_unknown:
             return sent_tokens
         started_at = attempt.first_output_at or attempt.ended_at - self.decode_s

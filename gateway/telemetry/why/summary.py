@@ -46,7 +46,9 @@ def _phrase(cause: Cause, record: Record) -> str:
     backend = attempt.target.id.backend if attempt else "its engine"
     match cause:
         case Cause.SLOW_SENDER:
-            return "receiving and reading the request, before any engine was asked"
+            return "receiving the request from its client"
+        case Cause.GATEWAY:
+            return "the gateway itself, which was reading and routing requests, or had only just started"
         case Cause.KEY_LIMIT:
             return f"waiting behind the concurrency limit of its own key, {record.key_name}"
         case Cause.SWAP:
@@ -54,7 +56,9 @@ def _phrase(cause: Cause, record: Record) -> str:
         case Cause.COLD_LOAD:
             return f"a cold load of the model on {backend}"
         case Cause.QUEUE:
-            return "waiting in the queue, while the engines that could take it were busy or unavailable"
+            return "waiting in the queue for a place on a busy engine"
+        case Cause.OUTAGE:
+            return "waiting for an engine that had stopped answering, or had asked for a pause"
         case Cause.FAILED_ATTEMPTS:
             return _failed_attempts(record, backend)
         case Cause.SLOW_READER:
@@ -80,9 +84,9 @@ def _phrase_in_engine(cause: Cause, work: OwnWork, backend: str) -> str:
 
 def _lost_cache(work: OwnWork, backend: str) -> str:
     tokens = _count(work.lost_tokens, "token")
-    earlier_backend = work.attempt.prefixes.largest_on
-    if earlier_backend != backend:
-        return f"a lost prefix cache: {backend} prefilled about {tokens} that had gone to {earlier_backend} before"
+    earlier = work.attempt.prefilled_before
+    if earlier and earlier.backend != backend:
+        return f"a lost prefix cache: {backend} prefilled about {tokens} that had gone to {earlier.backend} before"
     verdict = "a lost prefix cache" if work.is_cache_reported else "what was probably a lost prefix cache"
     return f"{verdict}: {backend} prefilled about {tokens} that it had been sent before"
 
