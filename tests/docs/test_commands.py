@@ -14,13 +14,12 @@ from loadtests.workload.profile_files import built_in
 from testbed.servers import ROOT
 from tests.docs.pages import MANUAL, blocks, code_spans, page
 
-ENGINE_AND_DOCKER_FLAGS = {
+ENGINES_FLAGS = {
     "--enable-cache-report",
     "--enable-prompt-tokens-details",
     "--metrics",
     "--parallel",
     "--reranking",
-    "--stop-timeout",
 }
 SPANS = code_spans(MANUAL)
 SCRIPTS = "".join(blocks(MANUAL, "sh")).replace("\\\n", " ")
@@ -59,7 +58,7 @@ def test_a_command_in_the_prose_has_the_flags_that_it_is_given():
 
 def test_each_flag_that_stands_alone_exists():
     named = flags_in(" ".join(span for span in SPANS if span.startswith("--")))
-    assert named - flags_of(*COMMANDS) == ENGINE_AND_DOCKER_FLAGS
+    assert named - flags_of(*COMMANDS) == ENGINES_FLAGS
 
 
 def test_every_command_flag_and_profile_is_named():

@@ -1,7 +1,7 @@
 """The client side of one HTTP/1.1 connection, on the parser that uvicorn uses.
 
-A general client was the largest single cost of a request (docs/performance.md), and talking to an
-engine needs little: no redirects, cookies, proxies or compression.
+A general client is the largest single cost of a request: with aiohttp, one takes about a third more CPU time. Talking
+to an engine needs little: no redirects, cookies, proxies or compression.
 """
 
 import asyncio
