@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dashboards.generate import FOLDER, files
+from gateway.telemetry.why.breakdown import Breakdown
 from gateway.telemetry.why.causes import Cause
 from gateway.wire.adjustments import Adjustment
 from loadtests.generator.metrics import REGISTRY
@@ -72,7 +73,7 @@ def test_the_manual_lists_every_header_adjustment_and_cause():
     source = "".join(path.read_text() for path in ROOT.glob("gateway/api/*.py"))
     assert set(header.findall(page("clients"))) == set(header.findall(source))
     assert set(get_args(Adjustment)) <= set(code_spans(section("clients", "What the gateway adjusts")))
-    assert set(Cause) <= set(code_spans(page("console")))
+    assert {*Cause, *Breakdown.__struct_fields__} <= set(code_spans(page("console")))
 
 
 def test_the_page_lists_every_field_of_the_request_log(gateway):
