@@ -126,7 +126,7 @@ class StateFile:
         try:
             yield
         except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-            if isinstance(error, sqlite3.Error) and not getattr(error, "sqlite_errorname", "").startswith(_DAMAGE):
+            if isinstance(error, sqlite3.Error) and not _shows_damage(error):
                 raise
             database.close()
             aside = self.path.with_name(f"damaged-{time.time_ns()}.sqlite3")
@@ -134,3 +134,8 @@ class StateFile:
                 raise StateDamaged(f"{self.path} was damaged, and another gateway has begun a new one.") from None
             self.path.rename(aside)
             raise StateDamaged(f"{self.path} is damaged ({error}), and has been set aside as {aside.name}.") from None
+
+
+def _shows_damage(error: sqlite3.Error) -> bool:
+    """SQLite has no error code of its own for a missing table or column."""
+    return getattr(error, "sqlite_errorname", "").startswith(_DAMAGE) or str(error).startswith("no such ")

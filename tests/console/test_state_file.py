@@ -70,6 +70,14 @@ def test_a_damaged_file_is_set_aside_whole(file, damage):
     assert file.speeds() == {}
 
 
+@pytest.mark.parametrize("change", ["DROP TABLE speeds", "ALTER TABLE speeds RENAME learned TO other"])
+def test_a_file_that_lacks_a_table_or_a_column_is_damaged(file, change):
+    execute(file, change)
+    with pytest.raises(StateUnusable, match="set aside"):
+        file.speeds()
+    assert file.speeds() == {}
+
+
 @pytest.mark.parametrize("change", ["learned = '{'", "saved_at = 'never'"])
 def test_a_bad_speed_costs_only_itself(file, change):
     execute(file, f"UPDATE speeds SET {change}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
-class SharedPrefix(NamedTuple):
+class BackReference(NamedTuple):
     back: int  # The prefix was last seen this many rows earlier. A new prefix has 0.
     blocks: int
 
@@ -21,14 +21,14 @@ class PrefixTree:
         self._root = _Node(latest_row=0)
         self._rows = 0
 
-    def add(self, hashes: Sequence[Hashable]) -> SharedPrefix:
+    def add(self, hashes: Sequence[Hashable]) -> BackReference:
         """Takes the next row, and finds the latest one with which it has the longest prefix in common."""
-        shared = SharedPrefix(back=0, blocks=0)
+        shared = BackReference(back=0, blocks=0)
         node = self._root
         for depth, block in enumerate(hashes, start=1):
             if block in node.children:
                 node = node.children[block]
-                shared = SharedPrefix(self._rows - node.latest_row, depth)
+                shared = BackReference(self._rows - node.latest_row, depth)
                 node.latest_row = self._rows
             else:
                 node.children[block] = _Node(self._rows)
