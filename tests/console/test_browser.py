@@ -1,5 +1,6 @@
 """The console in a real Chromium, on a gateway without keys and on one with them."""
 
+import contextlib
 import re
 import shlex
 import subprocess
@@ -173,6 +174,15 @@ def test_filter_requests_open_one_and_share_its_address(page, gateway):
     expect(panel.locator(".summary")).to_have_text(summary)
     page.goto(f"{gateway.url}/#/requests/unheard-of")
     expect(panel).to_contain_text("No such request")
+
+
+def test_a_request_that_waits_shows_as_queued(page, keyless):
+    body = {"model": "m@e0", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 3900, "stream": True}
+    visit(page, keyless, "requests")
+    with contextlib.ExitStack() as connections:
+        for _ in range(keyless.backend("e0")["limit"] + 1):
+            connections.enter_context(keyless.connect("/v1/chat/completions", body))
+        expect(page.locator("#request-list").get_by_text("queued")).to_have_count(1)
 
 
 def test_a_request_shows_what_was_adjusted_and_why_the_others_lost(page, gateway):

@@ -72,7 +72,7 @@ class Reply {
   #figures = element("dl", { class: "figures" });
   #reasoning = element("span", { class: "muted" });
   #answer = element("span");
-  #footer = element("p", { class: "note" }, muted("Waiting…"));
+  #status = element("p", { class: "note" }, muted("Waiting…"));
   #sentAt = null;
   #firstAt = null;
   #lastAt = null;
@@ -86,8 +86,8 @@ class Reply {
       { class: "card", "aria-label": target },
       element("h2", {}, target),
       this.#figures,
+      this.#status,
       text,
-      this.#footer,
     );
     this.#drawFigures();
   }
@@ -99,12 +99,12 @@ class Reply {
       const options = { method: "POST", headers, body: JSON.stringify({ ...body, model: this.target }), signal };
       const response = await call("v1/chat/completions", options);
       draw(
-        this.#footer,
+        this.#status,
         element("a", { href: `#/requests/${response.headers.get("x-request-id")}` }, "Where the time went"),
       );
       for await (const chunk of events(response)) this.#take(chunk);
     } catch (error) {
-      draw(this.#footer, signal.aborted ? muted("Stopped.") : element("span", { class: "bad" }, error.message));
+      draw(this.#status, signal.aborted ? muted("Stopped.") : element("span", { class: "bad" }, error.message));
     }
   }
 

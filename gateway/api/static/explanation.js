@@ -4,6 +4,7 @@ import { badge, element, figure, muted } from "./dom.js";
 import { MISSING, count, duration, timeOfDay } from "./format.js";
 
 const MIN_PART_S = 0.0005;
+const MIN_PART_SHARE = 0.005; // A smaller part would not show in the bar.
 
 const OUTCOMES = {
   open: ["open", "busy"],
@@ -30,7 +31,8 @@ const PARTS = {
 };
 
 export function outcomeBadge(request) {
-  return badge(...OUTCOMES[request.outcome]);
+  const isQueued = request.outcome === "open" && !request.backend && request.queue_s > 0;
+  return isQueued ? badge("queued", "warn") : badge(...OUTCOMES[request.outcome]);
 }
 
 export function explanation(request) {
@@ -44,7 +46,7 @@ export function explanation(request) {
   return [
     heading,
     element("p", { class: "summary" }, request.summary),
-    breakdown(request.breakdown),
+    breakdown(request),
     facts(request),
     section("Adjusted", Object.entries(request.adjustments)),
     section(
@@ -55,8 +57,9 @@ export function explanation(request) {
   ];
 }
 
-function breakdown(secondsByPart) {
-  const parts = Object.entries(secondsByPart).filter(([, seconds]) => seconds >= MIN_PART_S);
+function breakdown(request) {
+  const leastSeconds = Math.max(MIN_PART_S, MIN_PART_SHARE * request.e2e_s);
+  const parts = Object.entries(request.breakdown).filter(([, seconds]) => seconds >= leastSeconds);
   const segments = parts.map(([part, seconds]) =>
     element("span", { class: part, style: { flexGrow: seconds * 1000 } }),
   );
@@ -78,7 +81,7 @@ function facts(request) {
     figure("Arrived", timeOfDay(request.time)),
     figure("Key", request.key ?? MISSING),
     figure("Prompt tokens", count(request.prompt_tokens)),
-    figure("Of them cached", count(request.cached_tokens)),
+    figure("Cached tokens", count(request.cached_tokens)),
     figure("Output tokens", count(request.output_tokens)),
     figure("First token", duration(request.ttft_s)),
     figure("Whole time", duration(request.e2e_s)),

@@ -2,7 +2,7 @@
 
 import { badge, byId, draw, element, empty, figure, meter, muted, refreshNow, row, say, table } from "./dom.js";
 import { firstSteps } from "./first-steps.js";
-import { MISSING, count, duration, rate, sum } from "./format.js";
+import { count, duration, rate, sum } from "./format.js";
 import { call, read } from "./gateway.js";
 
 const TONES = {
@@ -23,7 +23,7 @@ const ACTIONS = {
 };
 
 const COLUMNS = [
-  { title: "Target", cell: nameCell },
+  { title: "Target", cell: nameCell, class: "target" },
   { title: "State", cell: stateCell },
   { title: "Load", cell: loadCell, class: "load" },
   { title: "Prefill tok/s", cell: ({ target }) => rate(target?.speed?.prefill_tokens_per_s), class: "number wide" },
@@ -105,7 +105,12 @@ function nameCell({ backend, target }) {
 function stateCell(entry) {
   const state = stateOf(entry);
   const reason = reasonFor(state, entry);
-  return [badge(state, TONES[state] ?? "idle"), reason && element("span", { class: "reason" }, reason)];
+  return element(
+    "div",
+    { class: "state" },
+    badge(state, TONES[state] ?? "idle"),
+    reason && element("span", { class: "reason" }, reason),
+  );
 }
 
 function reasonFor(state, { backend, target }) {
@@ -121,7 +126,7 @@ function reasonFor(state, { backend, target }) {
 
 /** A limit belongs to the backend, so its load counts the requests of all its models. */
 function loadCell({ backend }) {
-  if (!backend.limit) return [meter(0), `${count(backend.inflight)} / ${MISSING}`];
+  if (!backend.limit) return [meter(0), count(backend.inflight)];
   return [meter(backend.inflight / backend.limit), `${count(backend.inflight)} / ${count(backend.limit)}`];
 }
 

@@ -73,7 +73,8 @@ function nothingListed() {
 }
 
 function targetOf({ model, variant, backend }) {
-  return backend ? `${model}:${variant}@${backend}` : (model ?? MISSING);
+  if (!backend) return model ?? MISSING;
+  return [model, element("span", {}, `:${variant}`, element("wbr"), `@${backend}`)];
 }
 
 filter.addEventListener("input", refreshNow);
