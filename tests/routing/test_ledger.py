@@ -106,6 +106,21 @@ def test_a_requests_decoding_counts_the_batch_and_the_prefills_that_it_met():
     )
 
 
+@pytest.mark.parametrize("output_tokens", [0.5, 1, 101])
+@pytest.mark.parametrize("has_output", [False, True])
+@pytest.mark.parametrize("now", [1, 1.2, 5])
+def test_a_tickets_seconds_are_those_of_its_work(output_tokens, has_output, now):
+    ledger = Ledger()
+    send(ledger, 1, prompt_tokens=2000)
+    ticket = send(ledger, 1, prompt_tokens=950)
+    ticket.speed = Speed()  # None of its rates is 0.
+    send(ledger, 1, prompt_tokens=9000)
+    if has_output:
+        ledger.output_began(min(now, 1.2), ticket)
+    so_far = (output_tokens, ledger.totals(now), ledger.prefilled(now))
+    assert ticket.whole_s(*so_far) == pytest.approx(ticket.speed.rates.seconds_for(ticket.whole_work(*so_far)))
+
+
 @pytest.mark.parametrize(("chunks", "remaining"), [(0, 100), (30, 70), (100, 50), (250, 50)])
 def test_a_stream_that_outruns_its_expected_length_is_given_half_as_much_again(chunks, remaining):
     ledger = Ledger()

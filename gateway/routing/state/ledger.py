@@ -42,6 +42,7 @@ class Ledger:
             speed=speed,
             streamed=streamed,
             opened=self.totals(now),
+            due_at=now + estimate.finish_s,
             prompt=self._prefills.sent(now, prefill),
         )
         self._tickets[ticket] = None

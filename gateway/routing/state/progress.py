@@ -1,6 +1,6 @@
 """Reads a backend's open requests: how much each has left to write, and whether they are running late."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import islice
 from math import ceil, exp, inf, log
 
@@ -20,30 +20,39 @@ def read_progress(
     """There must be at least one ticket."""
     witnesses = _witnesses(tickets, newest_finished_sent_at)
     length_allowance = 1 + _LONG_REPLY_ALLOWANCE / len(tickets)
-    likely_tokens = {one: _likely_most(one, length_allowance) for one in witnesses}
-    slowdown = _slowdown([_lateness(one, tokens, totals, prefilled) for one, tokens in likely_tokens.items()])
+    likely_tokens = [_likely_most(one, length_allowance) for one in witnesses]
+    slowdown = _slowdown(witnesses, likely_tokens, totals, prefilled)
     proven_slowdown = slowdown
-    if slowdown > 1 and any(_surely_most(one) != tokens for one, tokens in likely_tokens.items()):
-        proven_slowdown = _slowdown([_lateness(one, _surely_most(one), totals, prefilled) for one in witnesses])
+    if slowdown > 1 and not all(one.streamed for one in witnesses):
+        proven_slowdown = _slowdown(witnesses, map(_surely_most, witnesses), totals, prefilled)
     return Progress(
         slowdown=slowdown,
         unproven_slowdown=slowdown / proven_slowdown,
-        remaining_tokens=sorted(_remaining_tokens(ticket, totals.at) for ticket in tickets),
-        mean_output_tokens=sum(ticket.demand.output_tokens for ticket in tickets) / len(tickets),
+        remaining_tokens=sorted([_remaining_tokens(ticket, totals.at) for ticket in tickets]),
+        mean_output_tokens=sum([ticket.demand.output_tokens for ticket in tickets]) / len(tickets),
     )
 
 
 def _witnesses(tickets: Collection[Ticket], newest_finished_sent_at: float) -> list[Ticket]:
     """If a request sent after one fell due has finished, the engine works, and the late one is an exception."""
     samples = islice(tickets, 0, None, ceil(len(tickets) / _MAX_SAMPLES))
-    return [
-        one for one in samples if one.shows_speed and one.opened.at + one.estimate.finish_s >= newest_finished_sent_at
-    ]
+    return [one for one in samples if one.due_at >= newest_finished_sent_at and one.shows_speed]
 
 
-def _slowdown(latenesses: list[float]) -> float:
-    """Their geometric mean, or 1 if that is more."""
-    return exp(max(0.0, sum(map(log, latenesses))) / max(1, len(latenesses)))
+def _slowdown(witnesses: list[Ticket], most_tokens: Iterable[float], totals: Totals, prefilled: Prefill) -> float:
+    """The geometric mean of their lateness, or 1 if that is more.
+
+    A request's lateness is its time so far, over the time that the learned speed explains for so many tokens.
+    """
+    sum_of_logs = 0.0
+    for ticket, tokens in zip(witnesses, most_tokens, strict=True):
+        if tokens == inf:
+            continue
+        elapsed_s = totals.at - ticket.prompt.since
+        lateness = (elapsed_s + _GRACE_S) / (ticket.whole_s(tokens, totals, prefilled) + _GRACE_S)
+        if ticket.chunks or lateness > 1:  # A request without output cannot be known to be early.
+            sum_of_logs += log(lateness if lateness < MAX_SLOWDOWN else MAX_SLOWDOWN)
+    return exp(sum_of_logs / len(witnesses)) if sum_of_logs > 0 else 1.0
 
 
 def _likely_most(ticket: Ticket, length_allowance: float) -> float:
@@ -55,18 +64,6 @@ def _likely_most(ticket: Ticket, length_allowance: float) -> float:
 
 def _surely_most(ticket: Ticket) -> float:
     return ticket.max_tokens_written if ticket.streamed else ticket.demand.output_limit
-
-
-def _lateness(ticket: Ticket, tokens: float, totals: Totals, prefilled: Prefill) -> float:
-    """The request's time so far, over the time that the learned speed explains for so many tokens."""
-    if tokens == inf:
-        return 1.0
-    elapsed_s = totals.at - ticket.prompt.since
-    explained_s = ticket.speed.rates.seconds_for(ticket.whole_work(tokens, totals, prefilled))
-    lateness = (elapsed_s + _GRACE_S) / (explained_s + _GRACE_S)
-    if not ticket.chunks:
-        lateness = max(1.0, lateness)  # A request without output cannot be known to be early.
-    return min(MAX_SLOWDOWN, lateness)
 
 
 def _remaining_tokens(ticket: Ticket, now: float) -> float:

@@ -23,6 +23,7 @@ class Ticket(Struct, eq=False, kw_only=True):
     speed: Speed
     streamed: bool
     opened: Totals
+    due_at: float  # By its estimate, it ends at this time.
     prompt: SentPrompt
 
     first_output: Totals | None = None
@@ -86,3 +87,25 @@ class Ticket(Struct, eq=False, kw_only=True):
     def whole_work(self, output_tokens: float, until: Totals, prefilled: Prefill) -> Work:
         """The work from `prompt.since` to `until`, if its prompt needed what was expected."""
         return self.start_work(self.prompt.prefill).plus(self.decode_work(output_tokens, until, prefilled))
+
+    def whole_s(self, output_tokens: float, until: Totals, prefilled: Prefill) -> float:
+        """The seconds for `whole_work`. It builds no `Work`, because every reading of progress asks many tickets."""
+        rates = self.speed.rates
+        prompt = self.prompt
+        tokens = prompt.ahead.tokens + prompt.prefill.tokens
+        pairs = prompt.ahead.attention_pairs + prompt.prefill.attention_pairs
+        since = self.first_output or self.opened
+        elapsed_s = until.at - since.at
+        if elapsed_s <= 0:
+            in_each_step_s = rates.in_each_step_s(1, self.demand.context_tokens)
+        else:
+            batch_seconds = until.batch_seconds - since.batch_seconds
+            context_seconds = until.context_seconds - since.context_seconds
+            in_each_step_s = (batch_seconds * rates.sequence_s + context_seconds * rates.context_token_s) / elapsed_s
+            before = self.prefilled_at_first_output or prompt.done_with_it
+            if prefilled.tokens > before.tokens:
+                tokens += prefilled.tokens - before.tokens
+                pairs += prefilled.attention_pairs - before.attention_pairs
+        prefill_s = tokens * rates.prefill_token_s + pairs * rates.attention_pair_s
+        decode_s = (output_tokens - 1) * (rates.step_s + in_each_step_s) if output_tokens > 1 else 0.0
+        return rates.seconds_for(self.estimate.start_work) + prefill_s + decode_s
