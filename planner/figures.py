@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from gateway.simulation.trip import Trip
 from loadtests.workload.profile import Objective
 from planner.replay import Replay
 from planner.traffic import Arrival
@@ -57,13 +58,14 @@ class BackendFigures(Struct, kw_only=True):
     longest_prompt_tokens: int
 
 
+def timing_of(arrival: Arrival, trip: Trip) -> Timing:
+    if trip.error:
+        return Timing(arrival, trip.backend, None, None)
+    return Timing(arrival, trip.backend, trip.ttft_s, trip.e2e_s)
+
+
 def replayed_timings(replay: Replay) -> list[Timing]:
-    return [
-        Timing(arrival, trip.backend, None, None)
-        if trip.error
-        else Timing(arrival, trip.backend, trip.ttft_s, trip.e2e_s)
-        for arrival, trip in replay.trips
-    ]
+    return [timing_of(arrival, trip) for arrival, trip in replay.trips]
 
 
 def figures_of(timings: Sequence[Timing], objective: Objective) -> Figures:

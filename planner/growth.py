@@ -4,18 +4,19 @@ from math import inf, sqrt
 
 from msgspec import Struct
 
+from gateway.simulation.trip import Trip
 from loadtests.workload.profile import Objective
 from planner.bottleneck import bottleneck
-from planner.figures import BackendFigures, Figures, backend_figures, figures_of, replayed_timings
+from planner.figures import BackendFigures, Figures, backend_figures, figures_of, replayed_timings, timing_of
 from planner.fleet import PlannedFleet
 from planner.replay import Replay, replay
-from planner.traffic import Traffic
+from planner.traffic import Arrival, Traffic
 
 SEARCHED_REQUESTS = 3000  # The search takes about ten replays, so a longer trace is cut to its busiest stretch.
 LOWEST_SCALE = 1 / 64
 HIGHEST_SCALE = 1024.0
 _PRECISION = 1.03
-_CURVE_SHARES = (0.25, 0.5, 0.7, 0.85, 1.15)  # A plot also gets these multiples of the highest scale.
+_CURVE_SHARES = (0.25, 0.5, 0.7, 0.85, 1.1, 1.25)  # A plot also gets these multiples of the highest scale.
 
 
 class Point(Struct):
@@ -52,8 +53,9 @@ class Search:
         while scale:
             self._try(scale)
             scale = self._next_scale()
-        for share in _CURVE_SHARES if for_plot and self._passed else ():
-            self._play(share * self._passed)
+        for share in _CURVE_SHARES if for_plot else ():
+            scale = share * (self._passed or 1)
+            self._add_to_curve(scale, replay(self._fleet, self._traffic, scale))
         return Growth(
             max_scale=self._passed,
             is_lower_bound=self._failure is None,
@@ -74,18 +76,29 @@ class Search:
         return middle if is_open else None
 
     def _try(self, scale: float) -> None:
-        played = self._play(scale)
-        if self._curve[scale].good_share >= self._objective.share:
-            self._passed = scale
-            self._backends_at_limit = backend_figures(played)
-        else:
+        """An overloaded fleet is slow to replay, so the replay stops once the objective is out of reach."""
+        requests = len(self._traffic.arrivals) - self._traffic.lead_in
+        misses = 0
+
+        def has_failed() -> bool:
+            return (requests - misses) / requests < self._objective.share
+
+        def count(arrival: Arrival, trip: Trip) -> bool:
+            nonlocal misses
+            misses += timing_of(arrival, trip).miss(self._objective) is not None
+            return has_failed()
+
+        played = replay(self._fleet, self._traffic, scale, stop_after=count)
+        if has_failed():
             self._failed = scale
             self._failure = played
+        else:
+            self._passed = scale
+            self._backends_at_limit = backend_figures(played)
+            self._add_to_curve(scale, played)
 
-    def _play(self, scale: float) -> Replay:
-        played = replay(self._fleet, self._traffic, scale)
+    def _add_to_curve(self, scale: float, played: Replay) -> None:
         self._curve[scale] = figures_of(replayed_timings(played), self._objective)
-        return played
 
     def _sentence(self) -> str:
         if self._failure is None:

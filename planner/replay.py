@@ -23,9 +23,19 @@ class Replay:
     duration_s: float
 
 
-def replay(fleet: PlannedFleet, traffic: Traffic, scale: float) -> Replay:
-    """`scale` divides the gaps between arrivals, or multiplies the sessions that are open at once."""
-    player = _Player(fleet)
+IsDecisive = Callable[[Arrival, Trip], bool]
+
+
+def _never(arrival: Arrival, trip: Trip) -> bool:
+    return False
+
+
+def replay(fleet: PlannedFleet, traffic: Traffic, scale: float, stop_after: IsDecisive = _never) -> Replay:
+    """`scale` divides the gaps between arrivals, or multiplies the sessions that are open at once.
+
+    `stop_after` is asked as each scored request ends. Once it says yes, no more requests arrive.
+    """
+    player = _Player(fleet, traffic.lead_in, stop_after)
     if traffic.users:
         player.play_sessions(traffic, max(1, round(traffic.users * scale)))
     else:
@@ -40,7 +50,10 @@ def names_of(fleet: PlannedFleet) -> Names:
 
 
 class _Player:
-    def __init__(self, fleet: PlannedFleet) -> None:
+    def __init__(self, fleet: PlannedFleet, lead_in: int = 0, stop_after: IsDecisive = _never) -> None:
+        self._lead_in = lead_in
+        self._stop_after = stop_after
+        self._is_stopped = False
         self._clock = FakeClock()
         self._tenants = fleet.tenants
         self.engines = {backend.name: RatedEngine(backend, self._clock) for backend in fleet.backends}
@@ -60,8 +73,8 @@ class _Player:
         arrivals = iter(traffic.arrivals)
 
         def arrive(arrival: Arrival) -> None:
-            self._send(arrival, self._ended)
-            if following := next(arrivals, None):
+            self._send(arrival)
+            if not self._is_stopped and (following := next(arrivals, None)):
                 self._clock.at((following.at_s - first_at_s) / scale, partial(arrive, following))
 
         self._clock.at(0, partial(arrive, next(arrivals)))
@@ -73,17 +86,19 @@ class _Player:
             self._clock.at(user, partial(self._take_turn, itertools.chain.from_iterable(sessions)))
 
     def _take_turn(self, turns: Iterator[Arrival]) -> None:
-        if turn := next(turns, None):
-            self._clock.after(turn.think_s, partial(self._send, turn, partial(self._end_turn, turns)))
+        if not self._is_stopped and (turn := next(turns, None)):
+            self._clock.after(turn.think_s, partial(self._send, turn, then=partial(self._take_turn, turns)))
 
-    def _end_turn(self, turns: Iterator[Arrival]) -> None:
-        self._ended()
-        self._take_turn(turns)
-
-    def _send(self, arrival: Arrival, on_end: Callable[[], None]) -> None:
+    def _send(self, arrival: Arrival, then: Callable[[], None] | None = None) -> None:
         trip = Trip(self._clock.now)
+        is_scored = len(self.trips) >= self._lead_in
         self.trips.append((arrival, trip))
-        self.simulation.arrive(arrival.job(self._clock.now, self._tenants), trip, on_end)
 
-    def _ended(self) -> None:
-        self.ended_at = self._clock.now
+        def end() -> None:
+            self.ended_at = self._clock.now
+            if is_scored and self._stop_after(arrival, trip):
+                self._is_stopped = True
+            if then:
+                then()
+
+        self.simulation.arrive(arrival.job(self._clock.now, self._tenants), trip, end)
