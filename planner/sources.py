@@ -10,25 +10,40 @@ from gateway.routing.catalog.calibration import calibrate
 from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
-from gateway.routing.job import tenants_of
+from gateway.routing.job import Tenant, tenants_of
 from gateway.routing.prediction.work import Rates
 from gateway.stored.calibration import MeasuredTarget
-from gateway.stored.status import BackendStatus, FleetStatus, Health, TargetStatus
+from gateway.stored.status import BackendStatus, FleetStatus, Health, RoutingRules, TargetStatus
 from gateway.wire.request import Request
 from gateway.wire.urls import is_same_server
 from planner.fleet import PlannedBackend, PlannedFleet, PlannedTarget
 from planner.schedule import usual_schedule
+
+_NO_RULES = RoutingRules(queue_timeout_s=Routing().queue_timeout_s, aliases_by_model={}, fallbacks_by_model={}, keys={})
 
 
 def fleet_from_status(status: FleetStatus) -> PlannedFleet:
     """Raises ConfigError."""
     serving = [backend for backend in status.backends if backend.up and backend.state is not Health.DRAINED]
     left_out = [f"{one.name} is {one.state}, so it is left out." for one in status.backends if one not in serving]
+    notices = left_out + _on_turns([one.name for one in serving if one.lifecycle and one.lifecycle.group])
+    if status.rules is None:
+        notices.append("Aliases, fallbacks and the keys' shares and limits are left out. An admin key would get them.")
+    rules = status.rules or _NO_RULES
+    routing = {"policy": status.policy, "max_queue": status.max_queue, "queue_timeout_s": rules.queue_timeout_s}
     return PlannedFleet(
         backends=[_reported_backend(backend) for backend in serving],
-        routing=Routing.model_validate({"policy": status.policy, "max_queue": status.max_queue}),
-        models={name: ModelConfig(min_quality=floor) for name, floor in status.min_quality_by_model.items()},
-        notices=left_out + _on_turns([one.name for one in serving if one.lifecycle and one.lifecycle.group]),
+        routing=Routing.model_validate(routing),
+        models={
+            name: ModelConfig(
+                min_quality=floor,
+                aliases=rules.aliases_by_model.get(name, []),
+                fallbacks=rules.fallbacks_by_model.get(name, []),
+            )
+            for name, floor in status.min_quality_by_model.items()
+        },
+        tenants={name: Tenant(name, key.share, key.max_concurrency) for name, key in rules.keys.items()},
+        notices=notices,
     )
 
 

@@ -12,7 +12,7 @@ from gateway.api.access import Access, Caller
 from gateway.api.persistence import Persistence
 from gateway.errors import ClientError, ConfigError
 from gateway.fleet.fleet import Fleet
-from gateway.fleet.status import fleet_status
+from gateway.fleet.status import fleet_status, routing_rules
 from gateway.stored.status import CallerStatus, FleetStatus, Phase
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.recent import RecentRequests
@@ -61,6 +61,7 @@ def admin_routes(
         if caller.models is not None and not caller.admin:
             _keep_only(caller.models, status)
         status.caller = CallerStatus(key=caller.name, admin=caller.admin)
+        status.rules = routing_rules(fleet.router.catalog) if caller.admin else None
         status.state_problem = persistence.problem if caller.admin else None
         latencies = recent.latencies()
         for backend in status.backends:

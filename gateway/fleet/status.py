@@ -6,9 +6,11 @@ from math import inf
 from typing import get_args
 
 from gateway.routing.catalog.backend import RoutedBackend
+from gateway.routing.catalog.catalog import Catalog
 from gateway.routing.catalog.specs import TargetId
 from gateway.routing.catalog.target import Target
 from gateway.routing.health import worst_breaker
+from gateway.routing.job import tenants_of
 from gateway.routing.prediction.speed import Speed
 from gateway.routing.router import Router
 from gateway.routing.state.lifecycle import Lifecycle
@@ -17,8 +19,10 @@ from gateway.stored.status import (
     BackendStatus,
     EngineStatus,
     FleetStatus,
+    KeyRules,
     LifecycleStatus,
     Phase,
+    RoutingRules,
     SpeedStatus,
     TargetStatus,
 )
@@ -39,6 +43,16 @@ def fleet_status(router: Router) -> FleetStatus:
         min_quality_by_model={name: model.min_quality for name, model in router.catalog.models.items()},
         max_queue=config.routing.max_queue,
         backends=[_backend(backend, inflight, router.clock()) for backend in router.catalog.backends.values()],
+    )
+
+
+def routing_rules(catalog: Catalog) -> RoutingRules:
+    tenants = tenants_of(catalog.config.server.api_keys)
+    return RoutingRules(
+        queue_timeout_s=catalog.config.routing.queue_timeout_s,
+        aliases_by_model={name: model.aliases for name, model in catalog.models.items() if model.aliases},
+        fallbacks_by_model={name: model.fallbacks for name, model in catalog.models.items() if model.fallbacks},
+        keys={one.name: KeyRules(share=one.share, max_concurrency=one.max_concurrency) for one in tenants},
     )
 
 

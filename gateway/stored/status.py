@@ -115,6 +115,20 @@ class CallerStatus(Struct, kw_only=True):
     admin: bool
 
 
+class KeyRules(Struct, kw_only=True):
+    share: float
+    max_concurrency: int | None
+
+
+class RoutingRules(Struct, kw_only=True):
+    """The rest of the config that decides where a request goes and when. `paceline plan` routes by it."""
+
+    queue_timeout_s: float
+    aliases_by_model: dict[str, list[str]]
+    fallbacks_by_model: dict[str, list[str]]
+    keys: dict[str, KeyRules]  # They are by name.
+
+
 class FleetStatus(Struct, kw_only=True):
     version: str
     policy: str
@@ -123,6 +137,7 @@ class FleetStatus(Struct, kw_only=True):
     min_quality_by_model: dict[str, float | None]
     max_queue: int
     backends: list[BackendStatus]
+    rules: RoutingRules | None = None  # Only admins get them.
     caller: CallerStatus | None = None
     state_problem: str | None = None  # Speeds and usage cannot be saved, for this reason. Only admins get it.
 

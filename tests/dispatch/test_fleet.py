@@ -110,6 +110,7 @@ async def test_the_status_has_the_released_json(start, backends):
         "min_quality_by_model": {"m": None},
         "max_queue": 1024,
         "backends": [backend],
+        "rules": None,
         "caller": None,
         "state_problem": None,
     }

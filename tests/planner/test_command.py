@@ -1,18 +1,22 @@
 """`paceline plan` as a user runs it, on a real gateway's log."""
 
 import json
+import os
 import subprocess
 
 import pytest
 
 from gateway.stored.calibration import MeasuredTarget, Sample, write_calibration
 from testbed.servers import PACELINE, config_for, eventually
+from tests.planner.support import line
 
 DOCUMENT = "secret " * 300
 
 
-def plan(*flags):
-    return subprocess.run([*PACELINE, "plan", *map(str, flags)], capture_output=True, text=True, check=False)
+def plan(*flags, key=""):
+    command = [*PACELINE, "plan", *map(str, flags)]
+    env = os.environ | {"PACELINE_API_KEY": key}
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=False)
 
 
 def logged(gateway):
@@ -62,6 +66,27 @@ def test_a_plan_of_a_running_gateway_sends_no_traffic(gateway, tmp_path):
         assert "use of e0-2" in text
     assert "<svg" in page.read_text()
     assert len(logged(gateway)) == 3
+
+
+def test_a_restarted_gateway_gives_its_saved_speeds_and_an_admin_its_aliases_and_keys(rig, tmp_path):
+    config = config_for(rig.engine(step=0.002, prefill_rate=50_000))
+    config["models"]["m"]["aliases"] = ["claude-*"]
+    keys = [{"key": "ops", "admin": True}, {"key": "team", "name": "batch", "max_concurrency": 1}]
+    config["server"] = {"state": str(tmp_path / "state"), "api_keys": keys}
+    before = rig.gateway(config)
+    before.chat(DOCUMENT, stream=True, headers={"authorization": "Bearer ops"})
+    eventually(lambda: logged(before))
+    before.process.terminate()
+    before.process.wait()
+
+    log = tmp_path / "requests.log"
+    lines = [line(0, id=name, key="batch", asked_for="claude-*") for name in "abc"]
+    log.write_text("".join([*lines, line(9, asked_for="claude-*", model=None)]))
+    flags = ("--trace", log, "--url", rig.gateway(config).url, "--json")
+    admins, others = (json.loads(plan(*flags, key=key).stdout) for key in ("ops", "team"))
+    assert (admins["requests"], admins["today"]["backends"][0]["largest_batch"]) == (4, 1)
+    assert (others["requests"], others["today"]["backends"][0]["largest_batch"]) == (3, 3)
+    assert any("An admin key would get them" in notice for notice in others["notices"])
 
 
 def test_a_config_needs_a_calibration_and_then_takes_a_public_trace(tmp_path):
