@@ -18,6 +18,7 @@ from gateway.wire.request import Request
 from planner.batch import Batch, Generation
 from planner.cache import PassageCache
 from planner.fleet import PlannedBackend
+from planner.schedule import Decoding
 from planner.traffic import ARRIVAL, Arrival
 
 ASSUMED_SLOTS = 256  # This is vLLM's default on most GPUs.
@@ -61,6 +62,7 @@ class RatedEngine:
         self._slots = backend.slots or ASSUMED_SLOTS
         self._cache = PassageCache(backend.cache_tokens or ASSUMED_CACHE_TOKENS)
         self._waiting: deque[Generation] = deque()
+        self._calls_s = 0.0  # New calls need this long before the next pass can begin.
         self._running = 0  # So many hold a slot, whether they prefill or decode.
         self._half_prefilled: Generation | None = None
         self._batch = Batch()
@@ -81,11 +83,14 @@ class RatedEngine:
         rates = self._rates[target]
         generation = Generation(arrival, rates, on_output)
         requests_ahead = 0 if self._backend.slots else self._running
-        self._clock.after(rates.call_s + requests_ahead * rates.request_ahead_s, partial(self._receive, generation))
+        call_s = 0.0 if self._backend.schedule.calls_hold_up_batch else rates.call_s
+        self._clock.after(call_s + requests_ahead * rates.request_ahead_s, partial(self._receive, generation))
         return generation
 
     def _receive(self, generation: Generation) -> None:
         self._waiting.append(generation)
+        if self._backend.schedule.calls_hold_up_batch:
+            self._calls_s += generation.rates.call_s
         if not self._is_busy:
             self._go_on()
         elif stride := self._stride:
@@ -95,7 +100,11 @@ class RatedEngine:
 
     def _go_on(self) -> None:
         self._is_busy = True
-        if generation := self._next_to_prefill():
+        if self._calls_s:
+            self.use.prefill_s += self._calls_s
+            self._clock.after(self._calls_s, self._go_on)
+            self._calls_s = 0.0
+        elif generation := self._next_to_prefill():
             self._prefill_chunk(generation)
         elif self._batch:
             self._decode(self._clock.now, self._batch.steps_to_next_report)
@@ -153,7 +162,10 @@ class RatedEngine:
             if generation.arrival.output_tokens > 1:
                 self._batch.join(generation)
             self._report(generation)
-        self._go_on()
+        if self._batch and self._backend.schedule.decoding is Decoding.BETWEEN_CHUNKS:
+            self._decode(self._clock.now, 1)
+        else:
+            self._go_on()
 
     def _decode(self, began_at: float, steps: int) -> None:
         stride = self._stride = _Stride(began_at, steps, self._batch.seconds_for(steps))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.routing.prediction.work import Work
-from planner.schedule import Schedule
+from planner.schedule import Decoding, Schedule
 from planner.traffic import Arrival
 
 Column = NDArray[np.float64]
@@ -51,8 +51,11 @@ class History:
         """The time to the first token, of the requests that found a free slot and met no other prompt on their way."""
         batch = self._open_at(self._sent, self._first, self._end, self._ones)
         steps = np.where(batch > 0, 0.5, 0.0)  # It arrives in the middle of a step.
-        if schedule.is_mixed:
-            steps += np.ceil(self._uncached / schedule.chunk_tokens)
+        chunks = np.ceil(self._uncached / schedule.chunk_tokens)
+        if schedule.decoding is Decoding.WITH_EACH_CHUNK:
+            steps += chunks
+        elif schedule.decoding is Decoding.BETWEEN_CHUNKS:
+            steps += np.where(batch > 0, chunks - 1, 0)
         work = _work(
             calls=self._ones,
             prefill_tokens=self._uncached,
@@ -71,6 +74,7 @@ class History:
         seconds = self._end - self._first
         steps_per_s = self._steps / np.maximum(seconds, 1e-6)
         work = _work(
+            calls=self._prefilled_while_decoding(self._ones) * schedule.calls_hold_up_batch,
             prefill_tokens=self._prefilled_while_decoding(self._uncached),
             attention_pairs=self._prefilled_while_decoding(self._pairs),
             steps=self._steps,
@@ -78,14 +82,15 @@ class History:
             context_steps=steps_per_s * self._integral_while_decoding(self._context),
         )
         is_clear = (self._steps > 0) & (seconds > 0)
-        if schedule.is_mixed:
-            is_clear &= ~self._ended_during_a_prefill()
+        is_clear &= ~self._is_prefilling_after(self._first)  # The next prompt may have shared its last chunk.
+        if schedule.decoding is not Decoding.AFTER_ALL_CHUNKS:
+            is_clear &= ~self._is_prefilling_after(self._end)
         return work[is_clear], seconds[is_clear]
 
-    def _ended_during_a_prefill(self) -> NDArray[np.bool_]:
-        """The log does not show how much of that prompt was done by then."""
-        prompts = self._open_at(self._end + _SAME_PASS_S, self._sent, self._first, self._ones)
-        batch = self._open_at(self._end - _SAME_PASS_S, self._first, self._end, self._ones)
+    def _is_prefilling_after(self, passes: Column) -> NDArray[np.bool_]:
+        """Whether a prompt was under way as each of these passes ended. The log does not show how far it had come."""
+        prompts = self._open_at(passes + _SAME_PASS_S, self._sent, self._first, self._ones)
+        batch = self._open_at(passes, self._first - _SAME_PASS_S, self._end + _SAME_PASS_S, self._ones)
         return (prompts > 0) & (batch < (self._slots or np.inf))
 
     def _prefilled_while_decoding(self, amounts: Column) -> Column:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from math import log
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from gateway.stored.request_log import LoggedArrival
 from planner.engine import RatedEngine
 from planner.fleet import PlannedBackend, PlannedFleet, PlannedTarget
 from planner.history import Column, History
-from planner.schedule import SCHEDULES
+from planner.schedule import SCHEDULES, Schedule
 from planner.traffic import Arrival, Traffic
 
 _MIN_REQUESTS = 20
@@ -31,6 +32,11 @@ _WHOLE_LOG = Memory(drift=0.0, min_noise=0.001, outliers_for_a_change=None)  # A
 _FITTED_STRETCHES = 2000
 _TRIED_REQUESTS = 600
 _CLEARLY_BETTER = 0.95  # Another schedule replaces the engine's usual one if its error is at most this share of that.
+
+
+class _Trial(NamedTuple):
+    backend: PlannedBackend
+    error: float
 
 
 def refitted(fleet: PlannedFleet, traffic: Traffic) -> PlannedFleet:
@@ -62,11 +68,12 @@ def _refitted_backend(backend: PlannedBackend, arrivals: Sequence[Arrival]) -> t
     if target is None or target.rates is None:
         return backend, None
 
+    known = target.rates
     history = History(timed, backend.slots)
     work, seconds = history.stretches(backend.schedule)
     if not len(seconds):
         return backend, None
-    factor = float(seconds.sum() / (work @ target.rates).sum())
+    factor = float(seconds.sum() / (work @ known).sum())
     if not 1 / _MAX_DISAGREEMENT < factor < _MAX_DISAGREEMENT:
         return backend, factor
 
@@ -76,14 +83,21 @@ def _refitted_backend(backend: PlannedBackend, arrivals: Sequence[Arrival]) -> t
         longest_prompt_tokens=max(target.longest_prompt_tokens, *(arrival.prompt_tokens for arrival in timed)),
     )
     busiest = Traffic(timed, is_log=True, users=None).busiest(_TRIED_REQUESTS)
-    trials = []
-    for schedule in SCHEDULES:
-        fitted = replace(seen, rates=_fitted(target.rates, *history.stretches(schedule)))
+
+    def trial(schedule: Schedule) -> _Trial:
+        fitted = replace(seen, rates=_fitted(known, *history.stretches(schedule)))
         targets = [fitted if one is target else one for one in backend.targets]
         candidate = replace(backend, schedule=schedule, targets=targets)
-        allowance = _CLEARLY_BETTER if schedule == backend.schedule else 1
-        trials.append((allowance * _error_of(candidate, fitted, busiest), candidate))
-    return min(trials, key=lambda trial: trial[0])[1], None
+        return _Trial(candidate, _error_of(candidate, fitted, busiest))
+
+    usual = trial(backend.schedule)
+    best = _best(usual, [trial(schedule) for schedule in SCHEDULES if schedule != backend.schedule])
+    return _best(best, [trial(best.backend.schedule._replace(calls_hold_up_batch=True))]).backend, None
+
+
+def _best(usual: _Trial, others: Sequence[_Trial]) -> _Trial:
+    other = min(others, key=lambda trial: trial.error)
+    return other if other.error < _CLEARLY_BETTER * usual.error else usual
 
 
 def _is_fully_logged(logged: LoggedArrival) -> bool:

@@ -14,7 +14,7 @@ from planner.cache import PassageCache
 from planner.reading import read_traffic
 from planner.refit import refitted
 from planner.replay import replay
-from planner.schedule import MIXED, PREFILL_FIRST, Schedule
+from planner.schedule import MIXED, PREFILL_FIRST, Decoding, Schedule
 from tests.planner.support import ROUND, backend, fleet, line, plan_of, traffic_of
 
 EACH_SECOND = [line(second) for second in range(60)]
@@ -60,28 +60,46 @@ def test_a_prefill_holds_up_the_batch_and_each_request_adds_to_a_step(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("schedule", "ttft_s"),
-    [(Schedule(is_mixed=False, chunk_tokens=256), 0.1), (Schedule(is_mixed=True, chunk_tokens=256), 0.1 + 4 * 0.01)],
+    ("decoding", "steps"), [(Decoding.WITH_EACH_CHUNK, 4), (Decoding.BETWEEN_CHUNKS, 3), (Decoding.AFTER_ALL_CHUNKS, 0)]
 )
-def test_an_engine_that_mixes_takes_a_step_with_each_chunk(tmp_path, schedule, ttft_s):
-    [trip] = trips_of(tmp_path, [line(0)], backend("a", schedule=schedule))
-    assert trip.ttft_s == pytest.approx(ttft_s)
+def test_a_prompt_of_four_chunks_waits_for_the_steps_that_its_engine_takes_meanwhile(tmp_path, decoding, steps):
+    engine = backend("a", slots=2, schedule=Schedule(decoding, chunk_tokens=256))
+    _first, second = trips_of(tmp_path, [line(0), line(0.295)], engine)
+    assert second.ttft_s == pytest.approx(0.005 + 0.1 + steps * 0.01)
 
 
 @pytest.mark.parametrize(("chunk_tokens", "ttfts_s"), [(1000, [0.1, 0.19, 0.28]), (2000, [0.1, 0.29, 0.28])])
 def test_prompts_that_end_in_one_chunk_start_together(tmp_path, chunk_tokens, ttfts_s):
-    schedule = Schedule(is_mixed=False, chunk_tokens=chunk_tokens)
+    schedule = PREFILL_FIRST._replace(chunk_tokens=chunk_tokens)
     engine = backend("a", slots=3, cache_tokens=None, schedule=schedule)  # So the router holds no prompt back.
     trips = trips_of(tmp_path, [line(0), line(0.01), line(0.02)], engine)
     assert [trip.ttft_s for trip in trips] == pytest.approx(ttfts_s)
 
 
-@pytest.mark.parametrize("schedule", [Schedule(is_mixed=True, chunk_tokens=256), MIXED, PREFILL_FIRST])
+@pytest.mark.parametrize(("calls_hold_up_batch", "e2e_s"), [(False, 0.8), (True, 1.0)])
+def test_a_calls_fixed_time_may_hold_up_the_batch(tmp_path, calls_hold_up_batch, e2e_s):
+    schedule = PREFILL_FIRST._replace(calls_hold_up_batch=calls_hold_up_batch)
+    engine = backend("a", ROUND._replace(call_s=0.2), slots=2, schedule=schedule)
+    first, _second = trips_of(tmp_path, [line(0), line(0.4)], engine)
+    assert first.e2e_s == pytest.approx(e2e_s)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        MIXED,
+        MIXED._replace(chunk_tokens=256),
+        MIXED._replace(calls_hold_up_batch=True),
+        PREFILL_FIRST,
+        Schedule(Decoding.BETWEEN_CHUNKS, 256),
+    ],
+)
 def test_a_log_tells_the_engines_schedule_and_sharpens_its_rates(tmp_path, schedule):
     rng = random.Random(1)
     sizes = [{"prompt_tokens": rng.randint(50, 5000), "output_tokens": rng.randint(2, 40)} for _ in range(150)]
     times = sorted(rng.uniform(0, 100) for _ in sizes)
-    real = backend("a", slots=16, cache_tokens=None, schedule=schedule)
+    rates = ROUND._replace(call_s=0.05)
+    real = backend("a", rates, slots=16, cache_tokens=None, schedule=schedule)
     trips = trips_of(tmp_path, [line(at, **size) for at, size in zip(times, sizes, strict=True)], real)
     served = {"outcome": "ok", "variant": "base", "backend": "a"}
     log = [
@@ -89,10 +107,11 @@ def test_a_log_tells_the_engines_schedule_and_sharpens_its_rates(tmp_path, sched
         for at, size, trip in zip(times, sizes, trips, strict=True)
     ]
 
-    believed = backend("a", ROUND._replace(prefill_token_s=1.2e-4, step_s=0.008), slots=16, schedule=MIXED)
+    believed = backend("a", rates._replace(prefill_token_s=1.2e-4, step_s=0.008), slots=16, schedule=MIXED)
     [learned] = refitted(fleet(believed), traffic_of(tmp_path, log)).backends
     assert learned.schedule == schedule
-    assert list(learned.targets[0].rates) == pytest.approx(list(ROUND), rel=0.05)
+    fitted = learned.targets[0].rates
+    assert (fitted.prefill_token_s, fitted.step_s) == pytest.approx((1e-4, 0.01), rel=0.05)
 
 
 def test_requests_wait_for_room_in_the_cache(tmp_path):
