@@ -8,11 +8,29 @@ COPY pyproject.toml constraints.txt ./
 RUN python -m venv /opt/paceline \
     && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > requirements.txt \
     && /opt/paceline/bin/pip install --only-binary :all: --constraint constraints.txt --requirement requirements.txt
+
+# The next steps delete what the gateway never loads. tests/containers/test_features.py checks what is left.
+# These are the libraries' own tests, type stubs and C sources.
+RUN find /opt/paceline -type d \( -name tests -o -name include \) -prune -exec rm -r {} + \
+    && find /opt/paceline -type f \( -name '*.pyi' -o -name '*.c' \) -delete
+# LiteLLM is used as a library, so its proxy server needs no pages or bytecode.
+RUN cd /opt/paceline/lib/*/site-packages/litellm/proxy \
+    && rm -r scalar swagger \
+    && find . -name '*.pyc' -delete
+# OpenVINO is given IR and GGUF files, and no other framework's.
+RUN find /opt/paceline -regextype egrep -regex '.*_(jax|onnx|paddle|pytorch|tensorflow|tensorflow_lite)_frontend\..*so.*' -delete
+# fontTools has each of its compiled modules in Python too.
+RUN find /opt/paceline -path '*/fontTools/*.so' -delete
+# OpenVINO's GPU and NPU plugins need drivers, so they are set aside for the intel-gpu stage.
+RUN mkdir intel-plugins \
+    && find /opt/paceline -regextype egrep -regex '.*/openvino/libs/(.*_intel_[gn]pu_.*|cache\.json)' -exec mv {} intel-plugins \;
+
 COPY README.md LICENSE ./
 COPY gateway gateway
 COPY loadtests loadtests
 COPY planner planner
-RUN /opt/paceline/bin/pip install --no-deps .
+RUN /opt/paceline/bin/pip install --no-deps . \
+    && /opt/paceline/bin/pip uninstall --yes pip setuptools
 
 FROM base AS runtime
 # A new volume takes its owner from the folder that it covers.
@@ -36,6 +54,7 @@ USER root
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends intel-opencl-icd ocl-icd-libopencl1 \
     && rm -r /var/lib/apt/lists/*
+COPY --from=build /src/intel-plugins /opt/paceline/lib/python3.11/site-packages/openvino/libs
 USER 10001
 
 # The last stage is the default.
