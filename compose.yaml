@@ -97,7 +97,10 @@ services:
       PACELINE_API_KEY:
     depends_on: [locust]
     healthcheck:
-      disable: true # it has no port; the master watches its heartbeat
+      # A worker has no port, so this checks its way to the master. `up --wait` refuses a disabled check.
+      test: [CMD, python, -c, "import socket; socket.create_connection(('locust', 5557), 3)"]
+      interval: 10s
+      start_period: 1m
 
 volumes:
   models:

@@ -12,8 +12,13 @@ def project():
         project.compose("build")
         yield project
     finally:
-        print(project.compose("logs", "--tail=40"))  # pytest shows this only beside a failure.
         project.remove()
+
+
+@pytest.fixture(autouse=True)
+def _logs_beside_a_failure(project):
+    yield
+    print(project.compose("logs", "--tail=40"))
 
 
 @pytest.fixture

@@ -38,10 +38,13 @@ def test_grafana_reads_the_gateway_s_metrics_through_the_dashboards_data_source(
     source = BOARDS["overview"]["panels"][-1]["datasource"]
     targets_up = {"refId": "A", "datasource": source, "expr": "sum(paceline_target_up)", "instant": True}
 
-    def values():
-        reply = http.post(f"{grafana}/api/ds/query", json={"from": "now-1m", "to": "now", "queries": [targets_up]})
-        assert reply.is_success, reply.text
-        # A frame's columns are its times and then its values.
-        return [column for frame in reply.json()["results"]["A"]["frames"] for column in frame["data"]["values"][1:]]
+    def ask_grafana():
+        return http.post(f"{grafana}/api/ds/query", json={"from": "now-1m", "to": "now", "queries": [targets_up]})
 
+    def values():
+        frames = ask_grafana().json()["results"]["A"]["frames"]
+        # A frame's columns are its times and then its values.
+        return [column for frame in frames for column in frame["data"]["values"][1:]]
+
+    eventually(lambda: ask_grafana().is_success, 120)  # Grafana can be healthy before its plugins are loaded.
     eventually(lambda: values() == [[2]])
