@@ -60,6 +60,7 @@ def test_the_image_serves_from_an_empty_volume_and_stops_cleanly(rig):
     assert gateway.get("/").is_success and gateway.get("/console/main.js").is_success
     assert all(str(paths["/opt/paceline"]) in member.cmdline()[0] for member in gateway.family())
     assert len(list(paths["/models"].rglob("*.gguf"))) == 2
+    eventually(lambda: """-d '{"model": "smollm2:int8",""" in gateway.log.read_text())  # The greeting suggests it.
     answer = gateway.chat("What is the capital of France?", "smollm2:int8", max_tokens=12).json()
     assert "Paris" in answer["choices"][0]["message"]["content"]
 
