@@ -191,7 +191,7 @@ def _assumptions(fleet: PlannedFleet, played: Replay) -> Iterator[str]:
     if names := [backend.name for backend in used if not backend.slots]:
         yield (
             f"The slots of {', '.join(names)} are unknown, and taken to be {ASSUMED_SLOTS}. "
-            "If an engine has fewer, set `max_concurrency` on its backend."
+            "If an engine has fewer, set max_concurrency on its backend."
         )
     if names := [backend.name for backend in used if not backend.cache_tokens]:
         yield f"The KV cache of {', '.join(names)} is unknown, and taken to hold {ASSUMED_CACHE_TOKENS:,} tokens."
