@@ -28,6 +28,7 @@ from planner.sources import fleet_from_config, fleet_from_status
 log = logging.getLogger(__name__)
 
 _MAX_LIMIT_S = 86_400
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # A replay leaves garbage only when it ends. Python's default is 700.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +77,7 @@ def _up_to(highest: float) -> Callable[[str], float]:
 def run(args: argparse.Namespace) -> int:
     traffic = read_traffic(args.trace, args.users)
     gc.freeze()  # The collector need not walk a long trace again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         fleet, fleet_flags = _fleet(args)
     except CallFailed as failure:
