@@ -1,6 +1,7 @@
 """Answers one question about a fleet, and says how far the answer can be trusted."""
 
 import shlex
+import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -83,7 +84,8 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
     changed_fleet = fleet.changed(question.added, question.removed)
     _refuse_unknown_speeds(fleet, traffic, question)
 
-    with ProcessPoolExecutor(max_workers=1) as beside:  # The searches take another core while the whole trace plays.
+    # The searches take another core while the whole trace plays.
+    with ProcessPoolExecutor(max_workers=1, initializer=_end_quietly_on_signals) as beside:
         growth = changed_growth = beside.submit(Search(fleet, traffic, objective).run, for_plot=question.for_plot)
         if question.added or question.removed:
             changed_growth = beside.submit(Search(changed_fleet, traffic, objective).run, for_plot=question.for_plot)
@@ -106,6 +108,12 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
         stretch = "first" if traffic.users else "busiest"
         notices.append(f"The limit of growth is that of the trace's {stretch} {SEARCHED_REQUESTS:,} requests in a row.")
     return Plan(objective=objective, today=today, changed=changed, self_check=self_check, notices=notices)
+
+
+def _end_quietly_on_signals() -> None:
+    """Ctrl-C reaches the worker too, which would print a traceback."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
 
 
 def _forecast(label: str, scale: float, played: Replay, growth: Growth, objective: Objective) -> Forecast:
