@@ -54,6 +54,20 @@ def test_prompt_size_is_corrected_from_usage_media_included():
     assert demand.prompt_tokens == pytest.approx(1720, rel=0.1)
 
 
+@pytest.mark.parametrize("greeting_tokens", [2, 31, 250])
+def test_the_template_around_a_greeting_does_not_change_the_size_of_a_long_prompt(greeting_tokens):
+    workload = Workload()
+    workload.observe_prompt(request("Hello"), greeting_tokens)
+    assert workload.demand(request("x" * 40_000)).prompt_tokens == pytest.approx(10_000, rel=0.2)
+
+
+@pytest.mark.parametrize("tokens", [2_000, 40_000])
+def test_one_long_prompt_teaches_how_dense_the_text_is(tokens):
+    workload = Workload()
+    workload.observe_prompt(request("x" * 40_000), tokens)
+    assert workload.demand(request("y" * 40_000)).prompt_tokens == pytest.approx(tokens, rel=0.2)
+
+
 def test_output_length_is_learned_apart_for_limits_that_bind_and_limits_that_do_not():
     workload = Workload()
     for _ in range(30):

@@ -42,16 +42,23 @@ class _Innovation(NamedTuple):
 
 class Fit:
     def __init__(
-        self, priors: Sequence[float], jitter: float, vagueness: Sequence[float] | None = None, memory: Memory = _RECENT
+        self,
+        priors: Sequence[float],
+        jitter: float,
+        vagueness: Sequence[float] | None = None,
+        memory: Memory = _RECENT,
+        shared_variance: float = _SHARED_VARIANCE,
     ) -> None:
         """`jitter` is the error that even the smallest total has, in the total's unit.
 
-        `vagueness` multiplies the variance of each rate's prior.
+        `vagueness` multiplies the variance of each rate's prior. With a `shared_variance` of 0, what is learned about
+        one rate says nothing about the others.
         """
         self.rates = list(priors)
         self.observations = 0
         self._priors = priors
         self._own_variances = [_OWN_VARIANCE * factor for factor in vagueness or [1.0] * len(priors)]
+        self._shared_variance = shared_variance
         self._jitter = jitter
         self._memory = memory
         self._noise = _RECENT.min_noise
@@ -99,7 +106,7 @@ class Fit:
         """Keeps the rates, but lets the next observations overrule them."""
         self._outliers: list[float] = []  # These are the errors of the latest observations, if they were outliers.
         size = len(self.rates)
-        self._covariance = [[_SHARED_VARIANCE] * size for _ in range(size)]
+        self._covariance = [[self._shared_variance] * size for _ in range(size)]
         for index, row in enumerate(self._covariance):
             row[index] += self._own_variances[index]
 

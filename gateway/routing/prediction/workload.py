@@ -20,6 +20,8 @@ class _PromptParts(NamedTuple):
 
 
 _PRIOR_TOKENS = _PromptParts(templates=10.0, text_bytes=0.25, images=500.0, clips=4000.0)
+# Templates and media differ far more between models than text does, and the size of one does not tell the others'.
+_VAGUENESS = _PromptParts(templates=5.0, text_bytes=1.0, images=5.0, clips=5.0)
 _JITTER_TOKENS = 2
 _SAMPLED_CHARS = 4096
 _PRIOR_OUTPUT_TOKENS = 256.0
@@ -60,7 +62,7 @@ class Workload:
     def __init__(self) -> None:
         self.conversations = Conversations()
         self._has_generated = False
-        self._prompt_tokens = Fit(_PRIOR_TOKENS, _JITTER_TOKENS)
+        self._prompt_tokens = Fit(_PRIOR_TOKENS, _JITTER_TOKENS, _VAGUENESS, shared_variance=0)
         self._unlimited_output_tokens = MovingMean(_PRIOR_OUTPUT_TOKENS, _LENGTH_WINDOW)  # They ended by themselves.
         # Clients that set similar limits tend to use a similar share of them, whether 100% of 50 or 1% of 32,000.
         # The key is the limit's bit length.
