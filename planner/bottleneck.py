@@ -13,6 +13,7 @@ _SYMPTOMS: dict[Miss, str] = {
     "tpot": "tokens come too slowly",
     "e2e": "replies end too late",
 }
+_UNSERVED_CODES = ("model_not_found", "no_target")
 _OFTEN = 0.1  # A limit that holds for this share of an engine's decoding is what requests wait for.
 _MOSTLY = 0.5
 
@@ -22,11 +23,18 @@ def bottleneck(replay: Replay, objective: Objective) -> str:
     misses = [(miss, timing.backend) for timing in replayed_timings(replay) if (miss := timing.miss(objective))]
     [(miss, _)] = Counter(miss for miss, _ in misses).most_common(1)
     if miss == "refused":
-        errors = [trip.error for _, trip in replay.trips if trip.error]
-        [(code, _)] = Counter(error.code for error in errors).most_common(1)
-        return f"requests are refused: {next(error.message for error in errors if error.code == code)}"
+        return f"requests are refused: {_commonest_refusal(replay)}"
     [(backend, _)] = Counter(backend for kind, backend in misses if kind == miss and backend).most_common(1)
     return f"{_SYMPTOMS[miss]}, most often on {backend}, {_cause(replay.use[backend], miss)}."
+
+
+def _commonest_refusal(replay: Replay) -> str:
+    refusals = [(arrival, trip.error) for arrival, trip in replay.trips if trip.error]
+    [(code, _)] = Counter(error.code for _, error in refusals).most_common(1)
+    arrival, error = next((arrival, error) for arrival, error in refusals if error.code == code)
+    if code in _UNSERVED_CODES:  # The gateway's own message would blame a typing error or the config.
+        return f"no backend is left for `{arrival.name}`."
+    return error.message
 
 
 def _cause(use: EngineUse, miss: Miss) -> str:

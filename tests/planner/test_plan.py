@@ -46,10 +46,14 @@ def test_a_queue_grows_under_more_traffic_than_fits(tmp_path):
     assert changed.figures.e2e_mean_s == pytest.approx(0.5 + 0.25 * 59 / 2)
 
 
-def test_without_its_only_backend_a_model_is_refused(tmp_path):
-    changed = plan_of(tmp_path, EACH_SECOND, backend("a"), removed=["a"]).changed
+@pytest.mark.parametrize("name", ["m", "m:base", "m@a"])
+def test_without_its_only_backend_a_model_is_refused(tmp_path, name):
+    changed = plan_of(tmp_path, EACH_SECOND, backend("a"), removed=["a"], model=name).changed
     assert (changed.figures.refused, changed.figures.e2e_mean_s, changed.growth.max_scale) == (60, None, 0)
-    assert changed.growth.bottleneck.startswith("However light the traffic, requests are refused")
+    assert (
+        changed.growth.bottleneck
+        == f"However light the traffic, requests are refused: no backend is left for `{name}`."
+    )
 
 
 def test_a_prefill_holds_up_the_batch_and_each_request_adds_to_a_step(tmp_path):
