@@ -20,6 +20,7 @@ from loadtests.quality.publish import publish
 from loadtests.quality.settings import request_settings
 from loadtests.quality.task_file import read_task
 from loadtests.quality.variants import choose_lineup, find_variants
+from loadtests.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -100,9 +101,8 @@ def _evaluate(args: argparse.Namespace) -> int:
         lineup = choose_lineup(gateway, args.target, args.reference)
         asker = Asker(gateway.url, task, folder, concurrency=args.concurrency, keep_replies=args.keep_replies)
         with folder.opened():
-            log.warning(
-                "Task %s: %d questions, %d seeds, into %s.", task.name, len(task.questions), len(seeds), folder.path
-            )
+            size = f"{counted(len(task.questions), 'question')}, {counted(len(seeds), 'seed')}"
+            log.warning("Task %s: %s, into %s.", task.name, size, folder.path)
             interrupted = run_until_interrupted(asker.ask_all(lineup.reachable, seeds))
             summary = publish(folder, lineup, seeds, asker.loads)
             show_summary(summary, folder.path, as_json=args.json)

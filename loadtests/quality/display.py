@@ -109,7 +109,8 @@ def _remarks(summary: EvalSummary, folder: Path) -> Iterator[str]:
     if not summary.complete:
         yield "Run the same command again to ask what has no answer yet."
     if any(one.record for one in summary.variants):
-        yield f"To route by these scores, give each variant `quality: {folder}`, and the model a `reference`."
+        # A relative path would be read from the config's folder, and not from here.
+        yield f"To route by these scores, give each variant `quality: {folder.resolve()}`, and the model a `reference`."
 
 
 def _verdict(difference: Interval) -> str:

@@ -77,6 +77,10 @@ def evaluate(run, quiz):
     return evaluate
 
 
+def test_the_suggested_quality_path_holds_for_a_config_in_any_folder(run, quiz, oracle, tmp_path):
+    assert f"`quality: {tmp_path.resolve() / 'out'}`" in run(*quiz).out
+
+
 def test_variants_are_scored_on_the_same_requests(gateway, oracle, evaluate):
     before = gateway.metric("paceline_requests_total", source="eval")
     rows = evaluate("--set", "temperature=0.2")
