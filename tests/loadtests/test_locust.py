@@ -77,5 +77,6 @@ def test_the_web_ui_starts_stops_and_starts_again(rig, out):
     assert 'paceline_load_open_requests{target="m"} 0.0' in locust.get("/metrics").text
 
     http.post(f"{locust.url}/swarm", data=form | {"duration": 1, "rate": 5})
-    eventually(lambda: (out.path / "earlier-1").exists() and (out.path / "report.html").exists(), 60)
+    eventually((out.path / "earlier-1" / "report.html").exists, 60)
+    eventually((out.path / "report.html").exists, 60)
     assert out.json("summary")["complete"] and len(out.records()) == 5
