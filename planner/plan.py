@@ -1,9 +1,7 @@
 """Answers one question about a fleet, and says how far the answer can be trusted."""
 
 import shlex
-import signal
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -17,6 +15,7 @@ from planner.growth import SEARCHED_REQUESTS, Growth, Search
 from planner.refit import refitted
 from planner.replay import Replay, names_of, replay
 from planner.traffic import Traffic, with_known_names
+from planner.workers import worker_processes
 
 _FAR_BEYOND = 1.25  # A batch or a prompt counts as never seen if it is this many times the largest that was.
 _MAX_MEAN_ERROR = 0.15
@@ -85,7 +84,7 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
     _refuse_unknown_speeds(fleet, traffic, question)
 
     # The searches take another core while the whole trace plays.
-    with ProcessPoolExecutor(max_workers=1, initializer=_end_quietly_on_signals) as beside:
+    with worker_processes(1) as beside:
         growth = changed_growth = beside.submit(Search(fleet, traffic, objective).run, for_plot=question.for_plot)
         if question.added or question.removed:
             changed_growth = beside.submit(Search(changed_fleet, traffic, objective).run, for_plot=question.for_plot)
@@ -108,12 +107,6 @@ def make_plan(fleet: PlannedFleet, traffic: Traffic, question: Question) -> Plan
         stretch = "first" if traffic.users else "busiest"
         notices.append(f"The limit of growth is that of the trace's {stretch} {SEARCHED_REQUESTS:,} requests in a row.")
     return Plan(objective=objective, today=today, changed=changed, self_check=self_check, notices=notices)
-
-
-def _end_quietly_on_signals() -> None:
-    """Ctrl-C reaches the worker too, which would print a traceback."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)
 
 
 def _forecast(label: str, scale: float, played: Replay, growth: Growth, objective: Objective) -> Forecast:

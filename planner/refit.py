@@ -24,6 +24,7 @@ from planner.fleet import PlannedBackend, PlannedFleet, PlannedTarget
 from planner.history import Column, History
 from planner.schedule import SCHEDULES, Schedule
 from planner.traffic import Arrival, Traffic
+from planner.workers import worker_processes
 
 _MIN_REQUESTS = 20
 _MIN_TIMED_SHARE = 0.9  # Only a stream shows when its prefill ended, and the others' work is missing from the fit.
@@ -32,6 +33,11 @@ _WHOLE_LOG = Memory(drift=0.0, min_noise=0.001, outliers_for_a_change=None)  # A
 _FITTED_STRETCHES = 2000
 _TRIED_REQUESTS = 600
 _CLEARLY_BETTER = 0.95  # Another schedule replaces the engine's usual one if its error is at most this share of that.
+
+
+class _Refit(NamedTuple):
+    backend: PlannedBackend
+    disagreement: float | None = None  # The log is this factor away from the rates, which is too far to refit them.
 
 
 class _Trial(NamedTuple):
@@ -45,37 +51,34 @@ def refitted(fleet: PlannedFleet, traffic: Traffic) -> PlannedFleet:
         if arrival.logged.outcome in ("ok", "cancelled"):
             served[arrival.logged.backend].append(arrival)
 
-    backends = []
-    notices = list(fleet.notices)
-    for backend in fleet.backends:
-        sharpened, factor = _refitted_backend(backend, served[backend.name])
-        backends.append(sharpened)
-        if factor:
-            notices.append(
-                f"In the log, {backend.name} took {factor:.2g} times as long as its known speed explains. "
-                "The plan goes by the known speed."
-            )
-    return replace(fleet, backends=backends, notices=notices)
+    with worker_processes(2) as workers:
+        refits = list(workers.map(_refit, fleet.backends, [served[backend.name] for backend in fleet.backends]))
+    notices = [
+        f"In the log, {refit.backend.name} took {refit.disagreement:.2g} times as long as its known speed explains. "
+        "The plan goes by the known speed."
+        for refit in refits
+        if refit.disagreement
+    ]
+    return replace(fleet, backends=[refit.backend for refit in refits], notices=[*fleet.notices, *notices])
 
 
-def _refitted_backend(backend: PlannedBackend, arrivals: Sequence[Arrival]) -> tuple[PlannedBackend, float | None]:
-    """Also returns the factor by which the log disagrees with the rates, if that is too much to refit them."""
+def _refit(backend: PlannedBackend, arrivals: Sequence[Arrival]) -> _Refit:
     timed = [arrival for arrival in arrivals if _is_fully_logged(arrival.logged)]
     variants = {(arrival.logged.model, arrival.logged.variant) for arrival in arrivals}
     if len(variants) != 1 or len(timed) < max(_MIN_REQUESTS, _MIN_TIMED_SHARE * len(arrivals)):
-        return backend, None
+        return _Refit(backend)
     target = next((one for one in backend.targets if (one.id.model, one.id.variant) in variants), None)
     if target is None or target.rates is None:
-        return backend, None
+        return _Refit(backend)
 
     known = target.rates
     history = History(timed, backend.slots)
     work, seconds = history.stretches(backend.schedule)
     if not len(seconds):
-        return backend, None
+        return _Refit(backend)
     factor = float(seconds.sum() / (work @ known).sum())
     if not 1 / _MAX_DISAGREEMENT < factor < _MAX_DISAGREEMENT:
-        return backend, factor
+        return _Refit(backend, disagreement=factor)
 
     seen = replace(
         target,
@@ -92,7 +95,8 @@ def _refitted_backend(backend: PlannedBackend, arrivals: Sequence[Arrival]) -> t
 
     usual = trial(backend.schedule)
     best = _best(usual, [trial(schedule) for schedule in SCHEDULES if schedule != backend.schedule])
-    return _best(best, [trial(best.backend.schedule._replace(calls_hold_up_batch=True))]).backend, None
+    best = _best(best, [trial(best.backend.schedule._replace(calls_hold_up_batch=True))])
+    return _Refit(best.backend)
 
 
 def _best(usual: _Trial, others: Sequence[_Trial]) -> _Trial:
