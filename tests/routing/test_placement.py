@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.fleets import FAST, MID, SLOW, Scenario, traffic
 from gateway.routing.decisions import MAX_EXPLAINED
 from gateway.routing.prediction.prefix import prefixes_of
 from testbed.fleet_model import FleetModel
@@ -138,6 +139,17 @@ def test_overload_with_a_deadline_keeps_the_peak_rate_and_refuses_the_rest_at_on
     refused = [one for one in runs[1] if one.error]
     assert overloaded > 0.9 * peak
     assert statistics.fmean(one.error_after_s == 0 for one in refused) > 0.8
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_slots_are_learned_although_the_prompts_that_wait_for_them_look_like_prefills(seed):
+    engines = [SLOW, MID, FAST]
+    fleet = FleetModel(engines)
+    for request in traffic(Scenario(engines, rate=35), seed, duration_s=20):
+        fleet.send(request.at, request.body, ttft_s=1.0)
+    fleet.run()
+    learned = [backend.state.capacity.slots for backend in fleet.router.catalog.backends.values()]
+    assert learned == [engine["slots"] for engine in engines]
 
 
 def test_low_priority_is_served_while_high_priority_never_lets_up():

@@ -212,6 +212,7 @@ class BackendState:
     def attempt_succeeded(self, now: float, ticket: Ticket) -> None:
         self.output_seen(now)
         self.breaker.reset()
+        self.capacity.request_finished()
         self._close(now, ticket, finished=True)
 
     def attempt_ended_early(self, now: float, ticket: Ticket) -> None:

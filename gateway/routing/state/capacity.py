@@ -64,9 +64,14 @@ class Capacity:
         self.has_one_batch = load.cache_tokens is not None and load.ranks == 1
 
         # Requests also wait behind a prefill, or for memory. That says nothing about the slots.
-        has_other_cause = is_prefilling or (load.cache_usage or 0) > _CACHE_NEARLY_FULL
+        # But our requests that wait for a slot also look like prefills, so a batch that refills at once is believed.
+        is_behind_a_prefill = is_prefilling and not self._learner.was_refilled(load.running)
+        has_other_cause = is_behind_a_prefill or (load.cache_usage or 0) > _CACHE_NEARLY_FULL
         self._learner.observe(now, load.running, 0 if has_other_cause else load.waiting or 0)
         self._learn(now)
+
+    def request_finished(self) -> None:
+        self._learner.request_finished()
 
     def no_load_reported(self) -> None:
         self._note_surplus(0)
@@ -111,6 +116,15 @@ class _SlotLearner:
         self._peak = 0
         self._peak_expires_at = 0.0
         self._was_queueing = False
+        self._last_running = 0
+        self._has_one_finished = False  # A request has finished since the last reading.
+
+    def was_refilled(self, running: int) -> bool:
+        """Whether the batch is at its peak as in the last reading, although a request has left it in between."""
+        return self._has_one_finished and running == self._last_running == self._peak
+
+    def request_finished(self) -> None:
+        self._has_one_finished = True
 
     def observe(self, now: float, running: int, waiting: int) -> None:
         is_growing = running > self._peak
@@ -125,3 +139,5 @@ class _SlotLearner:
         if is_queueing and self._was_queueing and not is_growing:
             self.slots = self._peak
         self._was_queueing = is_queueing
+        self._last_running = running
+        self._has_one_finished = False
