@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Hashable
 from math import inf
 
 from starlette.requests import ClientDisconnect
@@ -151,15 +152,20 @@ class Exchange:
                 self._demand = dispatch.demand
                 self._dispatch = None
 
+    @property
+    def _prompt_scope(self) -> Hashable:
+        """Its prompt is compared only with those of the same key and model."""
+        return (self._caller.id, self._model)
+
     def _find_prefix(self, demand: Demand) -> SharedPrefix | None:
-        return self._recent_prompts.longest_prefix((self._caller.id, self._model), demand)
+        return self._recent_prompts.longest_prefix(self._prompt_scope, demand)
 
     def _remember_prompt(self, record: Record) -> None:
         """A request that ended before its first output has no count of tokens, and may not have been prefilled."""
         attempt = record.journey.last_attempt
         if self._demand and attempt and attempt.tokens.prompt:
-            scope = (self._caller.id, self._model)
-            self._recent_prompts.add(scope, self._demand, self.id, attempt.tokens.prompt, attempt.target.id.backend)
+            backend = attempt.target.id.backend
+            self._recent_prompts.add(self._prompt_scope, self._demand, self.id, attempt.tokens.prompt, backend)
 
     def _job(self, request: Request) -> Job:
         caller = self._caller
